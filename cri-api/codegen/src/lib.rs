@@ -1,0 +1,1 @@
+//! Generates the Rust half of cri-api from its schema.

@@ -1,0 +1,1 @@
+//! Messages, service traits and formats of the Kubernetes Container Runtime Interface.

@@ -1,0 +1,1 @@
+//! Everything a Kubernetes CRI runtime needs except its backend.

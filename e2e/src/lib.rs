@@ -1,0 +1,1 @@
+//! Tests against real containerd, Docker, kubelet and API server.

@@ -1,0 +1,3 @@
+//! Several CRI runtimes behind one socket.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! CRI on the Docker Engine API.
+
+fn main() {}

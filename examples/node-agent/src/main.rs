@@ -1,0 +1,3 @@
+//! A small kubelet composed from the SDK.
+
+fn main() {}

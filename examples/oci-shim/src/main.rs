@@ -1,0 +1,3 @@
+//! A full CRI runtime on runc or crun.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A CRI runtime whose containers are host processes.

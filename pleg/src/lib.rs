@@ -1,0 +1,1 @@
+//! Pod lifecycle events and a status cache for any Kubernetes CRI runtime.

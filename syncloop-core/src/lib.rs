@@ -1,0 +1,1 @@
+//! The kubelet's control loop as a generic library.

@@ -1,0 +1,1 @@
+//! Pins one feature set for all dependencies.
