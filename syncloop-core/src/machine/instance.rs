@@ -1,0 +1,133 @@
+//! What is known about each instance, and where it is kept.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{Desired, Lane};
+use crate::{Cause, Phase, Worker};
+
+/// An instance's place in the table. It is used again only after the instance's last step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Id(u32);
+
+impl Id {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What the sources say about an instance's key.
+pub(super) enum Listing<S> {
+    Wanted,
+    /// Still listed, with a spec that asks for its deletion.
+    Deleting,
+    Gone,
+    /// Wanted again after it was let go, which takes a new instance.
+    Back(Arc<Desired<S>>),
+}
+
+pub(super) struct Instance<K, S> {
+    pub key: K,
+    pub desired: Option<Arc<Desired<S>>>,
+    pub listing: Listing<S>,
+    pub phase: Phase,
+    pub name: Option<Arc<str>>,
+    pub waits_for_name: bool,
+    pub was_admitted: bool,
+    /// The phase that the running step belongs to, and when it began.
+    pub running: Option<(Phase, Instant)>,
+    /// Something happened after the running step began.
+    pub again: bool,
+    pub failures: u32,
+    pub last_error: Option<Arc<str>>,
+    pub due: Option<Instant>,
+    /// Its entry among the timers, which is never after `due`.
+    pub timer: Option<Instant>,
+    pub end: Option<(Arc<Cause>, Instant)>,
+}
+
+impl<K: Clone, S> Instance<K, S> {
+    pub fn new(key: K, desired: Option<Arc<Desired<S>>>) -> Self {
+        Self {
+            key,
+            listing: if desired.is_some() { Listing::Wanted } else { Listing::Gone },
+            name: desired.as_ref().and_then(|desired| desired.name.clone()),
+            desired,
+            phase: Phase::Waiting,
+            waits_for_name: false,
+            was_admitted: false,
+            running: None,
+            again: false,
+            failures: 0,
+            last_error: None,
+            due: None,
+            timer: None,
+            end: None,
+        }
+    }
+
+    pub fn snapshot(&self, now: Instant) -> Worker<K, S> {
+        Worker {
+            key: self.key.clone(),
+            desired: self.desired.clone(),
+            phase: self.phase,
+            cause: self.end.as_ref().map(|(cause, _)| cause.clone()),
+            failures: self.failures,
+            last_error: self.last_error.clone(),
+            running_for: self.running.map(|(_, since)| now.saturating_duration_since(since)),
+        }
+    }
+}
+
+pub(super) fn lane_of(phase: Phase) -> Lane {
+    match phase {
+        Phase::Waiting => Lane::Admission,
+        Phase::Syncing => Lane::Sync,
+        Phase::Terminating | Phase::CleaningUp | Phase::Finished => Lane::Ending,
+    }
+}
+
+pub(super) struct Table<T> {
+    slots: Vec<Option<T>>,
+    free: Vec<Id>,
+}
+
+impl<T> Table<T> {
+    pub fn new() -> Self {
+        Self { slots: Vec::new(), free: Vec::new() }
+    }
+
+    pub fn insert(&mut self, value: T) -> Id {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            Id(u32::try_from(self.slots.len() - 1).expect("fewer than 2^32 keys"))
+        });
+        self.slots[id.index()] = Some(value);
+        id
+    }
+
+    pub fn remove(&mut self, id: Id) -> T {
+        self.free.push(id);
+        self.slots[id.index()].take().expect("a live id")
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &T)> {
+        (0..).zip(&self.slots).filter_map(|(index, slot)| Some((Id(index), slot.as_ref()?)))
+    }
+}
+
+impl<T> Index<Id> for Table<T> {
+    type Output = T;
+
+    fn index(&self, id: Id) -> &T {
+        self.slots[id.index()].as_ref().expect("a live id")
+    }
+}
+
+impl<T> IndexMut<Id> for Table<T> {
+    fn index_mut(&mut self, id: Id) -> &mut T {
+        self.slots[id.index()].as_mut().expect("a live id")
+    }
+}
