@@ -1,1 +1,36 @@
-//! Messages, service traits and formats of the Kubernetes Container Runtime Interface.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod brief;
+mod context;
+mod endpoint;
+mod error;
+#[rustfmt::skip]
+mod generated;
+#[cfg(feature = "tonic")]
+pub mod grpc;
+mod id;
+pub mod log;
+pub mod rpc;
+pub mod time;
+pub mod v1;
+mod well_known;
+mod wire;
+
+pub use async_trait::async_trait;
+pub use brief::{ContainerBrief, SandboxBrief};
+pub use context::{Context, Peer};
+pub use endpoint::Endpoint;
+pub use error::{Error, ErrorKind, Result};
+pub use generated::service::{ImageService, RuntimeService};
+pub use id::{ContainerId, ImageId, PodUid, SandboxId};
+pub use well_known::{annotations, conditions, labels, reasons};
+pub use wire::Message;
+
+/// The replies of a streaming RPC. An error ends the stream, and dropping it cancels the call.
+pub type ResponseStream<T> = std::pin::Pin<Box<dyn futures::Stream<Item = Result<T>> + Send>>;
+
+/// Anything that offers both services, so that one `Arc<dyn Runtime>` can stand for a runtime.
+pub trait Runtime: RuntimeService + ImageService {}
+
+impl<T: RuntimeService + ImageService + ?Sized> Runtime for T {}

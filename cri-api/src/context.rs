@@ -1,0 +1,77 @@
+//! What accompanies a call besides its request.
+
+use std::time::{Duration, Instant};
+
+/// The deadline of a call, and who made it.
+///
+/// A caller sets a deadline to override the client's default for that RPC. A server fills in both
+/// from the connection; pass the context on, and the deadline holds for the next hop too.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    deadline: Option<Instant>,
+    peer: Option<Peer>,
+}
+
+impl Context {
+    /// A context with no deadline and no peer.
+    pub const fn new() -> Self {
+        Self { deadline: None, peer: None }
+    }
+
+    /// Sets the time after which nobody waits for the reply.
+    #[must_use]
+    pub fn with_deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// Sets the deadline to this long from now, or to none if no clock reaches that far.
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.deadline = Instant::now().checked_add(timeout);
+        self
+    }
+
+    /// Sets who made the call.
+    #[must_use]
+    pub fn with_peer(mut self, peer: Peer) -> Self {
+        self.peer = Some(peer);
+        self
+    }
+
+    /// The time after which nobody waits for the reply.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Who made the call. `None` if it did not come over a socket.
+    pub fn peer(&self) -> Option<Peer> {
+        self.peer
+    }
+}
+
+/// The process at the other end of a Unix socket, as the kernel saw it when it connected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Peer {
+    /// Its effective user id.
+    pub uid: u32,
+    /// Its effective group id.
+    pub gid: u32,
+    /// Its process id, unless it lies outside our PID namespace.
+    pub pid: Option<u32>,
+}
+
+impl Peer {
+    /// A peer with no known process id.
+    pub const fn new(uid: u32, gid: u32) -> Self {
+        Self { uid, gid, pid: None }
+    }
+
+    /// Sets the process id.
+    #[must_use]
+    pub fn with_pid(mut self, pid: impl Into<Option<u32>>) -> Self {
+        self.pid = pid.into();
+        self
+    }
+}

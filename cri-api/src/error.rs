@@ -1,0 +1,206 @@
+//! The one error type of both ends.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use crate::Endpoint;
+use crate::rpc::Rpc;
+
+/// A result whose error is [`Error`] unless said otherwise.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, as far as a caller can act on it. All but the last two are gRPC status codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The call was abandoned before it ended.
+    Cancelled,
+    /// The peer did not classify the failure. Go runtimes report most failures so.
+    Unknown,
+    /// The request is wrong, whatever the runtime's state.
+    InvalidArgument,
+    /// The deadline passed. A change may still have taken effect.
+    TimedOut,
+    /// The sandbox, container or image does not exist.
+    NotFound,
+    /// What was to be created exists.
+    AlreadyExists,
+    /// The caller may not do this.
+    PermissionDenied,
+    /// A limit on count or rate was reached.
+    ResourceExhausted,
+    /// The target is in the wrong state, or the name is taken.
+    FailedPrecondition,
+    /// Something concurrent got in the way.
+    Aborted,
+    /// A value lies outside the range that exists.
+    OutOfRange,
+    /// The runtime does not offer this.
+    Unimplemented,
+    /// The runtime or its host failed.
+    Internal,
+    /// The runtime cannot be reached or is not ready. Later it may be.
+    Unavailable,
+    /// Data was lost or damaged.
+    DataLoss,
+    /// Credentials are missing or wrong.
+    Unauthenticated,
+    /// A message is over the size limit. It is sent as `ResourceExhausted`.
+    TooLarge,
+    /// A reply cannot be decoded, or lacks what it must hold. It is sent as `Internal`.
+    MalformedReply,
+}
+
+/// A failure of a CRI call, or of the work behind one.
+///
+/// It displays as the RPC and endpoint, where known, and then a message that already includes
+/// every cause, so printing it with `{}` loses nothing.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    rpc: Option<Rpc>,
+    endpoint: Option<Endpoint>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
+}
+
+macro_rules! shorthands {
+    ($($name:ident $kind:ident,)*) => {$(
+        #[doc = concat!("An error of kind [`", stringify!($kind), "`](ErrorKind::", stringify!($kind), ").")]
+        pub fn $name(message: impl Into<String>) -> Self {
+            Self::new(ErrorKind::$kind, message)
+        }
+    )*};
+}
+
+impl Error {
+    /// An error with no underlying cause.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { kind, message, rpc: None, endpoint: None, source: None }))
+    }
+
+    /// An error whose message is `what` failed, followed by `source` and its causes.
+    pub fn caused_by(
+        kind: ErrorKind,
+        what: impl Into<String>,
+        source: impl Into<Box<dyn StdError + Send + Sync>>,
+    ) -> Self {
+        let source: Arc<dyn StdError + Send + Sync> = source.into().into();
+        let mut message = what.into();
+        for cause in std::iter::successors(Some(&*source as &dyn StdError), |&e| e.source()) {
+            // Many errors repeat their source in their own text.
+            let text = cause.to_string();
+            if !message.contains(&text) {
+                message += if message.is_empty() { "" } else { ": " };
+                message += &text;
+            }
+        }
+        let mut error = Self::new(kind, message);
+        error.0.source = Some(source);
+        error
+    }
+
+    shorthands! {
+        failed_precondition FailedPrecondition,
+        internal Internal,
+        invalid_argument InvalidArgument,
+        not_found NotFound,
+        unavailable Unavailable,
+        unimplemented Unimplemented,
+    }
+
+    /// Puts what was being done in front of the message.
+    #[must_use]
+    pub fn context(mut self, doing: impl fmt::Display) -> Self {
+        self.0.message = format!("{doing}: {}", self.0.message);
+        self
+    }
+
+    /// Records the RPC that failed.
+    #[must_use]
+    pub fn with_rpc(mut self, rpc: Rpc) -> Self {
+        self.0.rpc = Some(rpc);
+        self
+    }
+
+    /// Records the socket that the call went to.
+    #[must_use]
+    pub fn with_endpoint(mut self, endpoint: impl Into<Endpoint>) -> Self {
+        self.0.endpoint = Some(endpoint.into());
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The text that a server sends: all causes, but not the RPC or endpoint.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The RPC that failed.
+    pub fn rpc(&self) -> Option<Rpc> {
+        self.0.rpc
+    }
+
+    /// The socket that the call went to.
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.0.endpoint.as_ref()
+    }
+
+    /// Whether the kind is [`NotFound`](ErrorKind::NotFound).
+    pub fn is_not_found(&self) -> bool {
+        self.kind() == ErrorKind::NotFound
+    }
+
+    /// Whether the kind is [`Unimplemented`](ErrorKind::Unimplemented).
+    pub fn is_unimplemented(&self) -> bool {
+        self.kind() == ErrorKind::Unimplemented
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.rpc(), self.endpoint()) {
+            (Some(rpc), Some(endpoint)) => write!(f, "{rpc} on {endpoint}: ")?,
+            (Some(rpc), None) => write!(f, "{rpc}: ")?,
+            (None, Some(endpoint)) => write!(f, "{endpoint}: ")?,
+            (None, None) => {}
+        }
+        f.write_str(self.message())
+    }
+}
+
+/// One line, since it is what `main` prints when it returns an error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self} ({:?})", self.kind())
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+/// Always [`Internal`](ErrorKind::Internal): a kubelet would take `NotFound` for a missing file to
+/// mean that the container is gone.
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::caused_by(ErrorKind::Internal, "", error)
+    }
+}
+
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
+    }
+}

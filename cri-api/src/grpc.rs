@@ -1,0 +1,122 @@
+//! The bridge to tonic and prost, for those who build their own transport.
+//!
+//! No other module names a type of either. Use them through the re-exports here, so that your
+//! versions always match. Every message implements [`prost::Message`].
+
+use bytes::{Buf, BufMut, Bytes};
+use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::{Code, Status};
+pub use {prost, tonic};
+
+use crate::{Error, ErrorKind};
+
+/// The schema as an encoded `google.protobuf.FileDescriptorSet`, for gRPC reflection.
+#[cfg(feature = "descriptor")]
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
+
+/// A code reads as the first kind that has it.
+const CODES: [(ErrorKind, Code); 18] = [
+    (ErrorKind::Cancelled, Code::Cancelled),
+    (ErrorKind::Unknown, Code::Unknown),
+    (ErrorKind::InvalidArgument, Code::InvalidArgument),
+    (ErrorKind::TimedOut, Code::DeadlineExceeded),
+    (ErrorKind::NotFound, Code::NotFound),
+    (ErrorKind::AlreadyExists, Code::AlreadyExists),
+    (ErrorKind::PermissionDenied, Code::PermissionDenied),
+    (ErrorKind::ResourceExhausted, Code::ResourceExhausted),
+    (ErrorKind::FailedPrecondition, Code::FailedPrecondition),
+    (ErrorKind::Aborted, Code::Aborted),
+    (ErrorKind::OutOfRange, Code::OutOfRange),
+    (ErrorKind::Unimplemented, Code::Unimplemented),
+    (ErrorKind::Internal, Code::Internal),
+    (ErrorKind::Unavailable, Code::Unavailable),
+    (ErrorKind::DataLoss, Code::DataLoss),
+    (ErrorKind::Unauthenticated, Code::Unauthenticated),
+    (ErrorKind::TooLarge, Code::ResourceExhausted),
+    (ErrorKind::MalformedReply, Code::Internal),
+];
+
+/// A status travels in an HTTP/2 header, percent-encoded, and peers drop a header list over 16 KiB.
+const MAX_STATUS_MESSAGE: usize = 4096;
+
+/// The status that a server sends for `error`. A message over 4 KiB is cut there.
+pub fn to_status(error: &Error) -> Status {
+    let code = CODES.iter().find(|(kind, _)| *kind == error.kind());
+    let message = error.message();
+    let message = &message[..message.floor_char_boundary(MAX_STATUS_MESSAGE)];
+    Status::new(code.map_or(Code::Unknown, |&(_, code)| code), message)
+}
+
+/// The error for a status that a peer sent or that tonic made.
+///
+/// gRPC has no code for an oversized message, and tonic reports an expired timeout as `Cancelled`.
+/// Both are told by their text and get their own kind.
+pub fn from_status(status: Status) -> Error {
+    let message = status.message();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    let kind = match status.code() {
+        Code::Cancelled if says(&["Timeout expired"]) => ErrorKind::TimedOut,
+        Code::OutOfRange | Code::ResourceExhausted if says(&["too large", "larger than max"]) => {
+            ErrorKind::TooLarge
+        }
+        code => CODES.iter().find(|row| row.1 == code).map_or(ErrorKind::Unknown, |row| row.0),
+    };
+    if std::error::Error::source(&status).is_some() {
+        return Error::caused_by(kind, message.to_owned(), Causes(status));
+    }
+    Error::new(kind, if message.is_empty() { status.code().description() } else { message })
+}
+
+/// Leads to the causes of a status without its own long `Display`.
+#[derive(Debug)]
+struct Causes(Status);
+
+impl std::fmt::Display for Causes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0.message())
+    }
+}
+
+impl std::error::Error for Causes {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}
+
+/// Moves encoded messages through tonic untouched. [`rpc`](crate::rpc) encodes and decodes them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BytesCodec;
+
+impl Codec for BytesCodec {
+    type Encode = Bytes;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for BytesCodec {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn encode(&mut self, message: Bytes, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for BytesCodec {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, input: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(input.copy_to_bytes(input.remaining())))
+    }
+}

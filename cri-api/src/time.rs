@@ -1,0 +1,41 @@
+//! Between Rust's time types and the wire, where instants are Unix nanoseconds and timeouts are
+//! whole seconds. Values out of range saturate.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use jiff::fmt::temporal::DateTimeParser;
+
+/// The present time as a timestamp.
+pub fn now_nanos() -> i64 {
+    to_nanos(SystemTime::now())
+}
+
+/// `time` as a timestamp.
+pub fn to_nanos(time: SystemTime) -> i64 {
+    let nanos = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    time.duration_since(UNIX_EPOCH).map_or_else(|before| -nanos(before.duration()), nanos)
+}
+
+/// The time of a timestamp, or `None` if it says "not yet".
+///
+/// That is zero, or the negative number that Go's zero time turns into.
+pub fn from_nanos(nanos: i64) -> Option<SystemTime> {
+    let nanos = u64::try_from(nanos).ok().filter(|&nanos| nanos > 0)?;
+    UNIX_EPOCH.checked_add(Duration::from_nanos(nanos))
+}
+
+/// `timeout` in seconds, rounded up, because zero would mean "never" or "at once".
+pub fn to_seconds(timeout: Duration) -> i64 {
+    let seconds = timeout.as_secs().saturating_add(u64::from(timeout.subsec_nanos() > 0));
+    i64::try_from(seconds).unwrap_or(i64::MAX)
+}
+
+/// A timeout of this many seconds. A negative one is zero.
+pub fn from_seconds(seconds: i64) -> Duration {
+    Duration::from_secs(seconds.try_into().unwrap_or(0))
+}
+
+/// Reads a time such as `2026-01-02T03:04:05.678Z`, with `Z` or an offset.
+pub fn parse_rfc3339(text: &[u8]) -> Option<SystemTime> {
+    DateTimeParser::new().parse_timestamp(text).ok()?.try_into().ok()
+}
