@@ -1,1 +1,28 @@
-//! A client for any Kubernetes CRI runtime.
+#![doc = include_str!("../README.md")]
+
+mod builder;
+mod calls;
+mod client;
+mod deadline;
+mod discovery;
+pub mod events;
+mod helpers;
+mod host;
+pub mod layer;
+pub mod list;
+pub mod logs;
+mod socket;
+mod telemetry;
+mod types;
+
+pub use builder::Builder;
+pub use client::Client;
+pub use cri_api::{
+    self, ContainerId, Endpoint, Error, ErrorKind, ImageId, PodUid, Result, SandboxId, v1,
+};
+pub use discovery::Discovery;
+pub use helpers::pull::{Pull, PullPolicy};
+pub use helpers::run::{Run, Started};
+pub use types::{
+    Container, ContainerStatus, Image, PodIdentity, RuntimeStatus, Sandbox, SandboxStatus,
+};

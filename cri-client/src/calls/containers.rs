@@ -1,0 +1,147 @@
+use std::path::Path;
+use std::time::Duration;
+
+use cri_api::rpc::Rpc;
+use cri_api::time::to_seconds;
+use cri_api::{ContainerId, Context, Error, Result, SandboxId, v1};
+
+use crate::types::{missing, required};
+use crate::{Client, ContainerStatus};
+
+/// # Containers
+impl Client {
+    /// Creates a container from an image that is on the node. `sandbox_config` is the one that the
+    /// sandbox was made with.
+    ///
+    /// # Errors
+    ///
+    /// After `TimedOut` or `Unavailable` the container may exist all the same, and hold its name.
+    pub async fn create_container(
+        &self,
+        sandbox: impl Into<SandboxId>,
+        config: v1::ContainerConfig,
+        sandbox_config: v1::PodSandboxConfig,
+    ) -> Result<ContainerId> {
+        let request = v1::CreateContainerRequest::new()
+            .with_pod_sandbox_id(sandbox.into())
+            .with_config(config)
+            .with_sandbox_config(sandbox_config);
+        let reply = self.raw().create_container(&Context::new(), request).await?;
+        self.check(
+            Rpc::CreateContainer,
+            || Ok(required("container_id", reply.container_id)?.into()),
+        )
+    }
+
+    /// Starts a container that was created and has never run.
+    pub async fn start_container(&self, id: impl Into<ContainerId>) -> Result<()> {
+        let request = v1::StartContainerRequest::new().with_container_id(id.into());
+        self.raw().start_container(&Context::new(), request).await.map(drop)
+    }
+
+    /// Asks a container to stop, and kills it after `grace`, rounded up to whole seconds. Safe to repeat.
+    pub async fn stop_container(&self, id: impl Into<ContainerId>, grace: Duration) -> Result<()> {
+        let request = v1::StopContainerRequest::new()
+            .with_container_id(id.into())
+            .with_timeout(to_seconds(grace));
+        self.raw().stop_container(&Context::new(), request).await.map(drop)
+    }
+
+    /// Removes a container, killing it if it runs. Safe to repeat.
+    pub async fn remove_container(&self, id: impl Into<ContainerId>) -> Result<()> {
+        let request = v1::RemoveContainerRequest::new().with_container_id(id.into());
+        self.raw().remove_container(&Context::new(), request).await.map(drop)
+    }
+
+    /// The status of a container, or `NotFound`.
+    pub async fn container_status(&self, id: impl Into<ContainerId>) -> Result<ContainerStatus> {
+        let status = self.unchecked_status(&id.into()).await?;
+        self.check(Rpc::ContainerStatus, || status.try_into())
+    }
+
+    /// For callers that need a field or two, and can do without the rest.
+    pub(crate) async fn unchecked_status(&self, id: &ContainerId) -> Result<v1::ContainerStatus> {
+        let request = v1::ContainerStatusRequest::new().with_container_id(id.as_str());
+        let reply = self.raw().container_status(&Context::new(), request).await?;
+        self.check(Rpc::ContainerStatus, || reply.status.ok_or_else(|| missing("status")))
+    }
+
+    /// What a container uses.
+    pub async fn container_stats(&self, id: impl Into<ContainerId>) -> Result<v1::ContainerStats> {
+        let request = v1::ContainerStatsRequest::new().with_container_id(id.into());
+        let reply = self.raw().container_stats(&Context::new(), request).await?;
+        self.check(Rpc::ContainerStats, || reply.stats.ok_or_else(|| missing("stats")))
+    }
+
+    /// Changes a container's limits. Fields left at zero stay as they are.
+    pub async fn update_container_resources(
+        &self,
+        id: impl Into<ContainerId>,
+        resources: v1::LinuxContainerResources,
+    ) -> Result<()> {
+        let request = v1::UpdateContainerResourcesRequest::new()
+            .with_container_id(id.into())
+            .with_linux(resources);
+        self.raw().update_container_resources(&Context::new(), request).await.map(drop)
+    }
+
+    /// Makes the runtime start a new log file, after the old one was renamed.
+    pub async fn reopen_container_log(&self, id: impl Into<ContainerId>) -> Result<()> {
+        let request = v1::ReopenContainerLogRequest::new().with_container_id(id.into());
+        self.raw().reopen_container_log(&Context::new(), request).await.map(drop)
+    }
+
+    /// Writes a checkpoint archive to `location` on the host. It may take `timeout`, which is the
+    /// client's request timeout by default and at least.
+    pub async fn checkpoint_container(
+        &self,
+        id: impl Into<ContainerId>,
+        location: impl AsRef<Path>,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        let request = v1::CheckpointContainerRequest::new()
+            .with_container_id(id.into())
+            .with_location(path_text(location.as_ref())?)
+            .with_timeout(to_seconds(timeout.unwrap_or_default().max(self.request_timeout())));
+        self.raw().checkpoint_container(&Context::new(), request).await.map(drop)
+    }
+
+    /// Runs a command in a container and collects its output. A non-zero exit code is not an error.
+    ///
+    /// # Errors
+    ///
+    /// `TimedOut` if the runtime killed the command after `timeout`, which is rounded up to whole
+    /// seconds. With `None` it may run for ever.
+    pub async fn exec_sync(
+        &self,
+        id: impl Into<ContainerId>,
+        command: impl IntoIterator<Item = impl Into<String>>,
+        timeout: Option<Duration>,
+    ) -> Result<v1::ExecSyncResponse> {
+        // On the wire, zero means no limit.
+        let seconds = timeout.map_or(0, |timeout| to_seconds(timeout).max(1));
+        let request = v1::ExecSyncRequest::new()
+            .with_container_id(id.into())
+            .with_cmd(command)
+            .with_timeout(seconds);
+        self.raw().exec_sync(&Context::new(), request).await
+    }
+
+    /// The URL at which to run a command, for handing to another program (`Exec`).
+    pub async fn exec_url(&self, request: v1::ExecRequest) -> Result<String> {
+        let reply = self.raw().exec(&Context::new(), request).await?;
+        self.check(Rpc::Exec, || required("url", reply.url))
+    }
+
+    /// The URL at which to attach to a container, for handing to another program (`Attach`).
+    pub async fn attach_url(&self, request: v1::AttachRequest) -> Result<String> {
+        let reply = self.raw().attach(&Context::new(), request).await?;
+        self.check(Rpc::Attach, || required("url", reply.url))
+    }
+}
+
+pub(crate) fn path_text(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| {
+        Error::invalid_argument(format!("CRI cannot carry the path {path:?}: it is not UTF-8"))
+    })
+}

@@ -1,0 +1,76 @@
+use cri_api::rpc::Rpc;
+use cri_api::{Context, Result, SandboxId, v1};
+
+use crate::types::{missing, required};
+use crate::{Client, SandboxStatus};
+
+/// # Pod sandboxes
+impl Client {
+    /// Creates and starts a sandbox. An empty `runtime_handler` means the default one.
+    ///
+    /// # Errors
+    ///
+    /// After `TimedOut` or `Unavailable` the sandbox may exist all the same, and hold its name.
+    /// Look for it with [`sandboxes`](Self::sandboxes) before trying again.
+    pub async fn run_sandbox(
+        &self,
+        config: v1::PodSandboxConfig,
+        runtime_handler: &str,
+    ) -> Result<SandboxId> {
+        let request = v1::RunPodSandboxRequest::new()
+            .with_config(config)
+            .with_runtime_handler(runtime_handler);
+        let reply = self.raw().run_pod_sandbox(&Context::new(), request).await?;
+        self.check(Rpc::RunPodSandbox, || {
+            Ok(required("pod_sandbox_id", reply.pod_sandbox_id)?.into())
+        })
+    }
+
+    /// Kills a sandbox's containers and releases its network. Safe to repeat.
+    pub async fn stop_sandbox(&self, id: impl Into<SandboxId>) -> Result<()> {
+        let request = v1::StopPodSandboxRequest::new().with_pod_sandbox_id(id.into());
+        self.raw().stop_pod_sandbox(&Context::new(), request).await.map(drop)
+    }
+
+    /// Removes a sandbox and its containers. Safe to repeat.
+    pub async fn remove_sandbox(&self, id: impl Into<SandboxId>) -> Result<()> {
+        let request = v1::RemovePodSandboxRequest::new().with_pod_sandbox_id(id.into());
+        self.raw().remove_pod_sandbox(&Context::new(), request).await.map(drop)
+    }
+
+    /// The status of a sandbox, or `NotFound`.
+    pub async fn sandbox_status(&self, id: impl Into<SandboxId>) -> Result<SandboxStatus> {
+        let request = v1::PodSandboxStatusRequest::new().with_pod_sandbox_id(id.into());
+        let reply = self.raw().pod_sandbox_status(&Context::new(), request).await?;
+        self.check(Rpc::PodSandboxStatus, || {
+            reply.status.ok_or_else(|| missing("status"))?.try_into()
+        })
+    }
+
+    /// What a sandbox and its containers use.
+    pub async fn sandbox_stats(&self, id: impl Into<SandboxId>) -> Result<v1::PodSandboxStats> {
+        let request = v1::PodSandboxStatsRequest::new().with_pod_sandbox_id(id.into());
+        let reply = self.raw().pod_sandbox_stats(&Context::new(), request).await?;
+        self.check(Rpc::PodSandboxStats, || reply.stats.ok_or_else(|| missing("stats")))
+    }
+
+    /// Tells the runtime that the pod's cgroup was resized to `resources` plus `overhead`.
+    pub async fn update_sandbox_resources(
+        &self,
+        id: impl Into<SandboxId>,
+        resources: v1::LinuxContainerResources,
+        overhead: Option<v1::LinuxContainerResources>,
+    ) -> Result<()> {
+        let mut request = v1::UpdatePodSandboxResourcesRequest::new()
+            .with_pod_sandbox_id(id.into())
+            .with_resources(resources);
+        request.overhead = overhead;
+        self.raw().update_pod_sandbox_resources(&Context::new(), request).await.map(drop)
+    }
+
+    /// The URL at which to forward ports, for handing to another program (`PortForward`).
+    pub async fn port_forward_url(&self, request: v1::PortForwardRequest) -> Result<String> {
+        let reply = self.raw().port_forward(&Context::new(), request).await?;
+        self.check(Rpc::PortForward, || required("url", reply.url))
+    }
+}

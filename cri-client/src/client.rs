@@ -1,0 +1,271 @@
+//! The client, and the path that every call takes: deadline, telemetry, layers, transport.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cri_api::rpc::{Encoded, Request, Response, Rpc, Service};
+use cri_api::{
+    ContainerBrief, Context, Endpoint, Error, ErrorKind, ImageService, Result, Runtime,
+    RuntimeService, SandboxBrief, async_trait, v1,
+};
+use tokio::time::Instant;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use crate::builder::Builder;
+use crate::host::Host;
+use crate::layer::{Call, Next, Payload, Reply};
+use crate::socket::Socket;
+use crate::telemetry::Observation;
+use crate::{Discovery, deadline};
+
+/// A connection to a container runtime. Clones share it.
+///
+/// The client reconnects on the next call after the runtime restarts. Dropping a call's future
+/// cancels the call, though the runtime may already have acted on it.
+///
+/// Every method fails with the runtime's own error, or with `Unavailable`, `TimedOut`, `TooLarge` or
+/// `MalformedReply`. The error names the RPC and the endpoint, and the client stays usable.
+///
+/// The client also implements [`RuntimeService`] and [`ImageService`], which pass messages through
+/// unchecked. Its own methods hide those of the same name; [`raw`](Self::raw) reaches them.
+#[derive(Clone)]
+pub struct Client {
+    shared: Arc<Shared>,
+    timeout: Option<Duration>,
+}
+
+pub(crate) struct Shared {
+    pub runtime: Transport,
+    pub image: Transport,
+    /// The user's layers around the transports, if there are any.
+    pub layered: Option<Next>,
+    pub request_timeout: Duration,
+    pub host: Host,
+}
+
+impl Client {
+    pub(crate) fn new(shared: Shared) -> Self {
+        Self { shared: Arc::new(shared), timeout: None }
+    }
+
+    /// Connects to a socket path or `unix://` URL with the default options.
+    ///
+    /// # Errors
+    ///
+    /// See [`Builder::connect`].
+    pub async fn connect(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Result<Self> {
+        Self::builder(endpoint).connect().await
+    }
+
+    /// Finds this machine's runtime and connects to it. [`Discovery`] says where it looks.
+    ///
+    /// # Errors
+    ///
+    /// See [`Discovery::find`] and [`Builder::connect`].
+    pub async fn discover() -> Result<Self> {
+        Discovery::new().find().await?.connect().await
+    }
+
+    /// Starts on a client with options.
+    pub fn builder(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Builder {
+        Builder::new(endpoint.try_into().map_err(Into::into))
+    }
+
+    /// Wraps a runtime in this process, such as a shim, a fake or an `Arc<dyn Runtime>`.
+    ///
+    /// Deadlines, checks, logs, events and helpers work as they do over a socket.
+    pub fn from_service(service: impl Runtime + 'static) -> Self {
+        Builder::in_process(Arc::new(service))
+    }
+
+    /// A client on the same connection whose calls each get this timeout, be it shorter or longer
+    /// than their default. The event stream is exempt.
+    #[must_use = "this returns a new client and leaves the old one as it is"]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { shared: self.shared.clone(), timeout: Some(timeout) }
+    }
+
+    /// Every RPC with its own request and reply messages, unchecked.
+    pub fn raw(&self) -> &dyn Runtime {
+        self
+    }
+
+    /// The runtime service's socket, or `None` for a runtime in this process.
+    pub fn endpoint(&self) -> Option<&Endpoint> {
+        self.shared.runtime.endpoint()
+    }
+
+    /// The image service's socket, or `None` for a runtime in this process.
+    pub fn image_endpoint(&self) -> Option<&Endpoint> {
+        self.shared.image.endpoint()
+    }
+
+    pub(crate) fn host(&self) -> &Host {
+        &self.shared.host
+    }
+
+    pub(crate) fn request_timeout(&self) -> Duration {
+        self.shared.request_timeout
+    }
+
+    /// The same client with the default deadlines.
+    pub(crate) fn without_timeout(&self) -> Self {
+        Self { shared: self.shared.clone(), timeout: None }
+    }
+
+    /// Checks that the sockets serve CRI.
+    pub(crate) async fn probe(&self, images_too: bool) -> Result<()> {
+        let cx = Context::new();
+        self.raw().version(&cx, v1::VersionRequest::new()).await?;
+        if images_too {
+            self.raw().image_fs_info(&cx, v1::ImageFsInfoRequest::new()).await?;
+        }
+        Ok(())
+    }
+
+    /// Names the RPC and the endpoint in an error.
+    pub(crate) fn locate(&self, rpc: Rpc, error: Error) -> Error {
+        self.transport(rpc.service()).locate(Some(rpc), error)
+    }
+
+    fn transport(&self, service: Service) -> &Transport {
+        if service == Service::Image { &self.shared.image } else { &self.shared.runtime }
+    }
+
+    async fn send(&self, cx: &Context, request: Request, brief: bool) -> Result<Payload> {
+        let (rpc, transport) = (request.rpc(), self.transport(request.service()));
+        let started = Instant::now();
+        let deadline =
+            deadline::choose(&request, started, cx, self.timeout, self.shared.request_timeout);
+        let context =
+            deadline.map_or_else(|| cx.clone(), |at| cx.clone().with_deadline(at.into_std()));
+        let observation = Observation::begin(&request, started);
+        let call = Call { context, request, brief };
+        let reply = async {
+            match &self.shared.layered {
+                Some(layered) => layered.clone().oneshot(call).await,
+                None => transport.send(call).await,
+            }
+        };
+        let result =
+            deadline::enforce(started, deadline, reply.instrument(observation.span())).await;
+        let result = result.map_err(|error| transport.locate(rpc, error));
+        observation.end(result.as_ref().err());
+        match (result?.0, deadline) {
+            (Payload::Full(response), Some(at)) if rpc.is_none_or(Rpc::is_streaming) => {
+                let transport = transport.clone();
+                let encoded = match response.encode() {
+                    Encoded::Stream(stream) => {
+                        Encoded::Stream(deadline::enforce_on(stream, started, at, move |e| {
+                            transport.locate(rpc, e)
+                        }))
+                    }
+                    unary => unary,
+                };
+                Response::decode(rpc, encoded).map(Payload::Full)
+            }
+            (payload, _) => Ok(payload),
+        }
+    }
+
+    async fn send_full(&self, cx: &Context, request: Request) -> Result<Response> {
+        match self.send(cx, request, false).await? {
+            Payload::Full(response) => Ok(response),
+            _ => Err(mismatched_reply()),
+        }
+    }
+}
+
+fn mismatched_reply() -> Error {
+    Error::new(ErrorKind::MalformedReply, "a layer answered with the reply of another call")
+}
+
+#[async_trait]
+impl RuntimeService for Client {
+    async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
+        self.send_full(cx, request).await
+    }
+
+    async fn list_sandbox_briefs(
+        &self,
+        cx: &Context,
+        request: v1::ListPodSandboxRequest,
+    ) -> Result<Vec<SandboxBrief>> {
+        match self.send(cx, request.into(), true).await? {
+            Payload::Sandboxes(briefs) => Ok(briefs),
+            Payload::Full(Response::ListPodSandbox(list)) => {
+                Ok(list.items.iter().map(SandboxBrief::from).collect())
+            }
+            _ => Err(mismatched_reply()),
+        }
+    }
+
+    async fn list_container_briefs(
+        &self,
+        cx: &Context,
+        request: v1::ListContainersRequest,
+    ) -> Result<Vec<ContainerBrief>> {
+        match self.send(cx, request.into(), true).await? {
+            Payload::Containers(briefs) => Ok(briefs),
+            Payload::Full(Response::ListContainers(list)) => {
+                Ok(list.containers.iter().map(ContainerBrief::from).collect())
+            }
+            _ => Err(mismatched_reply()),
+        }
+    }
+}
+
+#[async_trait]
+impl ImageService for Client {
+    async fn image_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
+        self.send_full(cx, request).await
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Client")
+            .field("endpoint", &self.endpoint())
+            .field("image_endpoint", &self.image_endpoint())
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What answers the calls of one service.
+#[derive(Clone)]
+pub(crate) enum Transport {
+    Socket(Arc<Socket>),
+    Service(Arc<dyn Runtime>),
+}
+
+impl Transport {
+    fn endpoint(&self) -> Option<&Endpoint> {
+        match self {
+            Self::Socket(socket) => Some(socket.endpoint()),
+            Self::Service(_) => None,
+        }
+    }
+
+    fn locate(&self, rpc: Option<Rpc>, error: Error) -> Error {
+        crate::socket::locate(error, rpc, self.endpoint())
+    }
+
+    pub async fn send(&self, call: Call) -> Result<Reply> {
+        let service = match self {
+            Self::Socket(socket) => return socket.send(call).await.map(Reply),
+            Self::Service(service) => service,
+        };
+        let cx = &call.context;
+        Ok(Reply(match call.request {
+            Request::ListPodSandbox(list) if call.brief => {
+                Payload::Sandboxes(service.list_sandbox_briefs(cx, list).await?)
+            }
+            Request::ListContainers(list) if call.brief => {
+                Payload::Containers(service.list_container_briefs(cx, list).await?)
+            }
+            request => Payload::Full(request.call(service.as_ref(), cx).await?),
+        }))
+    }
+}

@@ -1,0 +1,279 @@
+//! Finding the runtime's socket.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cri_api::{Endpoint, Error, ErrorKind, Result};
+
+use crate::host::{Host, blocking, file_error};
+use crate::{Builder, Client};
+
+/// A distribution's own runtime comes first: beside it, the system's containerd is usually Docker's.
+const USUAL_SOCKETS: [&str; 6] = [
+    "/run/k3s/containerd/containerd.sock",
+    "/run/k0s/containerd.sock",
+    "/var/snap/microk8s/common/run/containerd.sock",
+    "/run/containerd/containerd.sock",
+    "/run/crio/crio.sock",
+    "/run/cri-dockerd.sock",
+];
+
+/// Where to look for the runtime. The first of these that applies wins:
+///
+/// 1. `CONTAINER_RUNTIME_ENDPOINT`.
+/// 2. `runtime-endpoint` in crictl's config file: `CRI_CONFIG_FILE`, or else `/etc/crictl.yaml`.
+/// 3. The first socket that answers `Version` among those of k3s (and RKE2), k0s, MicroK8s,
+///    containerd, CRI-O and cri-dockerd.
+///
+/// An endpoint from the first two is taken even if it is down, so a restarting runtime is never
+/// swapped for another. `IMAGE_SERVICE_ENDPOINT`, or `image-endpoint` beside the file's
+/// `runtime-endpoint`, gives a separate image service.
+///
+/// ```no_run
+/// # async fn daemon_set() -> cri_client::Result<()> {
+/// let cri = cri_client::Discovery::new().host_root("/host").find().await?.connect().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "discovery does nothing until `find` is awaited"]
+pub struct Discovery {
+    environment: bool,
+    config_file: Option<PathBuf>,
+    candidates: Vec<PathBuf>,
+    host: Host,
+    probe_timeout: Duration,
+}
+
+impl Default for Discovery {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[derive(Default)]
+struct Configured {
+    runtime: Option<Endpoint>,
+    image: Option<Endpoint>,
+}
+
+impl Discovery {
+    /// Looks in all the usual places.
+    pub fn new() -> Self {
+        Self { environment: true, ..Self::empty() }
+            .config_file("/etc/crictl.yaml")
+            .candidates(USUAL_SOCKETS)
+    }
+
+    /// Looks nowhere, not even at the environment, until it is given a config file or candidates.
+    pub fn empty() -> Self {
+        Self {
+            environment: false,
+            config_file: None,
+            candidates: Vec::new(),
+            host: Host::default(),
+            probe_timeout: Duration::from_secs(2),
+        }
+    }
+
+    /// Reads this crictl config file, if it exists.
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.config_file = Some(path.into());
+        self
+    }
+
+    /// Tries these sockets, in order, in place of the usual ones.
+    pub fn candidates(mut self, sockets: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.candidates = sockets.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Where the host's root directory is mounted, as in a DaemonSet.
+    ///
+    /// The config file, the endpoints in it and the candidates are looked up below it, and it becomes
+    /// the client's [`host_root`](Builder::host_root). Paths in the environment are used as given.
+    pub fn host_root(mut self, root: impl Into<PathBuf>) -> Self {
+        self.host = Host::at(root.into());
+        self
+    }
+
+    /// How long each candidate gets to answer. The default is 2 seconds.
+    pub fn probe_timeout(mut self, timeout: Duration) -> Self {
+        self.probe_timeout = timeout;
+        self
+    }
+
+    /// Finds the runtime, and returns a builder that points at it.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if a variable or the config file holds a bad endpoint. If no candidate
+    /// answers, the error lists each with its reason; it is `PermissionDenied` if one refused this
+    /// user, and otherwise `Unavailable`.
+    pub async fn find(self) -> Result<Builder> {
+        let environment = self.environment;
+        self.find_with(move |name| std::env::var(name).ok().filter(|_| environment)).await
+    }
+
+    async fn find_with(
+        self,
+        variable: impl Fn(&str) -> Option<String> + Send + 'static,
+    ) -> Result<Builder> {
+        let this = self.clone();
+        let configured =
+            blocking(move || this.configured(&|name| variable(name).filter(|v| !v.is_empty())))
+                .await??;
+        let runtime = match configured.runtime {
+            Some(endpoint) => endpoint,
+            None => self.first_to_answer().await?,
+        };
+        tracing::debug!(endpoint = %runtime, "found the runtime");
+        let mut builder = Client::builder(&runtime);
+        if let Some(image) = configured.image.filter(|image| *image != runtime) {
+            builder = builder.image_endpoint(image);
+        }
+        if let Some(root) = self.host.root() {
+            builder = builder.host_root(root);
+        }
+        Ok(builder)
+    }
+
+    fn configured(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Configured> {
+        let endpoint = |name| {
+            variable(name).map(|text| text.parse().map_err(|e: Error| e.context(name))).transpose()
+        };
+        let (runtime, image) =
+            (endpoint("CONTAINER_RUNTIME_ENDPOINT")?, endpoint("IMAGE_SERVICE_ENDPOINT")?);
+        if runtime.is_some() {
+            return Ok(Configured { runtime, image });
+        }
+        let file = match (variable("CRI_CONFIG_FILE"), &self.config_file) {
+            (Some(path), _) => self.read_config(Path::new(&path))?,
+            (None, Some(path)) => match self.read_config(&self.on_host(path)) {
+                Err(error) if error.is_not_found() => Configured::default(),
+                file => file?,
+            },
+            (None, None) => Configured::default(),
+        };
+        Ok(Configured { runtime: file.runtime, image: image.or(file.image) })
+    }
+
+    fn read_config(&self, path: &Path) -> Result<Configured> {
+        let text = std::fs::read_to_string(path).map_err(|error| file_error(path, error))?;
+        let endpoint = |key| {
+            let parsed = setting(&text, key).map(str::parse::<Endpoint>).transpose();
+            let parsed =
+                parsed.map_err(|error| error.context(format!("{key} in {}", path.display())))?;
+            Ok::<_, Error>(parsed.map(|endpoint| self.on_host(endpoint.path()).into()))
+        };
+        Ok(Configured {
+            runtime: endpoint("runtime-endpoint")?,
+            image: endpoint("image-endpoint")?,
+        })
+    }
+
+    /// Without a root the links stay in the path, since their target can change when a runtime restarts.
+    fn on_host(&self, path: &Path) -> PathBuf {
+        if self.host.root().is_some() { self.host.resolve(path) } else { path.to_owned() }
+    }
+
+    async fn first_to_answer(&self) -> Result<Endpoint> {
+        let this = self.clone();
+        let sockets: Vec<_> =
+            blocking(move || this.candidates.iter().map(|path| this.on_host(path)).collect())
+                .await?;
+        let mut kind = ErrorKind::Unavailable;
+        let mut report =
+            String::from("found no container runtime; start one or set CONTAINER_RUNTIME_ENDPOINT");
+        for socket in sockets {
+            let Err(error) =
+                Client::builder(&socket).connect_timeout(self.probe_timeout).connect().await
+            else {
+                return Ok(socket.into());
+            };
+            if error.kind() == ErrorKind::PermissionDenied {
+                kind = error.kind();
+            }
+            let cause = std::error::Error::source(&error)
+                .and_then(|cause| cause.downcast_ref::<std::io::Error>());
+            let absent = cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
+            let _ = write!(
+                report,
+                "\n  {}: {}",
+                socket.display(),
+                if absent { "absent" } else { error.message() }
+            );
+        }
+        Err(Error::new(kind, report))
+    }
+}
+
+/// A top-level scalar of crictl's config, which is a flat YAML map with one key to a line.
+fn setting<'a>(config: &'a str, key: &str) -> Option<&'a str> {
+    let value = config.lines().find_map(|line| {
+        let (name, value) = line.split_once(':')?;
+        (name.trim().trim_matches(['"', '\'']) == key).then_some(value)
+    })?;
+    let value = match value.trim_start().split_at_checked(1) {
+        Some((quote @ ("\"" | "'"), rest)) => rest.split(quote).next()?,
+        _ => value.split(" #").next()?.trim(),
+    };
+    Some(value).filter(|value| !matches!(*value, "" | "~" | "null"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_may_be_quoted_commented_or_empty() {
+        let config = "# a: no\n---\na: unix:///a.sock # note\r\n\"b\": '/b #1.sock'\nc: \"\"\nd: # none\ntimeout: 2\n";
+        let values = ["a", "b", "c", "d", "e"].map(|key| setting(config, key));
+        assert_eq!(values, [Some("unix:///a.sock"), Some("/b #1.sock"), None, None, None]);
+    }
+
+    async fn endpoints(
+        discovery: Discovery,
+        variables: &[(&'static str, &str)],
+    ) -> Result<[PathBuf; 2]> {
+        let variables: Vec<_> =
+            variables.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+        let lookup = move |name: &str| {
+            variables.iter().find(|(key, _)| *key == name).map(|(_, value)| value.clone())
+        };
+        let client = discovery.find_with(lookup).await?.connect_lazy()?;
+        Ok([client.endpoint(), client.image_endpoint()]
+            .map(|endpoint| endpoint.unwrap().path().to_owned()))
+    }
+
+    #[tokio::test]
+    async fn the_environment_comes_before_the_config_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let at = |name: &str| dir.path().join(name);
+        std::fs::write(
+            at("crictl.yaml"),
+            "runtime-endpoint: unix:///r.sock\nimage-endpoint: /i.sock\n",
+        )
+        .unwrap();
+        std::fs::write(at("other.yaml"), "runtime-endpoint: /o.sock\n").unwrap();
+        let discovery = || Discovery::empty().config_file("/crictl.yaml").host_root(dir.path());
+
+        let unset = [("CONTAINER_RUNTIME_ENDPOINT", "")];
+        assert_eq!(endpoints(discovery(), &unset).await.unwrap(), [at("r.sock"), at("i.sock")]);
+        let socket = at("e.sock");
+        let set = [("CONTAINER_RUNTIME_ENDPOINT", socket.to_str().unwrap())];
+        assert_eq!(endpoints(discovery(), &set).await.unwrap(), [at("e.sock"), at("e.sock")]);
+        let other = at("other.yaml");
+        let moved = [
+            ("CRI_CONFIG_FILE", other.to_str().unwrap()),
+            ("IMAGE_SERVICE_ENDPOINT", socket.to_str().unwrap()),
+        ];
+        assert_eq!(endpoints(discovery(), &moved).await.unwrap(), [at("o.sock"), at("e.sock")]);
+
+        let error = endpoints(discovery(), &[("CONTAINER_RUNTIME_ENDPOINT", "tcp://host:1")])
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+        assert!(error.message().contains("CONTAINER_RUNTIME_ENDPOINT"), "{error}");
+    }
+}

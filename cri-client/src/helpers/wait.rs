@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+use cri_api::rpc::Rpc;
+use cri_api::v1::{self, ContainerState};
+use cri_api::{ContainerId, ErrorKind, Result};
+use tokio::sync::Notify;
+use tokio::time::sleep;
+
+use crate::{Client, ContainerStatus};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+/// # Waiting
+impl Client {
+    /// Waits until a container has exited, through any restarts of the runtime, and returns its last status.
+    ///
+    /// It polls, after pauses that grow from 10 ms to 1 s. It takes nothing from the event stream,
+    /// because containerd 1.7 hands each event to one subscriber only. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the container is removed before its exit is seen.
+    pub async fn wait_for_exit(&self, id: impl Into<ContainerId>) -> Result<ContainerStatus> {
+        let id = id.into();
+        let status =
+            self.poll_status(&id, &Notify::new(), |state| state == ContainerState::Exited).await?;
+        self.check(Rpc::ContainerStatus, || status.try_into())
+    }
+
+    /// Polls until `done`. A `hint` that the state is about to change shortens the pauses again.
+    pub(crate) async fn poll_status(
+        &self,
+        id: &ContainerId,
+        hint: &Notify,
+        done: fn(ContainerState) -> bool,
+    ) -> Result<v1::ContainerStatus> {
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match self.unchecked_status(id).await {
+                Ok(status) if done(status.state) => return Ok(status),
+                Err(error)
+                    if !matches!(
+                        error.kind(),
+                        ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Cancelled
+                    ) =>
+                {
+                    return Err(error);
+                }
+                _ => {}
+            }
+            sleep(FIRST_PAUSE).await;
+            tokio::select! {
+                () = sleep(pause - FIRST_PAUSE) => pause = (pause * 2).min(LONGEST_PAUSE),
+                () = hint.notified() => pause = FIRST_PAUSE,
+            }
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The task behind a [`LogStream`]: it reads ahead of the consumer and decides when the log has ended.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use cri_api::rpc::Rpc;
+use cri_api::v1::ContainerState;
+use cri_api::{Error, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep};
+
+use super::reader::{Outlook, Reader, SETTLE};
+use super::watch::{Change, Watch};
+use super::{LogRecord, LogStream, Options, Origin};
+use crate::host::{Host, blocking, file_error};
+
+/// How long a running container's file may be missing, as it is in the middle of a rotation.
+const ROTATION_GAP: Duration = Duration::from_secs(1);
+const RETRY_OPEN: Duration = Duration::from_millis(50);
+
+type Batches = mpsc::Sender<Result<Vec<LogRecord>>>;
+
+/// Nothing writes the log of a container that the runtime has lost track of.
+fn has_ended(state: ContainerState) -> bool {
+    matches!(state, ContainerState::Exited | ContainerState::Unknown)
+}
+
+pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStream> {
+    let closed = Arc::new(Notify::new());
+    let (host, path, state, exit) = match origin {
+        Origin::File(path) => {
+            let path = std::path::absolute(&path).map_err(|error| file_error(&path, error))?;
+            (Host::default(), path, None, std::future::pending().boxed())
+        }
+        Origin::Container(client, id) => {
+            let status = client.unchecked_status(&id).await?;
+            if status.log_path.is_empty() {
+                let problem = format!(
+                    "container {id} keeps no log: it was made without a log directory or path"
+                );
+                return Err(
+                    client.locate(Rpc::ContainerStatus, Error::failed_precondition(problem))
+                );
+            }
+            options.follow &= !has_ended(status.state);
+            // A prefix that is unique now may not stay so.
+            let id = if status.id.is_empty() { id } else { status.id.into() };
+            let (host, closed) = (client.host().clone(), closed.clone());
+            let exit = async move {
+                match client.poll_status(&id, &closed, has_ended).await {
+                    Err(error) if !error.is_not_found() => Err(error),
+                    _ => Ok(()),
+                }
+            };
+            (host, status.log_path.into(), Some(status.state), exit.boxed())
+        }
+    };
+    let mut opener = Opener { host, path, options, skipped: Arc::default() };
+    let opened = opener.open_at_start(state).await?;
+    // A file that appears later is new from its first line.
+    opener.options.tail = None;
+
+    let (sender, batches) = mpsc::channel(1);
+    let skipped = opener.skipped.clone();
+    let end = End { exit: options.follow.then_some(exit), closed, outcome: Ok(()) };
+    let task = tokio::spawn(async move {
+        if let Err(error) = run(opener, opened, end, &sender).await {
+            let _ = sender.send(Err(error)).await;
+        }
+    });
+    Ok(LogStream { batch: Default::default(), batches, skipped, task })
+}
+
+#[derive(Clone)]
+struct Opener {
+    host: Host,
+    path: PathBuf,
+    options: Options,
+    skipped: Arc<AtomicU64>,
+}
+
+impl Opener {
+    async fn open(&self) -> Result<Option<(Box<Reader>, Watch)>> {
+        let (Self { host, path, options, skipped }, now) = (self.clone(), Instant::now());
+        blocking(move || {
+            Ok(Reader::open(host.resolve(&path), options, skipped, now)?.map(|reader| {
+                let watch =
+                    if options.follow { Watch::new(reader.path()) } else { Watch::default() };
+                (Box::new(reader), watch)
+            }))
+        })
+        .await?
+    }
+
+    /// Returns `None` if the container has not started, and so has no file yet.
+    async fn open_at_start(
+        &self,
+        state: Option<ContainerState>,
+    ) -> Result<Option<(Box<Reader>, Watch)>> {
+        let give_up = Instant::now() + ROTATION_GAP;
+        loop {
+            match (self.open().await?, state) {
+                (None, Some(ContainerState::Created)) => return Ok(None),
+                (None, Some(ContainerState::Running)) if Instant::now() < give_up => {
+                    sleep(RETRY_OPEN).await
+                }
+                (None, None) => return Err(file_error(&self.path, io::ErrorKind::NotFound.into())),
+                (None, _) => {
+                    return Err(Error::not_found(format!(
+                        "the log {} does not exist; in a container, mount the host's logs or set `host_root`",
+                        self.path.display()
+                    )));
+                }
+                (opened, _) => return Ok(opened),
+            }
+        }
+    }
+}
+
+/// Whether more can come. The runtime is asked alongside the reading, so a hung one holds up no line.
+struct End {
+    /// Gone once it has finished, or if the log is not followed.
+    exit: Option<BoxFuture<'static, Result<()>>>,
+    closed: Arc<Notify>,
+    /// An error from the runtime waits until the lines already written are delivered.
+    outcome: Result<()>,
+}
+
+impl End {
+    /// Waits for a change or for the exit. Returns false if there is nothing left to wait for.
+    async fn wait(&mut self, watch: &mut Watch) -> bool {
+        let Some(exit) = &mut self.exit else { return false };
+        tokio::select! {
+            change = watch.changed() => if change == Change::Closed {
+                self.closed.notify_one();
+            },
+            outcome = exit => {
+                (self.exit, self.outcome) = (None, outcome);
+                // containerd can report the exit just before its last write.
+                sleep(SETTLE).await;
+            }
+        }
+        true
+    }
+}
+
+async fn run(
+    opener: Opener,
+    mut opened: Option<(Box<Reader>, Watch)>,
+    mut end: End,
+    out: &Batches,
+) -> Result<()> {
+    let (mut reader, mut watch) = loop {
+        match opened {
+            Some(opened) => break opened,
+            None if end.wait(&mut Watch::default()).await => opened = opener.open().await?,
+            None => return end.outcome,
+        }
+    };
+    loop {
+        let outlook;
+        (reader, outlook) = on_reader(reader, Reader::step).await?;
+        reader = deliver(reader, &mut watch, out).await?;
+        match outlook? {
+            Outlook::More => {}
+            Outlook::Settling => sleep(SETTLE / 4).await,
+            Outlook::CaughtUp if end.wait(&mut watch).await => {}
+            Outlook::CaughtUp => break,
+            Outlook::ReachedLimit => return Ok(()),
+        }
+    }
+    let finished = reader.finish();
+    deliver(reader, &mut watch, out).await?;
+    finished.and(end.outcome)
+}
+
+async fn on_reader<T: Send + 'static>(
+    mut reader: Box<Reader>,
+    work: fn(&mut Reader, Instant) -> T,
+) -> Result<(Box<Reader>, T)> {
+    let now = Instant::now();
+    blocking(move || {
+        let result = work(&mut reader, now);
+        (reader, result)
+    })
+    .await
+}
+
+/// Hands over the lines that are ready, and keeps track of rotations while the consumer is busy.
+async fn deliver(mut reader: Box<Reader>, watch: &mut Watch, out: &Batches) -> Result<Box<Reader>> {
+    let batch = reader.take();
+    if batch.is_empty() {
+        return Ok(reader);
+    }
+    loop {
+        let changed = async {
+            // A busy file changes all the time.
+            sleep(SETTLE).await;
+            watch.changed().await;
+        };
+        tokio::select! {
+            biased;
+            permit = out.reserve() => {
+                // With no consumer left, this task is about to be aborted.
+                if let Ok(permit) = permit {
+                    permit.send(Ok(batch));
+                }
+                return Ok(reader);
+            }
+            () = changed => reader = on_reader(reader, Reader::note_rotations).await?.0,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! One record of a log file, in either format.
+
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+use cri_api::log::{Parser, Stream};
+use cri_api::time::parse_rfc3339;
+use cri_api::{Error, ErrorKind};
+
+/// Runtimes cut lines at 16 KiB unless told otherwise.
+pub(super) const MAX_RECORD_SIZE: usize = 16 << 20;
+
+pub(super) fn record_too_large() -> Error {
+    Error::new(ErrorKind::TooLarge, format!("the log has a record of over {MAX_RECORD_SIZE} bytes"))
+}
+
+pub(super) struct Piece<'a> {
+    pub time: SystemTime,
+    pub stream: Stream,
+    pub partial: bool,
+    pub content: Cow<'a, [u8]>,
+}
+
+/// Reads a record without its newline. Returns `None` if it is damaged.
+#[inline]
+pub(super) fn parse<'a>(parser: &mut Parser, line: &'a [u8]) -> Option<Piece<'a>> {
+    if line.first() == Some(&b'{') {
+        return parse_docker(line);
+    }
+    let record = parser.parse(line).ok()?;
+    Some(Piece {
+        time: record.time,
+        stream: record.stream,
+        partial: record.partial,
+        content: record.content.into(),
+    })
+}
+
+fn parse_docker(line: &[u8]) -> Option<Piece<'static>> {
+    #[derive(serde::Deserialize)]
+    struct Entry<'a> {
+        #[serde(default)]
+        log: String,
+        stream: &'a str,
+        time: &'a str,
+    }
+    let entry: Entry = serde_json::from_slice(line).ok()?;
+    let stream = [Stream::Stdout, Stream::Stderr]
+        .into_iter()
+        .find(|stream| stream.name() == entry.stream)?;
+    let mut content = entry.log.into_bytes();
+    let partial = content.pop_if(|last| *last == b'\n').is_none();
+    Some(Piece {
+        time: parse_rfc3339(entry.time.as_bytes())?,
+        stream,
+        partial,
+        content: content.into(),
+    })
+}
