@@ -1,1 +1,33 @@
-//! Tests against real containerd, Docker, kubelet and API server.
+//! What tests and benchmarks use to start real peers in the lab and to drive them.
+//!
+//! Everything here panics on failure, and refuses to start anything outside the lab. Nothing needs
+//! cleaning up: every process ends with its lab.
+
+mod command;
+mod critest;
+mod daemon;
+mod wait;
+
+pub use command::{Outcome, apply, have, kubectl, program, run, sh, try_sh};
+pub use critest::{Critest, critest};
+pub use daemon::{Containerd, Daemon};
+pub use wait::{eventually, eventually_within};
+
+/// The lab's registry, which answers for every registry name.
+pub const REGISTRY: &str = "http://127.0.0.1:5000";
+/// The name of the lab's node.
+pub const NODE_NAME: &str = "lab-node";
+/// The address of the lab's node.
+pub const NODE_IP: &str = "192.0.2.1";
+/// Admin credentials for the API server, once that is up.
+pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
+/// The CA that signed the certificate with which the API server calls nodes.
+pub const CLIENT_CA: &str = "/run/lab/ca.crt";
+/// The kubelet's folder of static pods.
+pub const MANIFESTS: &str = "/run/lab/manifests";
+/// Scratch space that supports overlayfs.
+pub const SCRATCH: &str = "/var/lib/lab";
+
+fn assert_in_lab() {
+    assert!(std::env::var_os("IN_LAB").is_some(), "this needs the lab: start it through e2e/run");
+}
