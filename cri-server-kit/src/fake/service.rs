@@ -1,0 +1,113 @@
+//! The fake's two services: the call log, the faults and the switches, then the shim.
+
+use cri_api::rpc::{Request, Response, Rpc};
+use cri_api::v1::{ContainerEventResponse, ListContainersRequest, ListPodSandboxRequest};
+use cri_api::{
+    ContainerBrief, Context, Error, ImageService, ResponseStream, Result, RuntimeService,
+    SandboxBrief, async_trait,
+};
+use futures::StreamExt;
+use futures::future::BoxFuture;
+
+use super::FakeRuntime;
+use super::fault::Stage;
+use crate::shim::{by_deadline, lock};
+
+const CALL_LOG_LIMIT: usize = 100_000;
+
+impl FakeRuntime {
+    async fn call(&self, cx: &Context, request: Request) -> Result<Response> {
+        let answer = Box::pin(request.clone().call(&self.shim, cx));
+        Ok(match self.intercept(cx, request, answer).await? {
+            Response::GetContainerEvents(events) => {
+                Response::GetContainerEvents(self.lossy(events))
+            }
+            response => response,
+        })
+    }
+
+    async fn intercept<T: Send>(
+        &self,
+        cx: &Context,
+        request: Request,
+        answer: BoxFuture<'_, Result<T>>,
+    ) -> Result<T> {
+        let offered = self.admit(&request);
+        let Some(rpc) = request.rpc() else { return answer.await };
+        if !offered {
+            return Err(Error::unimplemented(format!("{rpc} is switched off")));
+        }
+        let ids: Vec<_> = request.container_id().into_iter().chain(request.sandbox_id()).collect();
+        let faults = &self.shim.backend().faults;
+        let call = async {
+            faults.apply(Stage::Request, rpc, &ids).await?;
+            let answer = answer.await;
+            faults.apply(Stage::Reply, rpc, &ids).await?;
+            answer
+        };
+        by_deadline(cx, call).await
+    }
+
+    /// Logs a request and says whether its RPC is on offer.
+    fn admit(&self, request: &Request) -> bool {
+        let mut front = lock(&self.front);
+        if front.calls.len() == CALL_LOG_LIMIT {
+            front.calls.pop_front();
+        }
+        front.calls.push_back(request.clone());
+        let Some(rpc) = request.rpc() else { return true };
+        *front.counts.entry(rpc).or_default() += 1;
+        match rpc {
+            Rpc::GetContainerEvents => !front.no_events,
+            rpc => !(rpc.is_streaming() && front.no_streamed_lists),
+        }
+    }
+
+    fn lossy(
+        &self,
+        events: ResponseStream<ContainerEventResponse>,
+    ) -> ResponseStream<ContainerEventResponse> {
+        let (front, broken) = (self.front.clone(), lock(&self.front).break_streams.clone());
+        let events = events.filter(move |event| {
+            let mut front = lock(&front);
+            let lose = event.is_ok() && front.events_to_drop > 0;
+            front.events_to_drop -= usize::from(lose);
+            std::future::ready(!lose)
+        });
+        let broke = broken.clone();
+        let ending = futures::stream::iter([Err(Error::unavailable("the event stream broke"))])
+            .filter(move |_| std::future::ready(broke.is_cancelled()));
+        Box::pin(events.take_until(broken.cancelled_owned()).chain(ending))
+    }
+}
+
+#[async_trait]
+impl RuntimeService for FakeRuntime {
+    async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
+        self.call(cx, request).await
+    }
+
+    async fn list_sandbox_briefs(
+        &self,
+        cx: &Context,
+        request: ListPodSandboxRequest,
+    ) -> Result<Vec<SandboxBrief>> {
+        self.intercept(cx, request.clone().into(), self.shim.list_sandbox_briefs(cx, request)).await
+    }
+
+    async fn list_container_briefs(
+        &self,
+        cx: &Context,
+        request: ListContainersRequest,
+    ) -> Result<Vec<ContainerBrief>> {
+        let logged = request.clone().into();
+        self.intercept(cx, logged, self.shim.list_container_briefs(cx, request)).await
+    }
+}
+
+#[async_trait]
+impl ImageService for FakeRuntime {
+    async fn image_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
+        self.call(cx, request).await
+    }
+}

@@ -1,0 +1,29 @@
+//! Cutting a list into the messages of a stream.
+
+use cri_api::{Message, ResponseStream};
+
+/// Well under the 4 MiB that even an unconfigured gRPC client accepts.
+const BATCH_BYTES: usize = 1 << 20;
+/// A field's tag and length.
+const ITEM_OVERHEAD: usize = 6;
+
+/// Items are made only as the client reads, so a long list never exists in memory as a whole.
+pub(super) fn stream<T, R>(
+    items: impl Iterator<Item = T> + Send + 'static,
+    wrap: fn(Vec<T>) -> R,
+) -> ResponseStream<R>
+where
+    T: Message + Send + 'static,
+    R: Send + 'static,
+{
+    let mut items = items.map(|item| (item.encoded_len() + ITEM_OVERHEAD, item)).peekable();
+    Box::pin(futures::stream::iter(std::iter::from_fn(move || {
+        let (mut size, first) = items.next()?;
+        let mut batch = vec![first];
+        while let Some((more, item)) = items.next_if(|(more, _)| size + more <= BATCH_BYTES) {
+            size += more;
+            batch.push(item);
+        }
+        Some(Ok(wrap(batch)))
+    })))
+}

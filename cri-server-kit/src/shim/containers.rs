@@ -1,0 +1,359 @@
+//! The life of a container.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
+
+use cri_api::v1::{
+    ContainerConfig, ContainerEventType, LinuxContainerResources, NamespaceMode, Signal,
+};
+use cri_api::{ContainerId, Error, Message, Result, time};
+use tokio::sync::MutexGuard;
+use tokio_util::sync::CancellationToken;
+
+use super::attach::Console;
+use super::entry::{ContainerEntry, Live, Unadopted};
+use super::index::new_id;
+use super::journal::{Contents, Part};
+use super::store::{Key, Record};
+use super::stored::{ContainerOrigin, ContainerPhase as Phase, ContainerProgress, User, json};
+use super::task::{Operation, ok_if_gone, until_available};
+use super::{Core, lock, output, validate};
+use crate::backend::{Container, Exit, Process, Sandbox, Spawned, Stdio};
+
+impl Operation {
+    pub(super) async fn create_container(
+        &self,
+        sandbox: &Sandbox,
+        config: ContainerConfig,
+    ) -> Result<ContainerId> {
+        validate::container(sandbox.config(), &config)?;
+        let _pod = self.patiently("waiting for the pod", sandbox.0.changing.read()).await?;
+        self.adopt_sandbox(sandbox).await?;
+        sandbox.0.require_ready()?;
+
+        let container = self.describe_container(sandbox, config).await?;
+        let _changing = container.0.changing.lock().await;
+        self.index.reserve(container.0.name(), container.id())?;
+        self.index.add_container(&container);
+
+        if let Err(error) = container.0.create_record().await {
+            // A leftover file has no folder, so the next start discards it.
+            let _ = container.0.record.remove().await;
+            self.forget_container(&container);
+            return Err(error);
+        }
+        if let Err(error) = self.make_created(&container).await {
+            self.roll_back_container(&container).await;
+            return Err(error);
+        }
+        Ok(container.id().clone())
+    }
+
+    async fn describe_container(
+        &self,
+        sandbox: &Sandbox,
+        config: ContainerConfig,
+    ) -> Result<Container> {
+        let name = &config.image().image;
+        let image = self.hook("finding the image", self.backend.find_image(name)).await?;
+        let image = image.ok_or_else(|| {
+            Error::not_found(format!("image {name:?} is not on this node; pull it first"))
+        })?;
+
+        let id = ContainerId::from(new_id()?);
+        let key = Key::Container(id.clone(), sandbox.id().clone());
+        let record = Record::new(&self.store, key, &Contents::default());
+        let origin = ContainerOrigin::new(time::now_nanos(), &image.into());
+        let state = ContainerProgress::default();
+        let container = ContainerEntry::build(id, sandbox.clone(), config, origin, state, record);
+
+        if container.command().is_empty() {
+            return Err(Error::invalid_argument("neither the config nor the image has a command"));
+        }
+        let namespaces = container.config().linux().security_context().namespace_options();
+        if namespaces.pid == NamespaceMode::Target && container.pid_target().is_none() {
+            return Err(Error::invalid_argument(format!(
+                "target_id {:?} does not name one running container of this sandbox",
+                namespaces.target_id
+            )));
+        }
+        Ok(container)
+    }
+
+    async fn make_created(&self, container: &Container) -> Result<()> {
+        let hook = self.backend.create_container(container);
+        let user = self.hook("creating the container", hook).await?.user;
+        let user = user.map(|user| User {
+            uid: user.uid,
+            gid: user.gid,
+            groups: user.supplemental_groups,
+        });
+        let created = ContainerProgress { phase: Phase::Created, user, ..Default::default() };
+        container.0.store(&created).await?;
+        self.announce(container, ContainerEventType::Created, created);
+        Ok(())
+    }
+
+    /// Undoes a container that was never created. If that fails it is listed as unknown, with its
+    /// name held, so that the client removes it later.
+    pub(super) async fn roll_back_container(&self, container: &Container) {
+        match self.destroy_container(container).await {
+            Ok(()) => self.forget_container(container),
+            Err(error) => {
+                tracing::warn!(container = %container.id(), %error, "cannot roll back; keeping it");
+                let kept = container.0.progress().lost(error.message());
+                container.0.try_store(&kept).await;
+                self.announce(container, ContainerEventType::Created, kept);
+            }
+        }
+    }
+
+    /// Takes the container's turn, having it adopted first if need be.
+    pub(super) async fn lock_container<'a>(
+        &self,
+        container: &'a Container,
+    ) -> Result<MutexGuard<'a, Unadopted>> {
+        let turn = container.0.changing.lock();
+        let mut unadopted = self.patiently("waiting for the container", turn).await?;
+        if unadopted.0 {
+            self.adopt_container(container).await?;
+            unadopted.0 = false;
+        }
+        Ok(unadopted)
+    }
+
+    pub(super) async fn start_container(&self, container: &Container) -> Result<()> {
+        let sandbox = &container.sandbox().0;
+        let _pod = self.patiently("waiting for the pod", sandbox.changing.read()).await?;
+        let _changing = self.lock_container(container).await?;
+        container.0.require(&[Phase::Created], "newly created")?;
+        sandbox.require_ready()?;
+
+        let began = SystemTime::now();
+        let start = async {
+            container.0.log.open().await?;
+            self.hook("starting the container", self.backend.start_container(container)).await
+        };
+        match start.await {
+            Ok(spawned) => {
+                self.supervise(container, spawned, began).await;
+                Ok(())
+            }
+            Err(error) => {
+                // The hook may have left a process behind.
+                if let Err(error) = self.remove_in_backend(container).await {
+                    tracing::warn!(container = %container.id(), %error, "after a failed start");
+                }
+                let failed = container.0.progress().failed_to_start(error.message());
+                self.mark_exited(container, failed).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// With no grace period it kills at once. Returns when status says that it has exited.
+    pub(super) async fn stop_container(
+        &self,
+        container: &Container,
+        grace: Option<Duration>,
+    ) -> Result<()> {
+        let changing = self.lock_container(container).await?;
+        if container.0.phase() == Phase::Unknown {
+            self.remove_in_backend(container).await?;
+            let state = container.0.progress();
+            let exit = Exit::unknown().with_message(state.message.as_str());
+            self.mark_exited(container, state.exited(&exit)).await;
+        }
+        let Some(live) = container.0.live() else { return Ok(()) };
+        drop(changing);
+
+        if let Some(grace) = grace {
+            if !live.stop_signal_sent.swap(true, Ordering::Relaxed) {
+                let sent = self.signal(&live, container.stop_signal()).await;
+                sent.inspect_err(|_| live.stop_signal_sent.store(false, Ordering::Relaxed))?;
+            }
+            tokio::select! {
+                biased;
+                () = live.exited.cancelled() => return Ok(()),
+                // The client may come back with a longer grace period.
+                () = self.caller_left() => return Ok(()),
+                () = tokio::time::sleep(grace) => {}
+            }
+        }
+        self.kill(&live).await
+    }
+
+    async fn signal(&self, live: &Live, signal: Signal) -> Result<()> {
+        ok_if_gone(self.hook("signalling the container", live.process.signal(signal)).await)
+    }
+
+    async fn kill(&self, live: &Live) -> Result<()> {
+        self.signal(live, Signal::Sigkill).await?;
+        self.patiently("waiting for the killed container", live.exited.cancelled()).await
+    }
+
+    pub(super) async fn remove_container(&self, container: &Container) -> Result<()> {
+        let _changing = self.lock_container(container).await?;
+        if container.0.phase() == Phase::Removed {
+            return Ok(());
+        }
+        if let Some(live) = container.0.live() {
+            self.kill(&live).await?;
+        }
+        self.destroy_container(container).await?;
+        let (sandbox, events) = (container.sandbox(), [ContainerEventType::Deleted]);
+        self.publish(sandbox, container.id(), &events, || self.forget_container(container));
+        Ok(())
+    }
+
+    pub(super) async fn update_container(
+        &self,
+        container: &Container,
+        changes: LinuxContainerResources,
+    ) -> Result<()> {
+        let _changing = self.lock_container(container).await?;
+        container.0.require(&[Phase::Created, Phase::Running], "created or running")?;
+        let (what, old) = ("updating the container", container.resources());
+        let new = merged(old.clone(), changes);
+        self.hook(what, self.backend.update_container(container, &new)).await?;
+        if let Err(error) = container.0.record.append(Part::Resources, &new.to_bytes()).await {
+            self.hook(what, self.backend.update_container(container, &old)).await?;
+            return Err(error);
+        }
+        *lock(&container.0.resources) = Some(Box::new(new));
+        Ok(())
+    }
+
+    /// Takes no turn, so that rotation never waits behind another change.
+    pub(super) async fn reopen_log(&self, container: &Container) -> Result<()> {
+        container.0.require_running()?;
+        if container.log_path().is_some() {
+            self.hook("reopening the log", self.backend.reopen_log(container)).await?;
+            container.0.log.reopen().await?;
+            if let Some(mark) = container.0.log.mark().await
+                && let Err(error) = container.0.record.append(Part::LogMark, &json(&mark)).await
+            {
+                tracing::warn!(container = %container.id(), %error, "after reopening the log");
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_in_backend(&self, container: &Container) -> Result<()> {
+        let hook = self.backend.remove_container(container);
+        ok_if_gone(self.hook("removing the container", hook).await)
+    }
+
+    async fn destroy_container(&self, container: &Container) -> Result<()> {
+        self.remove_in_backend(container).await?;
+        container.0.record.remove().await
+    }
+}
+
+impl Core {
+    /// Takes no turn, so that a stop can cut a long checkpoint short.
+    pub(super) async fn checkpoint(&self, id: &str, archive: &str) -> Result<()> {
+        let container = self.running_container(id)?;
+        if !archive.starts_with('/') {
+            return Err(Error::invalid_argument("location must be an absolute path"));
+        }
+        self.backend.checkpoint_container(&container, Path::new(archive)).await
+    }
+
+    /// Marks a container as running, serves its streams and awaits its exit.
+    pub(super) async fn supervise(
+        self: &Arc<Self>,
+        container: &Container,
+        spawned: Spawned,
+        began: SystemTime,
+    ) {
+        let Spawned { process, stdio: Stdio { stdin, stdout, stderr }, started_at } = spawned;
+        let has_streams = stdin.is_some() || stdout.is_some() || stderr.is_some();
+        let live = Arc::new(Live {
+            process,
+            console: has_streams.then(|| Console::new(stdin)),
+            stop_signal_sent: AtomicBool::new(false),
+            cpu_sample: Default::default(),
+            exited: CancellationToken::new(),
+        });
+        *lock(&container.0.live) = Some(live.clone());
+
+        let state = container.0.progress();
+        if state.phase == Phase::Created {
+            let started_at = time::to_nanos(started_at.unwrap_or(began));
+            let running = ContainerProgress { phase: Phase::Running, started_at, ..state };
+            container.0.try_store(&running).await;
+            self.announce(container, ContainerEventType::Started, running);
+        }
+
+        let (core, container) = (self.clone(), container.clone());
+        self.spawn(async move {
+            let ended = CancellationToken::new();
+            let wait = async {
+                let exit = wait_for_exit(&*live.process).await;
+                ended.cancel();
+                exit
+            };
+            let pump = output::pump(&container, &live, stdout, stderr, &ended);
+            let (exit, ()) = tokio::join!(wait, pump);
+            // Boxed to keep this task small for all the time that the container runs.
+            Box::pin(async {
+                core.mark_exited(&container, container.0.progress().exited(&exit)).await;
+                lock(&container.0.live).take();
+                live.exited.cancel();
+                drop(live);
+                container.0.record.sync().await;
+            })
+            .await;
+        });
+    }
+
+    /// A log follower stops once the container has exited, so the log is finished first.
+    pub(super) async fn mark_exited(&self, container: &Container, state: ContainerProgress) {
+        container.0.log.close().await;
+        container.0.try_store(&state).await;
+        self.announce(container, ContainerEventType::Stopped, state);
+    }
+
+    fn announce(&self, container: &Container, event: ContainerEventType, state: ContainerProgress) {
+        let change = || *lock(&container.0.state) = state;
+        self.publish(container.sandbox(), container.id(), &[event], change);
+    }
+
+    fn forget_container(&self, container: &Container) {
+        self.index.forget_container(container);
+        lock(&container.0.state).phase = Phase::Removed;
+    }
+}
+
+pub(super) async fn wait_for_exit(process: &dyn Process) -> Exit {
+    let exit = until_available(|| process.wait()).await;
+    let mut exit = exit.unwrap_or_else(|error| Exit::unknown().with_message(error.message()));
+    exit.finished_at.get_or_insert_with(SystemTime::now);
+    exit
+}
+
+/// In an update, zero and empty mean "leave as it is".
+fn merged(
+    mut current: LinuxContainerResources,
+    changes: LinuxContainerResources,
+) -> LinuxContainerResources {
+    fn set<T: Default + PartialEq>(current: &mut T, change: T) {
+        if change != T::default() {
+            *current = change;
+        }
+    }
+    set(&mut current.cpu_period, changes.cpu_period);
+    set(&mut current.cpu_quota, changes.cpu_quota);
+    set(&mut current.cpu_shares, changes.cpu_shares);
+    set(&mut current.memory_limit_in_bytes, changes.memory_limit_in_bytes);
+    set(&mut current.memory_swap_limit_in_bytes, changes.memory_swap_limit_in_bytes);
+    set(&mut current.oom_score_adj, changes.oom_score_adj);
+    set(&mut current.cpuset_cpus, changes.cpuset_cpus);
+    set(&mut current.cpuset_mems, changes.cpuset_mems);
+    set(&mut current.hugepage_limits, changes.hugepage_limits);
+    current.unified.extend(changes.unified);
+    current
+}

@@ -1,0 +1,126 @@
+//! The image RPCs.
+
+use cri_api::v1::{
+    FilesystemIdentifier, FilesystemUsage, Image, ImageFilter, ImageFsInfoRequest,
+    ImageFsInfoResponse, ImageSpec, ImageStatusRequest, ImageStatusResponse, ListImagesRequest,
+    ListImagesResponse, PullImageRequest, PullImageResponse, RemoveImageRequest,
+    RemoveImageResponse, StreamImagesRequest, StreamImagesResponse,
+};
+use cri_api::{Context, Error, ImageService, ResponseStream, Result, async_trait, time};
+use serde_json::json;
+
+use super::task::{by_deadline, ok_if_gone};
+use super::{Core, Shim, batch, validate, views};
+use crate::backend::{Backend, ImageInfo};
+
+impl Core {
+    async fn select_images(&self, filter: &ImageFilter) -> Result<Vec<Image>> {
+        let images = match filter.image().image.as_str() {
+            "" => self.backend.list_images().await?,
+            name => self.backend.find_image(name).await?.into_iter().collect(),
+        };
+        Ok(images.into_iter().map(ImageInfo::into_message).collect())
+    }
+}
+
+fn name(spec: &ImageSpec) -> Result<&str> {
+    match spec.image.as_str() {
+        "" => Err(Error::invalid_argument("the request names no image")),
+        name => Ok(name),
+    }
+}
+
+#[async_trait]
+impl<B: Backend> ImageService for Shim<B> {
+    async fn pull_image(
+        &self,
+        cx: &Context,
+        request: PullImageRequest,
+    ) -> Result<PullImageResponse> {
+        name(request.image())?;
+        validate::handler(&self.core.info, &request.image().runtime_handler)?;
+        // The error stays as it is: the kubelet goes by how some messages start.
+        let id = by_deadline(cx, self.backend.pull_image(&request)).await?;
+        Ok(PullImageResponse::new().with_image_ref(id.as_str()))
+    }
+
+    async fn image_status(
+        &self,
+        _: &Context,
+        request: ImageStatusRequest,
+    ) -> Result<ImageStatusResponse> {
+        let mut response = ImageStatusResponse::new();
+        if let Some(image) = self.backend.find_image(name(request.image())?).await? {
+            let defaults = &image.defaults;
+            response.info = views::info(request.verbose, || {
+                json!({
+                    "entrypoint": defaults.entrypoint,
+                    "cmd": defaults.cmd,
+                    "workingDir": defaults.working_dir,
+                    "user": defaults.user,
+                })
+            });
+            response.image = Some(image.into_message());
+        }
+        Ok(response)
+    }
+
+    async fn list_images(
+        &self,
+        _: &Context,
+        request: ListImagesRequest,
+    ) -> Result<ListImagesResponse> {
+        Ok(ListImagesResponse::new().with_images(self.core.select_images(request.filter()).await?))
+    }
+
+    async fn stream_images(
+        &self,
+        _: &Context,
+        request: StreamImagesRequest,
+    ) -> Result<ResponseStream<StreamImagesResponse>> {
+        let images = self.core.select_images(request.filter()).await?;
+        Ok(batch::stream(images.into_iter(), |batch| {
+            StreamImagesResponse::new().with_images(batch)
+        }))
+    }
+
+    async fn remove_image(
+        &self,
+        cx: &Context,
+        request: RemoveImageRequest,
+    ) -> Result<RemoveImageResponse> {
+        if let Some(image) = self.backend.find_image(name(request.image())?).await? {
+            let removal = self.core.mutate(cx, |op| async move {
+                ok_if_gone(op.hook("removing the image", op.backend.remove_image(&image)).await)
+            });
+            removal.await?;
+        }
+        Ok(RemoveImageResponse::new())
+    }
+
+    async fn image_fs_info(
+        &self,
+        _: &Context,
+        _: ImageFsInfoRequest,
+    ) -> Result<ImageFsInfoResponse> {
+        let mut response = self.backend.image_fs_info().await?;
+        if response.image_filesystems.is_empty() {
+            response.image_filesystems.push(FilesystemUsage::new());
+        }
+        // The kubelet reads all of these without checking that they are there.
+        for usage in
+            response.image_filesystems.iter_mut().chain(&mut response.container_filesystems)
+        {
+            if usage.timestamp == 0 {
+                usage.timestamp = time::now_nanos();
+            }
+            usage.used_bytes.get_or_insert_default();
+            usage.inodes_used.get_or_insert_default();
+            usage.fs_id.get_or_insert_with(|| {
+                let root = self.core.store.mountpoint().to_string_lossy();
+                FilesystemIdentifier::new().with_mountpoint(root)
+            });
+        }
+        Ok(response)
+    }
+}

@@ -1,0 +1,262 @@
+//! [`Shim`]: the whole CRI contract on top of a [`Backend`].
+
+#[allow(dead_code, reason = "only the streaming server attaches")]
+mod attach;
+mod batch;
+mod containers;
+mod drain;
+pub(crate) mod entry;
+mod events;
+mod exec;
+mod images;
+mod index;
+mod journal;
+mod output;
+mod recovery;
+mod runtime;
+mod sandboxes;
+mod service;
+mod stats;
+mod store;
+mod stored;
+mod task;
+mod validate;
+mod views;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cri_api::v1::ContainerEventResponse;
+use cri_api::{Context, Result};
+use tokio::sync::broadcast;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::index::Index;
+use self::store::Store;
+#[cfg(feature = "fake")]
+pub(crate) use self::task::by_deadline;
+use crate::backend::{Backend, RuntimeInfo};
+
+/// A CRI runtime made of a [`Backend`] and every rule that does not depend on it.
+///
+/// It implements [`RuntimeService`](cri_api::RuntimeService) and
+/// [`ImageService`](cri_api::ImageService): hand it to a server, or call it in process. Clones
+/// share one runtime. Dropping the last one stops the shim's tasks and leaves its containers to be
+/// adopted by the next shim on the same root folder.
+///
+/// # Cancel safety
+///
+/// Every call may be dropped. A change to a sandbox or container goes on in its own task, and then
+/// either completes or is rolled back.
+pub struct Shim<B> {
+    core: Arc<Core>,
+    backend: Arc<B>,
+    _owner: Arc<Owner>,
+}
+
+impl<B: Backend> Shim<B> {
+    /// Opens a shim with default settings. See [`ShimBuilder::open`].
+    ///
+    /// # Errors
+    ///
+    /// If the root folder cannot be used.
+    pub async fn open(backend: B, root: impl Into<PathBuf>) -> Result<Self> {
+        Self::builder(backend, root).open().await
+    }
+
+    /// Starts configuring a shim that keeps its records in `root`.
+    pub fn builder(backend: B, root: impl Into<PathBuf>) -> ShimBuilder<B> {
+        ShimBuilder { backend, root: root.into(), settings: Settings::default() }
+    }
+
+    /// A shim that writes no records and makes no folders.
+    #[cfg(feature = "fake")]
+    pub(crate) fn in_memory(backend: B) -> Self {
+        Self::assemble(backend, Store::in_memory(), Settings::default())
+    }
+
+    #[cfg(feature = "fake")]
+    pub(crate) fn core(&self) -> &Core {
+        &self.core
+    }
+
+    fn assemble(backend: B, store: Arc<Store>, settings: Settings) -> Self {
+        let backend = Arc::new(backend);
+        let core = Arc::new(Core {
+            info: backend.info(),
+            backend: backend.clone(),
+            events: broadcast::Sender::new(settings.event_buffer),
+            settings,
+            store,
+            index: Index::default(),
+            tasks: TaskTracker::new(),
+            closed: CancellationToken::new(),
+            damage: Mutex::default(),
+        });
+        Self { _owner: Arc::new(Owner(core.clone())), core, backend }
+    }
+
+    /// The backend.
+    pub fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    /// The absolute path of the root folder.
+    pub fn root(&self) -> &Path {
+        self.core.store.root()
+    }
+
+    /// One line for each record that could not be read when the shim opened. `Status` reports them
+    /// too, as the condition `RecordsIntact`.
+    pub fn damaged_records(&self) -> Vec<String> {
+        lock(&self.core.damage).clone()
+    }
+
+    /// Kills and removes every sandbox and container, for a program that embeds the runtime and is
+    /// about to end. Waits for sandboxes that are still being made.
+    ///
+    /// # Errors
+    ///
+    /// The first failure. The other sandboxes are still removed.
+    pub async fn remove_all(&self) -> Result<()> {
+        let cx = Context::new();
+        let removals = self.core.index.all_sandboxes().into_iter().map(|sandbox| {
+            self.core.mutate(&cx, |op| async move { op.remove_sandbox(&sandbox).await })
+        });
+        futures::future::join_all(removals).await.into_iter().collect()
+    }
+
+    /// Stops the shim's tasks, waits for them and releases the root folder. Containers are left as
+    /// they are, and unfinished changes are settled by the next shim. Later changes through any
+    /// clone fail with `Unavailable`.
+    pub async fn close(&self) {
+        self.core.close();
+        self.core.tasks.wait().await;
+    }
+}
+
+impl<B> Clone for Shim<B> {
+    fn clone(&self) -> Self {
+        Self { core: self.core.clone(), backend: self.backend.clone(), _owner: self._owner.clone() }
+    }
+}
+
+impl<B> fmt::Debug for Shim<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shim")
+            .field("runtime", &self.core.info.name)
+            .field("root", &self.core.store.root())
+            .finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`Shim`].
+#[must_use]
+pub struct ShimBuilder<B> {
+    backend: B,
+    root: PathBuf,
+    settings: Settings,
+}
+
+impl<B: Backend> ShimBuilder<B> {
+    /// How long a hook may go on once its caller has left, before it is dropped and its work is
+    /// rolled back. Each clean-up hook gets as long again. The default is one minute.
+    pub fn cancel_grace(mut self, grace: Duration) -> Self {
+        self.settings.cancel_grace = grace;
+        self
+    }
+
+    /// How many events a subscriber may fall behind before its stream ends with
+    /// `ResourceExhausted`. Rounded up to a power of two, at most 2^20. The default is 1024.
+    pub fn event_buffer(mut self, events: usize) -> Self {
+        self.settings.event_buffer = events.clamp(1, 1 << 20);
+        self
+    }
+
+    /// Whether each record reaches the disk before the step it describes is taken.
+    ///
+    /// Records survive the shim's death either way. By default only exits are synced, in the
+    /// background, so a power cut can lose the records of pods started just before it. Switch this
+    /// on if the backend makes things that outlast a reboot and cannot be found without a record.
+    pub fn sync_records(mut self, sync: bool) -> Self {
+        self.settings.sync_records = sync;
+        self
+    }
+
+    /// Locks the root folder, loads its records, rolls back what was half made, and has the backend
+    /// adopt the rest. After ten seconds it returns anyway, and the adoptions go on.
+    ///
+    /// The kit uses `records/`, `sandboxes/` and `containers/` in the root folder. The backend may
+    /// use any other name there.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be made or read, or another shim is using it. A damaged record is not
+    /// an error: see [`Shim::damaged_records`].
+    pub async fn open(self) -> Result<Shim<B>> {
+        let store = Store::open(self.root, self.settings.sync_records).await?;
+        let shim = Shim::assemble(self.backend, store, self.settings);
+        shim.core.recover().await?;
+        Ok(shim)
+    }
+}
+
+impl<B> fmt::Debug for ShimBuilder<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ShimBuilder")
+            .field("root", &self.root)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Debug)]
+struct Settings {
+    cancel_grace: Duration,
+    event_buffer: usize,
+    sync_records: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { cancel_grace: Duration::from_secs(60), event_buffer: 1024, sync_records: false }
+    }
+}
+
+/// Everything behind a [`Shim`], free of its type parameter so that it is compiled once.
+pub(crate) struct Core {
+    backend: Arc<dyn Backend>,
+    info: RuntimeInfo,
+    settings: Settings,
+    store: Arc<Store>,
+    index: Index,
+    events: broadcast::Sender<Arc<ContainerEventResponse>>,
+    tasks: TaskTracker,
+    closed: CancellationToken,
+    damage: Mutex<Vec<String>>,
+}
+
+impl Core {
+    fn close(&self) {
+        self.store.close();
+        self.closed.cancel();
+        self.tasks.close();
+    }
+}
+
+/// Closes the core, which its own tasks keep alive, when the last [`Shim`] goes.
+struct Owner(Arc<Core>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// No critical section here can leave its data half changed, so poisoning is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,175 @@
+//! The life of a sandbox.
+
+use std::sync::Arc;
+
+use cri_api::v1::{ContainerEventType, RunPodSandboxRequest, UpdatePodSandboxResourcesRequest};
+use cri_api::{Result, SandboxId, time};
+use futures::future::join_all;
+
+use super::entry::SandboxEntry;
+use super::index::new_id;
+use super::journal::Contents;
+use super::store::{Key, Record};
+use super::stored::{SandboxOrigin, SandboxPhase, SandboxProgress};
+use super::task::{Operation, ok_if_gone, until_available};
+use super::{Core, lock, validate};
+use crate::backend::Sandbox;
+
+impl Operation {
+    pub(super) async fn run_sandbox(&self, request: RunPodSandboxRequest) -> Result<SandboxId> {
+        let config = request.config.unwrap_or_default();
+        validate::sandbox(&config)?;
+        validate::handler(&self.info, &request.runtime_handler)?;
+
+        let id = SandboxId::from(new_id()?);
+        let origin =
+            SandboxOrigin { created_at: time::now_nanos(), handler: request.runtime_handler };
+        let record = Record::new(&self.store, Key::Sandbox(id.clone()), &Contents::default());
+        let sandbox =
+            SandboxEntry::build(id.clone(), config, origin, SandboxProgress::default(), record);
+        let _changing = sandbox.0.changing.write().await;
+        self.index.reserve(sandbox.0.name(), &id)?;
+        self.index.add_sandbox(&sandbox);
+
+        if let Err(error) = sandbox.0.create_record().await {
+            // A leftover file has no folder, so the next start discards it.
+            let _ = sandbox.0.record.remove().await;
+            self.forget_sandbox(&sandbox);
+            return Err(error);
+        }
+        if let Err(error) = self.make_ready(&sandbox).await {
+            self.roll_back_sandbox(&sandbox).await;
+            return Err(error);
+        }
+        Ok(id)
+    }
+
+    async fn make_ready(&self, sandbox: &Sandbox) -> Result<()> {
+        let info = self.hook("running the sandbox", self.backend.run_sandbox(sandbox)).await?;
+        let ready = SandboxProgress { phase: SandboxPhase::Ready, ips: info.ips, pid: info.pid };
+        sandbox.0.store(&ready).await?;
+        let events = [ContainerEventType::Created, ContainerEventType::Started];
+        self.publish(sandbox, sandbox.id(), &events, || *lock(&sandbox.0.state) = ready);
+        self.watch_sandbox(sandbox);
+        Ok(())
+    }
+
+    /// Undoes a sandbox that never became ready. If that fails it is listed as not ready, with its
+    /// name held, so that the client stops and removes it later.
+    pub(super) async fn roll_back_sandbox(&self, sandbox: &Sandbox) {
+        let undo = async {
+            self.stop_in_backend(sandbox).await?;
+            self.destroy_sandbox(sandbox).await
+        };
+        match undo.await {
+            Ok(()) => self.forget_sandbox(sandbox),
+            Err(error) => {
+                tracing::warn!(sandbox = %sandbox.id(), %error, "cannot roll back; keeping it");
+                let kept = SandboxProgress { phase: SandboxPhase::NotReady, ..Default::default() };
+                sandbox.0.try_store(&kept).await;
+                let events = [ContainerEventType::Created];
+                self.publish(sandbox, sandbox.id(), &events, || *lock(&sandbox.0.state) = kept);
+            }
+        }
+    }
+
+    pub(super) async fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
+        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        self.finish_stopping(sandbox).await
+    }
+
+    /// Does whatever earlier stops left undone.
+    async fn finish_stopping(&self, sandbox: &Sandbox) -> Result<()> {
+        self.adopt_sandbox(sandbox).await?;
+        let containers = sandbox.containers();
+        let kills = containers.iter().map(|container| self.stop_container(container, None));
+        join_all(kills).await.into_iter().collect::<Result<()>>()?;
+
+        sandbox.0.stopping.cancel();
+        self.mark_not_ready(sandbox).await;
+        if sandbox.0.phase() == SandboxPhase::NotReady {
+            self.stop_in_backend(sandbox).await?;
+            let stopped = SandboxProgress { phase: SandboxPhase::Stopped, ..Default::default() };
+            sandbox.0.try_store(&stopped).await;
+            *lock(&sandbox.0.state) = stopped;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn remove_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
+        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        match sandbox.0.phase() {
+            SandboxPhase::Removed => return Ok(()),
+            // Left by an earlier shim, and its rollback has not had its turn yet.
+            SandboxPhase::Creating => lock(&sandbox.0.state).phase = SandboxPhase::NotReady,
+            _ => {}
+        }
+        self.finish_stopping(sandbox).await?;
+        let containers = sandbox.0.all_containers();
+        let removals = containers.iter().map(|container| self.remove_container(container));
+        join_all(removals).await.into_iter().collect::<Result<()>>()?;
+
+        self.destroy_sandbox(sandbox).await?;
+        let events = [ContainerEventType::Deleted];
+        self.publish(sandbox, sandbox.id(), &events, || self.forget_sandbox(sandbox));
+        Ok(())
+    }
+
+    pub(super) async fn update_sandbox(
+        &self,
+        sandbox: &Sandbox,
+        request: &UpdatePodSandboxResourcesRequest,
+    ) -> Result<()> {
+        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        self.adopt_sandbox(sandbox).await?;
+        sandbox.0.require_ready()?;
+        self.hook("updating the sandbox", self.backend.update_sandbox(sandbox, request)).await
+    }
+
+    async fn stop_in_backend(&self, sandbox: &Sandbox) -> Result<()> {
+        ok_if_gone(self.hook("stopping the sandbox", self.backend.stop_sandbox(sandbox)).await)
+    }
+
+    async fn destroy_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
+        ok_if_gone(self.hook("removing the sandbox", self.backend.remove_sandbox(sandbox)).await)?;
+        sandbox.0.record.remove().await
+    }
+}
+
+impl Core {
+    pub(super) fn watch_sandbox(self: &Arc<Self>, sandbox: &Sandbox) {
+        let (core, sandbox) = (self.clone(), sandbox.clone());
+        self.spawn(async move {
+            let outcome = tokio::select! {
+                biased;
+                () = sandbox.0.stopping.cancelled() => return,
+                outcome = until_available(|| core.backend.wait_sandbox(&sandbox)) => outcome,
+            };
+            let error = outcome.err().map(tracing::field::display);
+            tracing::warn!(sandbox = %sandbox.id(), error, "the sandbox died");
+            core.mark_not_ready(&sandbox).await;
+        });
+    }
+
+    pub(super) async fn mark_not_ready(&self, sandbox: &Sandbox) {
+        let state = sandbox.0.progress();
+        if state.phase != SandboxPhase::Ready {
+            return;
+        }
+        sandbox.0.try_store(&SandboxProgress { phase: SandboxPhase::NotReady, ..state }).await;
+        // A death and a stop may race to get here.
+        self.publish_if(sandbox, sandbox.id(), &[ContainerEventType::Stopped], || {
+            let mut state = lock(&sandbox.0.state);
+            let was_ready = state.phase == SandboxPhase::Ready;
+            if was_ready {
+                state.phase = SandboxPhase::NotReady;
+            }
+            was_ready
+        });
+    }
+
+    fn forget_sandbox(&self, sandbox: &Sandbox) {
+        self.index.forget_sandbox(sandbox);
+        lock(&sandbox.0.state).phase = SandboxPhase::Removed;
+    }
+}

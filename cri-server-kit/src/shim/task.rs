@@ -1,0 +1,159 @@
+//! Running changes in tasks of their own, and calling hooks that may hang or panic.
+
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cri_api::{Context, Error, ErrorKind, Result};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::Core;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LAST_RETRY: Duration = Duration::from_secs(1);
+
+/// One change in progress, which knows whether its caller still waits.
+pub(super) struct Operation {
+    pub(super) core: Arc<Core>,
+    caller_left: CancellationToken,
+}
+
+impl Operation {
+    /// Work that nobody waits for.
+    pub(super) fn unattended(core: Arc<Core>) -> Self {
+        let caller_left = CancellationToken::new();
+        caller_left.cancel();
+        Self { core, caller_left }
+    }
+
+    pub(super) async fn caller_left(&self) {
+        self.caller_left.cancelled().await;
+    }
+
+    /// Awaits a step, but no longer than the grace period once the caller has left.
+    pub(super) async fn patiently<T>(
+        &self,
+        what: &str,
+        step: impl Future<Output = T>,
+    ) -> Result<T> {
+        let grace = self.settings.cancel_grace;
+        let expired = async {
+            self.caller_left().await;
+            sleep(grace).await;
+        };
+        tokio::select! {
+            biased;
+            done = step => Ok(done),
+            () = expired => {
+                Err(Error::new(ErrorKind::TimedOut, format!("{what}: gave up after {grace:?}")))
+            }
+        }
+    }
+
+    /// Calls a backend hook [patiently](Self::patiently).
+    pub(super) async fn hook<T>(&self, what: &str, hook: BoxFuture<'_, Result<T>>) -> Result<T> {
+        self.patiently(what, no_panic(hook)).await?.map_err(|error| error.context(what.to_owned()))
+    }
+}
+
+impl Deref for Operation {
+    type Target = Arc<Core>;
+
+    fn deref(&self) -> &Arc<Core> {
+        &self.core
+    }
+}
+
+impl Core {
+    /// Runs a task until it ends or the shim closes.
+    pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_boxed(Box::pin(task));
+    }
+
+    fn spawn_boxed(&self, task: BoxFuture<'static, ()>) {
+        let closed = self.closed.clone();
+        self.tasks.spawn(async move {
+            tokio::select! {
+                biased;
+                () = closed.cancelled() => {}
+                () = task => {}
+            }
+        });
+    }
+
+    /// Runs a change in its own task, so that dropping this call cannot cut it short.
+    pub(super) async fn mutate<T, F>(
+        self: &Arc<Self>,
+        cx: &Context,
+        change: impl FnOnce(Operation) -> F,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let caller_left = CancellationToken::new();
+        let _leaving = caller_left.clone().drop_guard();
+        let change = Box::pin(change(Operation { core: self.clone(), caller_left }));
+        let (reply, outcome) = oneshot::channel();
+        let task = async move {
+            if let Err(Err(error)) = reply.send(no_panic(change).await) {
+                tracing::warn!(%error, "a change failed after its caller had left");
+            }
+        };
+        self.spawn(task.in_current_span());
+        by_deadline(cx, async { outcome.await.unwrap_or_else(|_| Err(shutting_down())) }).await
+    }
+}
+
+pub(super) fn shutting_down() -> Error {
+    Error::unavailable("the runtime is shutting down")
+}
+
+/// A server enforces the deadline too, but an in-process caller has none.
+pub(crate) async fn by_deadline<T>(
+    cx: &Context,
+    call: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let Some(deadline) = cx.deadline() else { return call.await };
+    let late = |_| Error::new(ErrorKind::TimedOut, "the call's deadline passed");
+    timeout_at(Instant::from_std(deadline), call).await.map_err(late)?
+}
+
+pub(super) async fn no_panic<T>(work: BoxFuture<'_, Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::internal("the backend panicked")))
+}
+
+/// Repeats a hook for as long as it answers `Unavailable`.
+pub(super) async fn until_available<'a, T>(
+    mut hook: impl FnMut() -> BoxFuture<'a, Result<T>>,
+) -> Result<T> {
+    let mut pause = FIRST_RETRY;
+    loop {
+        match no_panic(hook()).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                tracing::debug!(%error, "asking the backend again in {pause:?}");
+            }
+            outcome => return outcome,
+        }
+        sleep(pause).await;
+        pause = LAST_RETRY.min(pause * 2);
+    }
+}
+
+/// For steps whose goal is that something be gone.
+pub(super) fn ok_if_gone(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+}
+
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> std::io::Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
+}
