@@ -26,6 +26,8 @@ pub(super) enum Listing<S> {
     Gone,
     /// Wanted again after it was let go, which takes a new instance.
     Back(Arc<Desired<S>>),
+    /// Listed again after it was let go, but deleted before that new instance could start.
+    BackAndDeleting,
 }
 
 pub(super) struct Instance<K, S> {

@@ -21,9 +21,8 @@ impl<K: Key, S: PartialEq> Machine<K, S> {
                 instance.desired = Some(desired);
                 self.end(id, Cause::Deleted, Some(grace), now);
             }
-            // This spec belongs to a successor that will now never start.
-            (Listing::Gone | Listing::Back(_), Some(grace)) => {
-                instance.listing = Listing::Deleting;
+            (_, Some(grace)) => {
+                instance.listing = Listing::BackAndDeleting;
                 self.end(id, Cause::Deleted, Some(grace), now);
             }
             (Listing::Wanted, None) => {
@@ -173,8 +172,8 @@ impl<K: Key, S> Machine<K, S> {
     /// Forgets a finished instance that is no longer listed, and starts its successor if it has one.
     fn retire_if_over(&mut self, id: Id, now: Instant) {
         let instance = &self.instances[id];
-        let is_listed = matches!(instance.listing, Listing::Wanted | Listing::Deleting);
-        if instance.phase != Phase::Finished || is_listed {
+        let is_let_go = matches!(instance.listing, Listing::Gone | Listing::Back(_));
+        if instance.phase != Phase::Finished || !is_let_go {
             return;
         }
         let instance = self.instances.remove(id);
