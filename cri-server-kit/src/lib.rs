@@ -3,8 +3,12 @@
 pub mod backend;
 #[cfg(feature = "fake")]
 pub mod fake;
+#[cfg(feature = "image-ref")]
+pub mod image_ref;
 pub mod log;
+pub mod server;
 pub mod shim;
 
 pub use backend::Backend;
+pub use server::Server;
 pub use shim::Shim;

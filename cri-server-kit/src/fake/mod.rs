@@ -28,6 +28,7 @@
 mod backend;
 mod fault;
 mod service;
+mod socket;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt;
@@ -47,6 +48,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::backend::ExecOutput;
 use self::backend::{FakeBackend, FakeContainer, FakeSandbox};
 pub use self::fault::{Fault, FaultHandle};
+pub use self::socket::FakeServer;
 use crate::Shim;
 use crate::backend::{Container, ExecSpec, Exit, ImageInfo};
 use crate::shim::lock;
