@@ -15,6 +15,9 @@ use crate::driver::{Shared, catch_panic, describe};
 use crate::machine::Config;
 use crate::{Backoff, ComponentKind, Feed, Handle, Handler, Manager, Update};
 
+/// How many triggers that are already waiting are applied under one lock.
+const TRIGGER_BATCH: usize = 32;
+
 /// A control loop: give it its inputs, then [`run`](Self::run) it with a [`Handler`].
 ///
 /// The handler comes last so that it can hold the loop's [`Handle`], or a [`Feed`] of another loop.
@@ -79,10 +82,15 @@ impl<H: Handler> SyncLoop<H> {
     /// Adds a stream of keys to sync at once, as by [`Handle::trigger`]. Unknown keys are ignored.
     pub fn trigger(self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
         let component = self.component("keys", ComponentKind::Trigger, false);
-        let handle = self.handle();
+        let shared = self.running.0.clone();
         self.input(component, async move {
-            handle.shared.change(|state| state.report_success(component));
-            read(keys, |key| _ = handle.trigger(&key)).await;
+            shared.change(|state| state.report_success(component));
+            read(keys.ready_chunks(TRIGGER_BATCH), |keys| {
+                shared.change(|state| {
+                    keys.iter().for_each(|key| _ = state.machine.handle_trigger(key))
+                });
+            })
+            .await;
         })
     }
 

@@ -1,5 +1,7 @@
 //! The benchmarks. Each module's comment gives its method.
 
+mod syncloop;
+
 use crate::benchmark::Benchmark;
 
 /// In the order of the table.
@@ -11,6 +13,7 @@ pub fn all() -> Vec<Benchmark> {
         // The PLEG.
 
         // The sync loop.
+        syncloop::BENCHMARKS,
 
         // Streaming.
 

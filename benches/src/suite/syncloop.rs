@@ -1,0 +1,235 @@
+//! The sync loop against kube-runtime.
+//!
+//! Every side has the same keys (kube's `ObjectRef`), reads triggers from the same kind of channel,
+//! and calls a handler that only counts. The peer is measured twice: its `applier`, which like our
+//! loop runs one handler at a time for each key, and its bare `scheduler`, which only removes
+//! duplicates and hands the keys back.
+//!
+//! - Throughput: trigger each of 10,000 keys, wait until all were handled, and repeat 50 times.
+//! - Latency: from one trigger on an idle loop to the start of its handler.
+//! - Memory: the growth of the resident set for 100,000 idle keys that each wait for a resync, with
+//!   36-byte ids and empty specs. The peer's scheduler holds only the keys and their timers.
+//! - Hung handlers: our latency with 1,000 syncs that never return, against ours with none.
+
+use std::convert::Infallible;
+use std::future::{pending, ready};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures::{FutureExt, StreamExt, stream};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::controller::{Action, Config};
+use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use kube::runtime::{applier, watcher};
+use syncloop_core::{Handler, Key, Outcome, Step, SyncLoop, Update};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use crate::benchmark::{Benchmark, Figure, Side, Target, Trial, median};
+
+pub const BENCHMARKS: &[Benchmark] = &[
+    Benchmark {
+        name: "syncloop-applier",
+        peer: "kube-runtime's applier",
+        needs_lab: false,
+        figures: DISPATCH,
+        measure: |trial| dispatch(trial, start_applier).boxed_local(),
+    },
+    Benchmark {
+        name: "syncloop-scheduler",
+        peer: "kube-runtime's scheduler alone",
+        needs_lab: false,
+        figures: DISPATCH,
+        measure: |trial| dispatch(trial, start_scheduler).boxed_local(),
+    },
+    Benchmark {
+        name: "syncloop-memory",
+        peer: "kube-runtime's scheduler alone",
+        needs_lab: false,
+        figures: &[Figure {
+            work: "Memory for each of 100,000 keys",
+            unit: "B",
+            target: Target::Under(1024.0),
+        }],
+        measure: |trial| memory(trial).boxed_local(),
+    },
+    Benchmark {
+        name: "syncloop-hung",
+        peer: "our loop with no hung handler",
+        needs_lab: false,
+        // "Unchanged", with a tenth allowed for noise.
+        figures: &[Figure {
+            work: "Trigger to handler beside 1,000 hung handlers, median",
+            unit: "µs",
+            target: Target::AtMost(1.1),
+        }],
+        measure: |trial| beside_hung_handlers(trial).boxed_local(),
+    },
+];
+
+const DISPATCH: &[Figure] = &[
+    Figure { work: "Dispatch over 10,000 keys", unit: "thousand/s", target: Target::AtLeast(2.0) },
+    Figure { work: "Trigger to handler, median", unit: "µs", target: Target::AtMost(1.0) },
+    Figure {
+        work: "Trigger to handler, 99th percentile", unit: "µs", target: Target::AtMost(1.0)
+    },
+];
+
+type Name = ObjectRef<ConfigMap>;
+type Start = fn(&[Name], UnboundedReceiver<Name>, Arc<Countdown>);
+
+/// Notes when the last of an expected number of handler calls began.
+#[derive(Default)]
+struct Countdown {
+    left: AtomicUsize,
+    ended: Mutex<Option<Instant>>,
+    at_zero: Notify,
+}
+
+impl Countdown {
+    fn count(&self) {
+        if self.left.fetch_sub(1, Ordering::Relaxed) == 1 {
+            *self.ended.lock().unwrap() = Some(Instant::now());
+            self.at_zero.notify_one();
+        }
+    }
+
+    /// Seconds from the start of `cause` to the last of `calls` handler calls.
+    async fn time(&self, calls: usize, cause: impl FnOnce()) -> f64 {
+        self.left.store(calls, Ordering::Relaxed);
+        let began = Instant::now();
+        cause();
+        self.at_zero.notified().await;
+        (self.ended.lock().unwrap().expect("it is set at zero") - began).as_secs_f64()
+    }
+}
+
+struct Counting<K>(Arc<Countdown>, std::marker::PhantomData<K>);
+
+impl<K: Key> Handler for Counting<K> {
+    type Key = K;
+    /// Whether to hang.
+    type Spec = bool;
+    type State = ();
+    type Error = Infallible;
+
+    async fn sync(&self, step: &Step<Self>, (): &mut ()) -> Result<Outcome, Infallible> {
+        self.0.count();
+        if *step.spec() { pending().await } else { Ok(Outcome::done()) }
+    }
+}
+
+/// Each of the three `start` functions has every key handled once.
+fn start_ours<K: Key>(
+    keys: impl Iterator<Item = (K, bool)>,
+    triggers: UnboundedReceiver<K>,
+    countdown: Arc<Countdown>,
+) {
+    let keys = stream::iter([Update::set(keys)]);
+    let sync_loop = SyncLoop::new().source("keys", keys).trigger(triggers);
+    tokio::spawn(sync_loop.run(Counting(countdown, std::marker::PhantomData), pending::<()>()));
+}
+
+fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
+    let (store, mut writer) = reflector::store();
+    writer.apply_watcher_event(&watcher::Event::Init);
+    for name in names {
+        let mut object = ConfigMap::default();
+        object.metadata.name = Some(name.name.clone());
+        writer.apply_watcher_event(&watcher::Event::InitApply(object));
+    }
+    writer.apply_watcher_event(&watcher::Event::InitDone);
+    let reconcile = |_, countdown: Arc<Countdown>| {
+        countdown.count();
+        ready(Ok::<_, Infallible>(Action::await_change()))
+    };
+    let on_error = |_, _: &Infallible, _| Action::await_change();
+    let queue = stream::iter(names.to_vec()).chain(triggers).map(Ok::<_, Infallible>);
+    let results = applier(reconcile, on_error, countdown, store, queue, Config::default());
+    tokio::spawn(results.for_each(|_| ready(())));
+}
+
+fn start_scheduler(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
+    let queue = stream::iter(names.to_vec()).chain(triggers);
+    let due = scheduler(queue.map(|message| ScheduleRequest { message, run_at: Instant::now() }));
+    tokio::spawn(due.map(move |_| countdown.count()).for_each(ready));
+}
+
+fn names(count: usize) -> Vec<Name> {
+    (0..count).map(|number| Name::new(&format!("object-{number}"))).collect()
+}
+
+/// In microseconds, sorted.
+async fn latencies(
+    names: &[Name],
+    triggers: &UnboundedSender<Name>,
+    countdown: &Countdown,
+) -> Vec<f64> {
+    let mut samples = Vec::new();
+    for name in names.iter().cloned() {
+        sleep(Duration::from_millis(1)).await;
+        samples.push(1e6 * countdown.time(1, || triggers.unbounded_send(name).unwrap()).await);
+    }
+    samples.sort_by(f64::total_cmp);
+    samples
+}
+
+async fn dispatch(trial: Trial, start_peer: Start) -> Result<Vec<f64>> {
+    let (names, rounds) = (names(trial.size(10_000, 500)), trial.size(50, 3));
+    let (countdown, (triggers, receiver)) = (Arc::<Countdown>::default(), unbounded());
+    let start: Start = match trial.side {
+        Side::Ours => |names, triggers, countdown| {
+            start_ours(names.iter().map(|name| (name.clone(), false)), triggers, countdown);
+        },
+        Side::Peer => start_peer,
+    };
+    countdown.time(names.len(), || start(&names, receiver, countdown.clone())).await;
+    let mut seconds = 0.0;
+    for _ in 0..rounds {
+        let round = names.clone().into_iter();
+        let send = || round.for_each(|name| triggers.unbounded_send(name).unwrap());
+        seconds += countdown.time(names.len(), send).await;
+    }
+    let samples = latencies(&names[..trial.size(500, 50)], &triggers, &countdown).await;
+    let rate = (rounds * names.len()) as f64 / seconds / 1000.0;
+    Ok(vec![rate, median(&samples), samples[samples.len() * 99 / 100]])
+}
+
+async fn beside_hung_handlers(trial: Trial) -> Result<Vec<f64>> {
+    let quick = trial.size(2000, 50);
+    let names = names(quick + 1000);
+    let (countdown, (triggers, receiver)) = (Arc::<Countdown>::default(), unbounded());
+    let hangs = |place| place >= quick && trial.side == Side::Ours;
+    let keys = names.iter().enumerate().map(|(place, name)| (name.clone(), hangs(place)));
+    countdown.time(names.len(), || start_ours(keys, receiver, countdown.clone())).await;
+    Ok(vec![median(&latencies(&names[..quick], &triggers, &countdown).await)])
+}
+
+async fn memory(trial: Trial) -> Result<Vec<f64>> {
+    let count = trial.size(100_000, 20_000);
+    let keys = (0..count).map(|number| Arc::<str>::from(format!("{number:036}")));
+    let before = resident_bytes()?;
+    let after = if trial.side == Side::Ours {
+        let countdown = Arc::<Countdown>::default();
+        let start = || start_ours(keys.map(|key| (key, false)), unbounded().1, countdown.clone());
+        countdown.time(count, start).await;
+        resident_bytes()?
+    } else {
+        let run_at = Instant::now() + Duration::from_secs(60);
+        let requests = stream::iter(keys.map(|message| ScheduleRequest { message, run_at }));
+        let mut due = Box::pin(scheduler(requests.chain(stream::pending())));
+        anyhow::ensure!(due.next().now_or_never().is_none(), "a key came due early");
+        resident_bytes()?
+    };
+    Ok(vec![(after - before) / count as f64])
+}
+
+fn resident_bytes() -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
+}
