@@ -1,0 +1,305 @@
+//! The backend: each container and each exec is a process group on the host.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::process::Stdio as Io;
+use std::time::Duration;
+
+use cri_api::v1::{ContainerStats, CpuUsage, MemoryUsage, PullImageRequest, Signal};
+use cri_api::{Error, ErrorKind, ImageId, Result, async_trait};
+use cri_server_kit::backend::*;
+use rustix::process::{self as os, Pid};
+use serde::{Deserialize, Serialize};
+use tokio::net::{TcpStream, unix::pipe};
+use tokio::process::{Child, Command};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{IMAGE, RUNTIME_NAME};
+
+/// Runs containers as host processes.
+#[derive(Debug)]
+pub struct ProcessBackend;
+
+#[async_trait]
+impl Backend for ProcessBackend {
+    fn info(&self) -> RuntimeInfo {
+        RuntimeInfo::new(RUNTIME_NAME, env!("CARGO_PKG_VERSION"))
+    }
+
+    async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {
+        let name = &request.image().image;
+        self.find_image(name).await?.map(|image| image.id).ok_or_else(|| {
+            Error::not_found(format!(
+                "cannot run image {name:?}: {RUNTIME_NAME} runs unconfined host processes, \
+                 and only for the image {IMAGE:?}"
+            ))
+        })
+    }
+
+    async fn find_image(&self, name: &str) -> Result<Option<ImageInfo>> {
+        Ok((name.strip_suffix(":latest").unwrap_or(name) == IMAGE).then(host_image))
+    }
+
+    async fn list_images(&self) -> Result<Vec<ImageInfo>> {
+        Ok(vec![host_image()])
+    }
+
+    async fn run_sandbox(&self, _: &Sandbox) -> Result<SandboxInfo> {
+        // Pods share the host's network, so this is where probes will find them.
+        Ok(SandboxInfo::new().with_ips([Ipv4Addr::LOCALHOST.into()]))
+    }
+
+    async fn adopt_sandbox(&self, _: &Sandbox) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn create_container(&self, container: &Container) -> Result<ContainerInfo> {
+        if !container.config().linux().security_context().run_as_username.is_empty() {
+            return Err(Error::invalid_argument("users must be given by number, not by name"));
+        }
+        Ok(ContainerInfo::new())
+    }
+
+    async fn start_container(&self, container: &Container) -> Result<Spawned> {
+        let config = container.config();
+        let spec = ExecSpec::new(container.command()).with_stdin(config.stdin).with_tty(config.tty);
+        let mut command = command(container, &spec)?;
+        let mut stdio = Stdio::new();
+        if cfg!(target_os = "linux") && !spec.tty {
+            command.stdout(new_fifo(container, ".stdout")?).stderr(new_fifo(container, ".stderr")?);
+            stdio = read_fifos(container)?;
+        }
+        let group = spawn(command, &spec, &mut stdio, CancellationToken::new())?;
+
+        container.set_local(group.ended.clone());
+        let leader = Leader { pid: group.id.as_raw_pid(), birth: birth(group.id.as_raw_pid()) };
+        container.save(&leader).await.inspect_err(|_| group.end())?;
+        Ok(Spawned::new(group).with_stdio(stdio))
+    }
+
+    async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
+        let Some(leader) = container.saved::<Leader>()? else { return Ok(Adopted::Created) };
+        let Some(id) = leader.alive() else { return Ok(Adopted::Exited(Exit::unknown())) };
+        let ended = CancellationToken::new();
+        container.set_local(ended.clone());
+        let group = Group { id, watch: Watch::Stranger(leader), terminal: None, ended };
+        let stdio = if container.config().tty { Stdio::new() } else { read_fifos(container)? };
+        Ok(Adopted::Running(Spawned::new(group).with_stdio(stdio)))
+    }
+
+    async fn remove_container(&self, container: &Container) -> Result<()> {
+        if let Some(id) = container.saved::<Leader>()?.and_then(|leader| leader.alive()) {
+            kill_group(id);
+        }
+        Ok(())
+    }
+
+    async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
+        let container_ended = container.local::<CancellationToken>().unwrap_or_default();
+        let (command, mut stdio) = (command(container, spec)?, Stdio::new());
+        let group = spawn(command, spec, &mut stdio, container_ended.child_token())?;
+        Ok(Spawned::new(group).with_stdio(stdio))
+    }
+
+    async fn dial(&self, _: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(TcpStream::connect(("localhost", port)).await?))
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Stats for ProcessBackend {
+    async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
+        let Some(stat) = container.pid().and_then(proc_stat) else { return Ok(Default::default()) };
+        let field = |number: usize| stat.get(number).and_then(|it| it.parse().ok()).unwrap_or(0);
+        let ticks: u64 = CPU_TICKS.map(field).sum();
+        let cpu = ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
+        let memory = field(RESIDENT_PAGES) * rustix::param::page_size() as u64;
+        Ok(ContainerStats::new()
+            .with_cpu(CpuUsage::new().with_usage_core_nano_seconds(cpu))
+            .with_memory(MemoryUsage::new().with_working_set_bytes(memory).with_rss_bytes(memory)))
+    }
+}
+
+fn host_image() -> ImageInfo {
+    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin".to_owned());
+    let defaults = ImageDefaults::new().with_env([format!("PATH={path}")]);
+    let defaults = defaults.with_user(os::geteuid().as_raw().to_string());
+    let image = ImageInfo::new(IMAGE, 0).with_repo_tags([format!("{IMAGE}:latest")]);
+    image.with_pinned(true).with_defaults(defaults)
+}
+
+fn command(container: &Container, spec: &ExecSpec) -> Result<Command> {
+    let mut command = Command::new(&spec.command[0]);
+    let env = container.env().into_iter().map(|(name, value)| (name, OsString::from_vec(value)));
+    command.args(&spec.command[1..]).env_clear().envs(env);
+    command.current_dir(container.working_dir().map_or_else(|| container.dir(), Into::into));
+    command.stdin(if spec.stdin { Io::piped() } else { Io::null() });
+    command.stdout(Io::piped()).stderr(Io::piped());
+
+    let security = container.config().linux().security_context();
+    let id = |id| u32::try_from(id).map_err(|_| Error::invalid_argument(format!("bad id {id}")));
+    if let Some(user) = &security.run_as_user {
+        command.uid(id(user.value)?);
+    }
+    if let Some(group) = &security.run_as_group {
+        command.gid(id(group.value)?);
+    }
+    Ok(command)
+}
+
+/// Adds the streams that it makes to `stdio`.
+fn spawn(
+    mut command: Command,
+    spec: &ExecSpec,
+    stdio: &mut Stdio,
+    ended: CancellationToken,
+) -> Result<Group> {
+    let failed = |error: &dyn std::fmt::Display| {
+        Error::new(ErrorKind::Unknown, format!("cannot run {:?}: {error}", spec.command[0]))
+    };
+    let mut terminal = None;
+    let child = if spec.tty {
+        let (pty, other_end) = pty_process::open().map_err(|error| failed(&error))?;
+        terminal = Some(pty.as_fd().try_clone_to_owned()?);
+        let (output, input) = pty.into_split();
+        *stdio = Stdio::new().with_stdout(output).with_stdin(input);
+        pty_process::Command::from(command).spawn(other_end).map_err(|error| failed(&error))?
+    } else {
+        let mut child = command.process_group(0).spawn().map_err(|error| failed(&error))?;
+        stdio.stdin = child.stdin.take().map(|pipe| Box::new(pipe) as Writer);
+        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
+            *stdio = std::mem::take(stdio).with_stdout(stdout).with_stderr(stderr);
+        }
+        child
+    };
+    let id = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(|| failed(&"no pid"))?;
+    Ok(Group { id, watch: Watch::Child(child.into()), terminal, ended })
+}
+
+/// A named pipe outlives the shim. The container gets it open for reading too, so that writing
+/// while the shim is away waits for it instead of raising `SIGPIPE`.
+fn new_fifo(container: &Container, name: &str) -> std::io::Result<File> {
+    let path = container.dir().join(name);
+    let _ = fs::remove_file(&path); // From a start that the shim did not survive.
+    #[cfg(target_os = "linux")]
+    rustix::fs::mkfifoat(rustix::fs::CWD, &path, 0o600.into())?;
+    File::options().read(true).write(true).open(path)
+}
+
+fn read_fifos(container: &Container) -> std::io::Result<Stdio> {
+    let open = |name| pipe::OpenOptions::new().open_receiver(container.dir().join(name));
+    Ok(Stdio::new().with_stdout(open(".stdout")?).with_stderr(open(".stderr")?))
+}
+
+/// A process and all that it starts.
+struct Group {
+    id: Pid,
+    watch: Watch,
+    terminal: Option<OwnedFd>,
+    /// Fires when the group is over. An exec's also fires with its container's.
+    ended: CancellationToken,
+}
+
+enum Watch {
+    Child(Mutex<Child>),
+    /// A child of an earlier shim: only its parent could have learned its exit code.
+    Stranger(Leader),
+}
+
+impl Group {
+    async fn leader_exit(&self) -> Result<Exit> {
+        match &self.watch {
+            Watch::Child(child) => Ok(child.lock().await.wait().await?.into()),
+            Watch::Stranger(leader) => {
+                while leader.alive().is_some() {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+                Ok(Exit::unknown())
+            }
+        }
+    }
+
+    fn end(&self) {
+        kill_group(self.id);
+        self.ended.cancel();
+    }
+}
+
+#[async_trait]
+impl Process for Group {
+    async fn wait(&self) -> Result<Exit> {
+        let exit = self.ended.run_until_cancelled(self.leader_exit()).await;
+        self.end();
+        match exit {
+            Some(exit) => exit,
+            None => self.leader_exit().await,
+        }
+    }
+
+    async fn signal(&self, signal: Signal) -> Result<()> {
+        let number = signal.to_os().and_then(os::Signal::from_named_raw);
+        let number =
+            number.ok_or_else(|| Error::invalid_argument(format!("cannot send {signal:?}")))?;
+        if self.ended.is_cancelled() {
+            return Ok(()); // The id may be someone else's by now.
+        }
+        match os::kill_process(self.id, number) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
+            Err(error) => Err(std::io::Error::from(error).into()),
+        }
+    }
+
+    async fn resize(&self, ws_col: u16, ws_row: u16) -> Result<()> {
+        let Some(terminal) = &self.terminal else { return Ok(()) };
+        let size = rustix::termios::Winsize { ws_col, ws_row, ws_xpixel: 0, ws_ypixel: 0 };
+        Ok(rustix::termios::tcsetwinsize(terminal, size).map_err(std::io::Error::from)?)
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.id.as_raw_pid() as u32)
+    }
+}
+
+fn kill_group(id: Pid) {
+    // Fails when nobody is left in it.
+    let _ = os::kill_process_group(id, os::Signal::KILL);
+}
+
+/// What the record keeps of a container. Ids are reused, so the time of birth goes with it.
+#[derive(Serialize, Deserialize)]
+struct Leader {
+    pid: i32,
+    birth: Option<String>,
+}
+
+impl Leader {
+    fn alive(&self) -> Option<Pid> {
+        Pid::from_raw(self.pid).filter(|_| self.birth.is_some() && birth(self.pid) == self.birth)
+    }
+}
+
+fn birth(pid: i32) -> Option<String> {
+    let stat = proc_stat(pid as u32).filter(|stat| stat.get(STATE).is_some_and(|it| it != "Z"))?;
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    Some(format!("{}/{}", boot.trim(), stat.get(START_TIME)?))
+}
+
+const STATE: usize = 0;
+const CPU_TICKS: std::ops::Range<usize> = 11..15;
+const START_TIME: usize = 19;
+const RESIDENT_PAGES: usize = 21;
+
+/// The fields of `/proc/<pid>/stat` that follow the name. Only Linux has them.
+fn proc_stat(pid: u32) -> Option<Vec<String>> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
+}
