@@ -1,1 +1,23 @@
-//! Pod lifecycle events and a status cache for any Kubernetes CRI runtime.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod cache;
+mod driver;
+mod engine;
+mod event;
+mod fanout;
+mod handle;
+mod health;
+mod limits;
+mod observe;
+mod stats;
+mod status;
+mod subscription;
+
+pub use cache::Cache;
+pub use event::{Event, EventKind, Lagged, Subject, Update};
+pub use handle::{Builder, Pleg};
+pub use health::{Health, HealthWatch, Reachability, StalePod};
+pub use stats::Stats;
+pub use status::{Container, Exit, Pod, PodStatus, Sandbox};
+pub use subscription::{Options, PodUids, Subscription};

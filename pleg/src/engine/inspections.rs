@@ -1,0 +1,270 @@
+//! The life of an inspection: queued, running, then done or backing off.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cri_api::{Error, PodUid, SandboxId};
+
+use super::hints::Sighting;
+use super::queue::{Lane, Place};
+use super::{
+    Batch, Engine, Inspection, Key, Listing, Observation, Ownership, Reply, Seq, answer, enlist,
+};
+use crate::{Pod, PodStatus, Reachability, StalePod, limits};
+
+/// The engine's work on one pod.
+pub(super) struct Tracked {
+    pub(super) pod: Arc<Pod>,
+    sandboxes: BTreeMap<SandboxId, Claim>,
+    /// Whether any sandbox has had the uid label, even one that is gone.
+    labelled: bool,
+    /// The next inspection must work from a list that began after this.
+    pub(super) not_before: Seq,
+    listing: Option<(Seq, Listing)>,
+    /// The next inspection, and when the need for it arose.
+    wanted: Option<(Lane, Instant)>,
+    place: Option<Place>,
+    callers: Vec<Reply<Arc<PodStatus>>>,
+    reread: bool,
+    running: Option<Running>,
+    timer: Option<Instant>,
+    failures: u32,
+    suspects: Vec<Key>,
+    pub(super) sightings: BTreeMap<Key, Sighting>,
+}
+
+struct Claim {
+    at: Seq,
+    labelled: bool,
+}
+
+struct Running {
+    as_of: Seq,
+    lane: Lane,
+    wanted_at: Instant,
+    started: Instant,
+    reread: bool,
+    callers: Vec<Reply<Arc<PodStatus>>>,
+}
+
+impl Tracked {
+    fn new(pod: Pod) -> Self {
+        Self {
+            pod: Arc::new(pod),
+            sandboxes: BTreeMap::new(),
+            labelled: false,
+            not_before: 0,
+            listing: None,
+            wanted: None,
+            place: None,
+            callers: Vec::new(),
+            reread: false,
+            running: None,
+            timer: None,
+            failures: 0,
+            suspects: Vec::new(),
+            sightings: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.wanted.is_none() && self.running.is_none() && self.timer.is_none()
+    }
+
+    pub(super) fn offer_listing(&mut self, as_of: Seq, listing: Listing) {
+        // Containers without their sandbox may only mean that it went between the two lists.
+        let has_sandbox =
+            |id| listing.iter().any(|it| matches!(&it.key, Key::Sandbox(s) if s == id));
+        let whole = listing.iter().all(|item| has_sandbox(&item.sandbox));
+        self.listing = whole.then_some((as_of, listing));
+    }
+}
+
+impl Engine {
+    pub(crate) fn request_fresh(
+        &mut self,
+        now: Instant,
+        uid: PodUid,
+        reply: Reply<Arc<PodStatus>>,
+    ) {
+        match self.pods.get_mut(&uid) {
+            Some(pod) if pod.sandboxes.values().map(|claim| claim.labelled).min() == Some(true) => {
+                pod.not_before = self.seq;
+                self.await_inspection(now, &uid, vec![reply]);
+            }
+            // Only a full relist is sure to find its sandboxes.
+            _ => self.relists.locate(now, uid, reply),
+        }
+    }
+
+    pub(super) fn await_inspection(
+        &mut self,
+        since: Instant,
+        uid: &PodUid,
+        replies: Vec<Reply<Arc<PodStatus>>>,
+    ) {
+        let Some(pod) = self.pods.get_mut(uid) else {
+            let last = self.store.get(uid).cloned();
+            return answer(replies, &Ok(last.unwrap_or_else(|| Arc::new(PodStatus::new(uid)))));
+        };
+        replies.into_iter().for_each(|reply| enlist(&mut pod.callers, reply));
+        pod.reread = true;
+        self.schedule(uid, Lane::Urgent, since);
+    }
+
+    /// Records whose a sandbox is. The first claim stands.
+    pub(super) fn adopt(&mut self, owner: Ownership) -> PodUid {
+        let Ownership { sandbox, pod, labelled } = owner;
+        let uid = self.owners.entry(sandbox.clone()).or_insert_with(|| pod.uid.clone()).clone();
+        let claim = Claim { at: self.seq, labelled: labelled && pod.uid == uid };
+        let tracked = self.pods.entry(uid.clone()).or_insert_with(|| Tracked::new(pod));
+        tracked.labelled |= claim.labelled;
+        tracked.sandboxes.insert(sandbox, claim);
+        uid
+    }
+
+    /// Asks for an inspection. A pod that is backing off gets it early only for a caller.
+    pub(super) fn schedule(&mut self, uid: &PodUid, lane: Lane, since: Instant) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let wanted = pod.wanted.map_or((lane, since), |old| (old.0.min(lane), old.1.min(since)));
+        pod.wanted = Some(wanted);
+        let backing_off = pod.failures > 0 && pod.timer.is_some() && pod.callers.is_empty();
+        if pod.running.is_some() || backing_off {
+            return;
+        }
+        let lane = if pod.failures > 0 { Lane::Stale } else { wanted.0 };
+        if let Some(place) = pod.place.take_if(|place| place.0 != lane) {
+            self.queue.remove(place);
+        }
+        pod.place.get_or_insert_with(|| self.queue.push(lane, uid.clone()));
+    }
+
+    pub(super) fn set_timer(&mut self, uid: &PodUid, at: Option<Instant>) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        if let Some(old) = mem::replace(&mut pod.timer, at) {
+            self.timers.remove(&(old, uid.clone()));
+        }
+        self.timers.extend(at.map(|at| (at, uid.clone())));
+    }
+
+    pub(super) fn fire_timers(&mut self, now: Instant) {
+        while self.timers.first().is_some_and(|(at, _)| *at <= now) {
+            let Some((_, uid)) = self.timers.pop_first() else { break };
+            self.set_timer(&uid, None);
+            self.schedule(&uid, Lane::Background, now);
+        }
+    }
+
+    pub(super) fn poll_inspection(&mut self, now: Instant) -> Option<Inspection> {
+        let (lane, uid) = self.queue.pop(self.config.concurrency)?;
+        let next = self.tick();
+        let known = self.known(&uid)?;
+        let pod = self.pods.get_mut(&uid)?;
+        let (as_of, listing) = pod.listing.take().filter(|(at, _)| *at > pod.not_before).unzip();
+        let reread = mem::take(&mut pod.reread);
+        pod.place = None;
+        pod.running = Some(Running {
+            as_of: as_of.unwrap_or(next),
+            lane,
+            wanted_at: pod.wanted.take().map_or(now, |(_, since)| since),
+            started: now,
+            reread,
+            callers: mem::take(&mut pod.callers),
+        });
+        Some(Inspection {
+            known,
+            listing,
+            sandboxes: pod.sandboxes.keys().cloned().collect(),
+            by_label: pod.labelled,
+            reread,
+            suspects: pod.suspects.clone(),
+        })
+    }
+
+    /// The published status of a tracked pod, or an empty one.
+    pub(super) fn known(&self, uid: &PodUid) -> Option<Arc<PodStatus>> {
+        let empty = || Some(Arc::new(PodStatus::empty(self.pods.get(uid)?.pod.clone())));
+        self.store.get(uid).cloned().or_else(empty)
+    }
+
+    pub(crate) fn handle_observation(
+        &mut self,
+        now: Instant,
+        uid: &PodUid,
+        seen: Observation,
+    ) -> Option<Batch> {
+        let Observation { listed, read, owners, error, suspect } = seen;
+        let pod = self.pods.get_mut(uid)?;
+        let running = pod.running.take()?;
+        pod.not_before = self.seq;
+        self.queue.finish(running.lane);
+        self.stats.record_inspection(now - running.started, error.is_none());
+        for owner in owners {
+            self.adopt(owner);
+        }
+
+        let batch = listed.and_then(|listed| self.commit(now, uid, running.as_of, &listed, read));
+        if let Some(batch) = &batch {
+            self.stats.record_events(batch.events.len(), now - running.wanted_at);
+        }
+        let status = self.known(uid)?;
+        let pod = self.pods.get_mut(uid)?;
+        match &error {
+            Some(error) => {
+                // A pod that is only slow makes progress, and should not be slowed further.
+                pod.failures = if batch.is_some() { 1 } else { pod.failures.saturating_add(1) };
+                pod.reread |= running.reread;
+                pod.suspects.retain(|key| Some(key) != suspect.as_ref());
+                pod.suspects.extend(suspect);
+                self.back_off(now, uid, error);
+                self.schedule(uid, Lane::Background, running.wanted_at);
+            }
+            None => self.settle(now, &status, running.as_of),
+        }
+        answer(running.callers, &error.map_or(Ok(status), Err));
+        self.advance_sweeps(uid, running.as_of);
+        batch
+    }
+
+    fn back_off(&mut self, now: Instant, uid: &PodUid, error: &Error) {
+        let Some(pod) = self.pods.get(uid) else { return };
+        let stale = StalePod { pod: pod.pod.clone(), error: error.clone() };
+        self.set_timer(uid, Some(now + limits::backoff(pod.failures, self.config.max_backoff)));
+        let old = self.stale.insert(uid.clone(), stale);
+        self.health_changed |= old.as_ref().is_none_or(|old| old.error.kind() != error.kind());
+        if old.is_none() && matches!(self.reachability, Reachability::Reachable) {
+            tracing::warn!(pod = ?uid.as_str(), %error, "cannot inspect a pod");
+            // The whole runtime may be down, and the next relist far off.
+            self.relists.soon(now);
+        }
+    }
+
+    /// After a successful inspection: plans the next, and lets go of what has left the runtime.
+    fn settle(&mut self, now: Instant, status: &PodStatus, as_of: Seq) {
+        let uid = status.uid();
+        self.health_changed |= self.stale.remove(uid).is_some();
+        let doubts = self.pods.get(uid).is_some_and(|pod| !pod.sightings.is_empty());
+        self.set_timer(uid, doubts.then(|| now + self.config.relist_period));
+
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        pod.failures = 0;
+        pod.suspects.clear();
+        let finished = status.is_absent() && pod.is_idle();
+        pod.sandboxes.retain(|id, claim| {
+            let in_use = doubts
+                || (!finished && claim.at >= as_of)
+                || status.subjects().any(|subject| subject.sandbox_id() == id);
+            if !in_use {
+                self.owners.remove(id);
+            }
+            in_use
+        });
+        if finished {
+            self.pods.remove(uid);
+        } else if let Some((lane, since)) = pod.wanted {
+            self.schedule(uid, lane, since);
+        }
+    }
+}

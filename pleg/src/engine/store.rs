@@ -1,0 +1,131 @@
+//! What has been published, and the index that makes an idle relist cheap.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use cri_api::PodUid;
+
+use super::{Item, Key, Phase, Seq};
+use crate::{PodStatus, Subject, limits};
+
+#[derive(Default)]
+pub(crate) struct Store {
+    statuses: BTreeMap<PodUid, Arc<PodStatus>>,
+    index: HashMap<Key, Entry>,
+    /// Statuses of pods that have left the runtime, and when each expires.
+    absent: VecDeque<(Instant, PodUid, Weak<PodStatus>)>,
+    tombstones: HashSet<Key>,
+    /// The same, oldest first, with their creation times.
+    tombstone_order: VecDeque<(Key, i64)>,
+    /// Anything created up to this time may have had a tombstone that was dropped.
+    forgotten_until: Option<i64>,
+}
+
+struct Entry {
+    uid: PodUid,
+    phase: Phase,
+    listed_in: Seq,
+}
+
+impl Store {
+    pub(crate) fn get(&self, uid: &str) -> Option<&Arc<PodStatus>> {
+        self.statuses.get(uid)
+    }
+
+    pub(crate) fn snapshot(&self) -> Vec<Arc<PodStatus>> {
+        self.statuses.values().filter(|status| !status.is_absent()).cloned().collect()
+    }
+
+    pub(crate) fn forget(&mut self, uid: &str) {
+        let Some(status) = self.statuses.get_mut(uid) else { return };
+        if status.is_absent() {
+            self.statuses.remove(uid);
+        } else {
+            let status = Arc::make_mut(status);
+            status.removed.clear();
+            status.ips.clear();
+            status.update_ips();
+        }
+    }
+
+    /// The pod and published phase of a sandbox or container.
+    pub(super) fn find(&self, key: &Key) -> Option<(&PodUid, Phase)> {
+        self.index.get(key).map(|entry| (&entry.uid, entry.phase))
+    }
+
+    /// Returns the listed items that are new or changed, and the pods that have lost something.
+    pub(super) fn compare<'a>(
+        &mut self,
+        listing: &'a [Item],
+        as_of: Seq,
+    ) -> (Vec<&'a Item>, Vec<PodUid>) {
+        let mut changed = Vec::new();
+        let mut found = 0;
+        for item in listing {
+            let Some(entry) = self.index.get_mut(&item.key) else {
+                changed.push(item);
+                continue;
+            };
+            // Counted once, so that an id listed twice cannot hide one that is missing.
+            found += usize::from(entry.listed_in != as_of);
+            entry.listed_in = as_of;
+            if entry.phase != item.phase {
+                changed.push(item);
+            }
+        }
+        if found == self.index.len() {
+            return (changed, Vec::new());
+        }
+        let missing = self.index.values().filter(|entry| entry.listed_in != as_of);
+        (changed, missing.map(|entry| entry.uid.clone()).collect())
+    }
+
+    pub(super) fn put(&mut self, status: Arc<PodStatus>, expires: Instant) {
+        let uid = status.uid().clone();
+        for subject in status.subjects() {
+            let entry = Entry { uid: uid.clone(), phase: subject.phase(), listed_in: 0 };
+            self.index.insert(subject.key(), entry);
+        }
+        if status.is_absent() {
+            self.absent.push_back((expires, uid.clone(), Arc::downgrade(&status)));
+        }
+        self.statuses.insert(uid, status);
+    }
+
+    pub(super) fn expire(&mut self, now: Instant) {
+        loop {
+            let full = self.absent.len() > limits::ABSENT_PODS;
+            let due = self.absent.pop_front_if(|(expires, ..)| full || *expires <= now);
+            let Some((_, uid, status)) = due else { return };
+            if self.statuses.get(&uid).is_some_and(|it| Arc::as_ptr(it) == status.as_ptr()) {
+                self.statuses.remove(&uid);
+            }
+        }
+    }
+
+    /// Notes that `Removed` has been published for `subject`.
+    pub(super) fn bury(&mut self, subject: &Subject) {
+        let key = subject.key();
+        self.index.remove(&key);
+        if self.tombstones.insert(key.clone()) {
+            self.tombstone_order.push_back((key, subject.created_at()));
+        }
+        if self.tombstone_order.len() > limits::TOMBSTONES
+            && let Some((key, created_at)) = self.tombstone_order.pop_front()
+        {
+            self.tombstones.remove(&key);
+            self.forgotten_until = self.forgotten_until.max(Some(created_at));
+        }
+    }
+
+    pub(super) fn is_buried(&self, key: &Key) -> bool {
+        self.tombstones.contains(key) && !self.index.contains_key(key)
+    }
+
+    /// Whether `subject` is old enough to have been buried and then forgotten.
+    pub(super) fn may_be_forgotten(&self, subject: &Subject) -> bool {
+        Some(subject.created_at()) <= self.forgotten_until
+            && !self.index.contains_key(&subject.key())
+    }
+}

@@ -1,0 +1,123 @@
+//! Delivery to subscribers, which never waits for one.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::task::{Context, Poll};
+
+use cri_api::PodUid;
+use futures::task::AtomicWaker;
+
+use crate::engine::Batch;
+use crate::{Event, Lagged, Options, PodStatus, Stats, Update};
+
+#[derive(Default)]
+pub(crate) struct Fanout {
+    mailboxes: Vec<Weak<Mailbox>>,
+    closed: bool,
+}
+
+impl Fanout {
+    pub(crate) fn subscribe(&mut self, options: Options) -> Arc<Mailbox> {
+        let unread = Mutex::new(Unread { closed: self.closed, ..Unread::default() });
+        let mailbox = Arc::new(Mailbox { options, unread, reader: AtomicWaker::new() });
+        self.mailboxes.retain(|mailbox| mailbox.strong_count() > 0);
+        self.mailboxes.push(Arc::downgrade(&mailbox));
+        mailbox
+    }
+
+    pub(crate) fn publish(&mut self, batch: &Batch, stats: &mut Stats) {
+        self.mailboxes.retain(|mailbox| {
+            mailbox.upgrade().inspect(|mailbox| mailbox.deliver(batch, stats)).is_some()
+        });
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.closed = true;
+        for mailbox in self.mailboxes.drain(..).filter_map(|mailbox| mailbox.upgrade()) {
+            mailbox.lock().closed = true;
+            mailbox.reader.wake();
+        }
+    }
+}
+
+pub(crate) struct Mailbox {
+    pub(crate) options: Options,
+    unread: Mutex<Unread>,
+    reader: AtomicWaker,
+}
+
+#[derive(Default)]
+struct Unread {
+    events: VecDeque<Event>,
+    /// What changed after `events` filled up. Until it is read, all further changes go here.
+    missed: BTreeMap<PodUid, Missed>,
+    omitted: u64,
+    closed: bool,
+}
+
+struct Missed {
+    status: Arc<PodStatus>,
+    /// The subscriber believes the pod absent, so leaving it out keeps its view right.
+    unheard_of: bool,
+}
+
+impl Mailbox {
+    fn lock(&self) -> MutexGuard<'_, Unread> {
+        self.unread.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn deliver(&self, batch: &Batch, stats: &mut Stats) {
+        if !self.options.wants_pod(&batch.status.pod) {
+            return;
+        }
+        let wanted = batch.events.iter().filter(|event| self.options.wants_kind(event.kind));
+        let count = wanted.clone().count();
+        let mut unread = self.lock();
+        if count == 0 && !unread.missed.contains_key(batch.status.uid()) {
+            return;
+        }
+        if !unread.is_lagging() && unread.events.len() + count <= self.options.buffer {
+            unread.events.extend(wanted.cloned());
+        } else {
+            if !unread.is_lagging() {
+                stats.record_overflow();
+            }
+            unread.miss(batch, self.options.buffer);
+        }
+        drop(unread);
+        self.reader.wake();
+    }
+
+    pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Option<Update>> {
+        self.reader.register(cx.waker());
+        let mut unread = self.lock();
+        if let Some(event) = unread.events.pop_front() {
+            Poll::Ready(Some(Update::Event(event)))
+        } else if unread.is_lagging() {
+            let pods = mem::take(&mut unread.missed).into_values().map(|pod| pod.status).collect();
+            let omitted = mem::take(&mut unread.omitted);
+            Poll::Ready(Some(Update::Lagged(Lagged { pods, omitted })))
+        } else if unread.closed {
+            Poll::Ready(None)
+        } else {
+            Poll::Pending
+        }
+    }
+}
+
+impl Unread {
+    fn is_lagging(&self) -> bool {
+        !self.missed.is_empty()
+    }
+
+    fn miss(&mut self, batch: &Batch, limit: usize) {
+        let uid = batch.status.uid();
+        let unheard_of = self.missed.remove(uid).map_or(batch.was_absent, |pod| pod.unheard_of);
+        if unheard_of && batch.status.is_absent() && self.missed.len() >= limit {
+            self.omitted += 1;
+        } else {
+            self.missed.insert(uid.clone(), Missed { status: batch.status.clone(), unheard_of });
+        }
+    }
+}

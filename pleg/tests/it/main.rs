@@ -1,0 +1,11 @@
+//! The engine as its users see it.
+
+mod cache;
+mod events;
+mod faults;
+mod hints;
+mod simulation;
+mod socket;
+mod subscribers;
+mod support;
+mod world;
