@@ -12,6 +12,8 @@ pub mod grpc;
 mod id;
 pub mod log;
 pub mod rpc;
+#[cfg(feature = "streaming")]
+pub mod streaming;
 pub mod time;
 pub mod v1;
 mod well_known;

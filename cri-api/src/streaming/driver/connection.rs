@@ -1,0 +1,271 @@
+//! A connection's handle, its shared state and the task that keeps it going.
+
+use std::collections::HashMap;
+use std::future::{pending, poll_fn};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::inbox::{End, Inbox};
+use super::outbox::{Framing, Outbox};
+use super::receive::Receiver;
+use super::transport::Source;
+use super::{Stream, Transport, lock};
+use crate::streaming::channel::Protocol;
+use crate::streaming::spdy::{Frame, Headers};
+
+/// How long a connection that nobody holds any more may take to say goodbye.
+const LINGER: Duration = Duration::from_secs(5);
+const MAX_STREAM_ID: u32 = (1 << 31) - 1;
+
+/// Which end this is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    /// Opens streams, and keeps a quiet connection alive.
+    Client,
+    /// Accepts streams.
+    Server {
+        /// Ends the connection after this long with no traffic.
+        idle_timeout: Duration,
+    },
+}
+
+impl Role {
+    pub(super) fn is_client(self) -> bool {
+        self == Self::Client
+    }
+}
+
+pub(super) struct Shared {
+    pub(super) role: Role,
+    pub(super) framing: Framing,
+    pub(super) outbox: Mutex<Outbox>,
+    /// The highest stream id so far.
+    pub(super) last_stream: AtomicU32,
+    /// Nothing more can be sent. What the peer sent before may still be on its way to the readers.
+    pub(super) closed: CancellationToken,
+    inboxes: Mutex<HashMap<u32, Arc<Inbox>>>,
+    end: OnceLock<End>,
+    released: CancellationToken,
+}
+
+impl Shared {
+    pub(super) fn register(&self, id: u32, inbox: &Arc<Inbox>) {
+        lock(&self.inboxes).insert(id, inbox.clone());
+        if let Some(end) = self.end.get() {
+            inbox.end(end.clone());
+        }
+    }
+
+    pub(super) fn unregister(&self, id: u32) {
+        lock(&self.inboxes).remove(&id);
+    }
+
+    pub(super) fn inbox(&self, id: u32) -> Option<Arc<Inbox>> {
+        lock(&self.inboxes).get(&id).cloned()
+    }
+
+    pub(super) fn stream_count(&self) -> usize {
+        lock(&self.inboxes).len()
+    }
+
+    /// The id of the only ping that this end sends.
+    pub(super) fn goodbye_ping(&self) -> u32 {
+        if self.role.is_client() { 1 } else { 2 }
+    }
+
+    fn say_goodbye(&self) {
+        let last_taken = if self.role.is_client() { 0 } else { self.last_stream.load(Relaxed) };
+        lock(&self.outbox).send_goodbye(self.goodbye_ping(), last_taken);
+    }
+
+    fn end(&self, kind: io::ErrorKind, cause: String) {
+        let end = self.end.get_or_init(|| End::Failed(kind, cause));
+        let inboxes: Vec<_> = lock(&self.inboxes).values().cloned().collect();
+        inboxes.iter().for_each(|inbox| inbox.end(end.clone()));
+        self.closed.cancel();
+    }
+}
+
+/// Keeps the connection open. The handle and every stream hold it.
+pub(super) struct Lease(pub(super) Arc<Shared>);
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.released.cancel();
+    }
+}
+
+/// An open connection. It closes once this and all its streams are dropped.
+pub struct Connection {
+    lease: Arc<Lease>,
+    incoming: mpsc::Receiver<Stream>,
+}
+
+impl Connection {
+    /// Starts speaking SPDY.
+    pub fn spdy(transport: Transport, role: Role) -> Self {
+        Self::start(transport, role, Framing::Spdy, 0).0
+    }
+
+    /// Starts speaking a channel protocol over a WebSocket transport, and returns the channels below `count`.
+    pub fn channels(
+        transport: Transport,
+        role: Role,
+        protocol: Protocol,
+        count: u8,
+    ) -> (Self, Vec<Stream>) {
+        Self::start(transport, role, Framing::Channels(protocol), count)
+    }
+
+    fn start(
+        transport: Transport,
+        role: Role,
+        framing: Framing,
+        channel_count: u8,
+    ) -> (Self, Vec<Stream>) {
+        let shared = Arc::new(Shared {
+            role,
+            framing,
+            outbox: Mutex::new(Outbox::new(transport.sink, framing)),
+            last_stream: AtomicU32::new(0),
+            closed: CancellationToken::new(),
+            inboxes: Mutex::default(),
+            end: OnceLock::new(),
+            released: CancellationToken::new(),
+        });
+        let lease = Arc::new(Lease(shared.clone()));
+        let channels = (0..channel_count)
+            .map(|id| Stream::new(lease.clone(), id.into(), Headers::new()))
+            .collect();
+        let (opened, incoming) = mpsc::channel(16);
+        let receiver = Receiver::new(shared.clone(), Arc::downgrade(&lease), opened, channel_count);
+        tokio::spawn(drive(Running(shared), receiver, transport.source));
+        (Self { lease, incoming }, channels)
+    }
+
+    /// Opens a SPDY stream, as a client.
+    pub fn open(&self, headers: Headers) -> io::Result<Stream> {
+        let shared = &self.lease.0;
+        // Ids must reach the peer in rising order, so one is chosen under the lock.
+        let mut outbox = lock(&shared.outbox);
+        let id = (shared.last_stream.load(Relaxed) + 1) | 1;
+        if id > MAX_STREAM_ID {
+            return Err(io::Error::other("the connection has used up its stream ids"));
+        }
+        shared.last_stream.store(id, Relaxed);
+        let stream = Stream::new(self.lease.clone(), id, Headers::new());
+        let sent = outbox.send_frame(&Frame::Open(id, headers));
+        drop(outbox);
+        sent.map(|_| stream)
+    }
+
+    /// The next SPDY stream that the peer opens, or `None` once the connection is gone. Cancel safe.
+    pub async fn incoming(&mut self) -> Option<Stream> {
+        self.lease.0.closed.run_until_cancelled(self.incoming.recv()).await.flatten()
+    }
+
+    /// Refuses every stream that the peer opens from now on.
+    pub fn refuse_incoming(&mut self) {
+        self.incoming.close();
+        while self.incoming.try_recv().is_ok() {}
+    }
+
+    /// Waits until the peer is gone or the connection has failed.
+    pub async fn closed(&self) {
+        self.lease.0.closed.cancelled().await;
+    }
+
+    /// Whether [`closed`](Self::closed) is ready.
+    pub fn is_closed(&self) -> bool {
+        self.lease.0.closed.is_cancelled()
+    }
+
+    /// Why the connection ended, unless it is still open or was closed in good order.
+    pub fn failure(&self) -> Option<&str> {
+        match self.lease.0.end.get()? {
+            End::Failed(kind, cause) if *kind != io::ErrorKind::ConnectionAborted => Some(cause),
+            _ => None,
+        }
+    }
+
+    /// Says goodbye and waits until the peer has read everything, however slow it is.
+    ///
+    /// Closing sooner would lose output: a socket that is closed answers the peer's next ping with a TCP
+    /// reset, which destroys what is still in transit. A proxy on the way does the same once it sees our FIN.
+    pub async fn close(&mut self) {
+        self.refuse_incoming();
+        self.lease.0.say_goodbye();
+        self.closed().await;
+    }
+}
+
+impl fmt::Debug for Connection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connection")
+            .field("framing", &self.lease.0.framing)
+            .field("closed", &self.is_closed())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Ends every stream even if the task is dropped with its runtime.
+struct Running(Arc<Shared>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        lock(&self.0.outbox).shut();
+        self.0.end(io::ErrorKind::Other, "the connection's task has stopped".into());
+    }
+}
+
+async fn drive(running: Running, receiver: Receiver, mut source: Source) {
+    let shared = &*running.0;
+    let send = async {
+        poll_fn(|cx| lock(&shared.outbox).poll_run(cx)).await;
+        // Reading goes on: the peer's last frames may be waiting in the socket.
+        shared.closed.cancel();
+        pending().await
+    };
+    let linger = async {
+        shared.released.cancelled().await;
+        shared.say_goodbye();
+        sleep(LINGER).await;
+    };
+    let outcome = tokio::select! {
+        biased;
+        never = send => never,
+        () = linger => Err(io::ErrorKind::TimedOut.into()),
+        error = idle(shared) => Err(error),
+        outcome = receiver.run(&mut source) => outcome,
+    };
+    let sink = lock(&shared.outbox).shut();
+    match outcome {
+        Err(error) => shared.end(error.kind(), error.to_string()),
+        Ok(()) => {
+            shared.end(io::ErrorKind::ConnectionAborted, "the peer closed the connection".into());
+            if let Some(sink) = sink {
+                let _ = timeout(LINGER, sink.close()).await;
+            }
+        }
+    }
+}
+
+async fn idle(shared: &Shared) -> io::Error {
+    let Role::Server { idle_timeout } = shared.role else { return pending().await };
+    loop {
+        let quiet = Instant::now() - lock(&shared.outbox).last_active;
+        if quiet >= idle_timeout {
+            return io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("the connection was idle for {idle_timeout:?}"),
+            );
+        }
+        sleep(idle_timeout - quiet).await;
+    }
+}
