@@ -12,6 +12,8 @@ pub mod layer;
 pub mod list;
 pub mod logs;
 mod socket;
+#[cfg(feature = "streaming")]
+pub mod streaming;
 mod telemetry;
 mod types;
 
