@@ -8,6 +8,8 @@ pub mod image_ref;
 pub mod log;
 pub mod server;
 pub mod shim;
+#[cfg(feature = "streaming")]
+pub mod streaming;
 
 pub use backend::Backend;
 pub use server::Server;

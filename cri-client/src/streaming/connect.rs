@@ -159,7 +159,7 @@ impl ConnectOptions {
                 404 => ErrorKind::FailedPrecondition,
                 401 => ErrorKind::Unauthenticated,
                 429 | 503 => ErrorKind::ResourceExhausted,
-                400..500 | 501 => ErrorKind::Unimplemented,
+                400..=499 | 501 => ErrorKind::Unimplemented,
                 _ => ErrorKind::Unavailable,
             };
             return Err(Error::new(

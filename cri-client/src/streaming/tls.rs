@@ -18,7 +18,7 @@ pub(super) async fn connect(tcp: TcpStream, host: &str, trusted: &[u8]) -> Resul
             "the runtime's streaming URL is HTTPS, and ConnectOptions::trust was given no PEM certificate",
         ));
     }
-    let config = ClientConfig::builder_with_provider(Arc::new(crypto::ring::default_provider()))
+    let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::internal(format!("cannot set up TLS: {error}")))?
         .with_root_certificates(roots)
@@ -34,4 +34,11 @@ pub(super) async fn connect(tcp: TcpStream, host: &str, trusted: &[u8]) -> Resul
             error,
         )
     })
+}
+
+/// The one that the program has installed, if any.
+#[allow(deprecated, reason = "ring has no post-quantum algorithms, but builds without CMake")]
+fn provider() -> Arc<crypto::CryptoProvider> {
+    let installed = crypto::CryptoProvider::get_default().cloned();
+    installed.unwrap_or_else(|| Arc::new(crypto::ring::default_provider()))
 }

@@ -1,6 +1,6 @@
 //! [`Shim`]: the whole CRI contract on top of a [`Backend`].
 
-#[allow(dead_code, reason = "only the streaming server attaches")]
+#[cfg_attr(not(feature = "streaming"), allow(dead_code, reason = "only streaming attaches"))]
 mod attach;
 mod batch;
 mod containers;
@@ -19,6 +19,8 @@ mod service;
 mod stats;
 mod store;
 mod stored;
+#[cfg(feature = "streaming")]
+mod streaming;
 mod task;
 mod validate;
 mod views;
@@ -218,11 +220,19 @@ struct Settings {
     cancel_grace: Duration,
     event_buffer: usize,
     sync_records: bool,
+    #[cfg(feature = "streaming")]
+    streaming: Mutex<Option<crate::streaming::StreamingServer>>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { cancel_grace: Duration::from_secs(60), event_buffer: 1024, sync_records: false }
+        Self {
+            cancel_grace: Duration::from_secs(60),
+            event_buffer: 1024,
+            sync_records: false,
+            #[cfg(feature = "streaming")]
+            streaming: Mutex::default(),
+        }
     }
 }
 
@@ -244,6 +254,8 @@ impl Core {
         self.store.close();
         self.closed.cancel();
         self.tasks.close();
+        #[cfg(feature = "streaming")]
+        self.stop_streaming();
     }
 }
 

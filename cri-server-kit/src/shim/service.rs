@@ -261,6 +261,25 @@ impl<B: Backend> RuntimeService for Shim<B> {
         by_deadline(cx, self.core.exec_sync(request)).await
     }
 
+    #[cfg(feature = "streaming")]
+    async fn exec(&self, _: &Context, request: ExecRequest) -> Result<ExecResponse> {
+        self.core.exec_url(request).await
+    }
+
+    #[cfg(feature = "streaming")]
+    async fn attach(&self, _: &Context, request: AttachRequest) -> Result<AttachResponse> {
+        self.core.attach_url(request).await
+    }
+
+    #[cfg(feature = "streaming")]
+    async fn port_forward(
+        &self,
+        _: &Context,
+        request: PortForwardRequest,
+    ) -> Result<PortForwardResponse> {
+        self.core.port_forward_url(request).await
+    }
+
     async fn get_container_events(
         &self,
         _: &Context,

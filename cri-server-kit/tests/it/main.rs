@@ -1,3 +1,5 @@
 //! Tests of the public API.
 
 mod server;
+#[cfg(feature = "streaming")]
+mod streaming;

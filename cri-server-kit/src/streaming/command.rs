@@ -1,0 +1,157 @@
+//! Exec and attach: gathers the client's streams, starts the work, and reports how it ended.
+
+use std::io;
+use std::time::Duration;
+
+use cri_api::Result;
+use cri_api::streaming::Status;
+use cri_api::streaming::channel::{self, Protocol};
+use cri_api::streaming::driver::{Connection, STREAM_TYPES, Stream, Writer};
+use futures::future::BoxFuture;
+use tokio::time::timeout;
+
+use super::pump::{self, Client};
+use super::session::Session;
+use super::upgrade::{Menu, Upgrade};
+
+const MAX_MESSAGE_LEN: usize = 8 * 1024;
+
+/// The streams that a request asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub(super) stdin: bool,
+    pub(super) stdout: bool,
+    pub(super) stderr: bool,
+    pub(super) tty: bool,
+}
+
+pub(super) struct Command {
+    pub(super) wanted: Wanted,
+    pub(super) start: Box<dyn FnOnce() -> BoxFuture<'static, Result<Session>> + Send>,
+}
+
+/// By channel number.
+type Streams = [Option<Stream>; 5];
+
+impl Command {
+    pub(super) async fn serve(self, upgrade: Upgrade, setup_timeout: Duration) -> io::Result<()> {
+        use Protocol::{V1, V1Base64, V2, V3, V4, V4Base64, V5};
+        let named = |protocol: Protocol| (protocol.name(), protocol);
+        let menu = Menu {
+            spdy: &[V5, V4, V3, V2, V1].map(named),
+            websocket: &[V5, V4, V4Base64, V1, V1Base64].map(named),
+            unnamed: V1,
+        };
+        let agreement = match upgrade.negotiate(&menu) {
+            Ok(agreement) => agreement,
+            Err(refusal) => return refusal.send(upgrade.socket).await,
+        };
+        let (protocol, role, wanted) = (agreement.choice, upgrade.role, self.wanted);
+        let resizes = wanted.tty && (agreement.websocket || protocol.version() >= 3);
+        let expected = [wanted.stdin, wanted.stdout, wanted.stderr, true, resizes];
+        let transport = upgrade.accept(&agreement).await?;
+
+        let mut streams = Streams::default();
+        let (mut connection, gathered) = if agreement.websocket {
+            let (connection, channels) =
+                Connection::channels(transport, role, protocol, expected.len() as u8);
+            channels
+                .into_iter()
+                .enumerate()
+                .filter(|(index, _)| expected[*index])
+                .for_each(|(index, channel)| streams[index] = Some(channel));
+            // An empty message on the first outgoing channel says that the server is ready.
+            let first = streams[channel::STDOUT.into()..].iter_mut().flatten().next();
+            (connection, first.map_or(Ok(()), |stream| stream.writer.send_now(&[])))
+        } else {
+            let mut connection = Connection::spdy(transport, role);
+            let gathered =
+                timeout(setup_timeout, gather(&mut connection, expected, &mut streams)).await;
+            connection.refuse_incoming();
+            (
+                connection,
+                gathered.unwrap_or_else(|_| {
+                    Err(io::Error::other(format!(
+                        "the client did not open its streams within {setup_timeout:?}"
+                    )))
+                }),
+            )
+        };
+
+        let [stdin, stdout, stderr, error, resize] = streams;
+        let mut client = Client {
+            stdin,
+            stdout,
+            stderr,
+            resize,
+            tty: wanted.tty,
+            close_ends_stdin: agreement.websocket && protocol.version() < 5,
+        };
+        // Declared after the streams and so dropped before them: a v1 client stops listening once its output ends.
+        let mut report = Report { writer: error.map(|stream| stream.writer), protocol };
+        if let Err(error) = gathered {
+            report.send(Status::Failed(error.to_string()));
+            return Err(error);
+        }
+        report.send(match (self.start)().await {
+            Ok(session) => pump::run(session, &mut client, &connection).await,
+            Err(error) => Status::Failed(error.message().to_owned()),
+        });
+        drop(client);
+        connection.close().await;
+        connection.failure().map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+    }
+}
+
+/// Accepts one stream of each expected type, and refuses any other.
+async fn gather(
+    connection: &mut Connection,
+    expected: [bool; 5],
+    streams: &mut Streams,
+) -> io::Result<()> {
+    while streams.iter().zip(expected).any(|(stream, expected)| expected && stream.is_none()) {
+        let stream = connection.incoming().await.ok_or_else(|| {
+            io::Error::other(
+                connection.failure().unwrap_or("the client left before it opened its streams"),
+            )
+        })?;
+        let index =
+            STREAM_TYPES.iter().position(|name| stream.headers.get("streamtype") == Some(name));
+        if let Some(index) = index.filter(|&index| expected[index] && streams[index].is_none()) {
+            stream.accept();
+            streams[index] = Some(stream);
+        }
+    }
+    Ok(())
+}
+
+/// The error stream. Go clients take an empty one for success, so it reports a failure if it is dropped unused.
+struct Report {
+    writer: Option<Writer>,
+    protocol: Protocol,
+}
+
+impl Report {
+    fn send(&mut self, mut status: Status) {
+        let Some(mut writer) = self.writer.take() else { return };
+        if let Status::Failed(message) = &mut status {
+            message.truncate(message.floor_char_boundary(MAX_MESSAGE_LEN));
+        }
+        let bytes = if self.protocol.version() >= 4 {
+            status.to_json()
+        } else {
+            status.to_text().into_bytes()
+        };
+        if !bytes.is_empty() {
+            let _ = writer.send_now(&bytes);
+        }
+    }
+}
+
+impl Drop for Report {
+    fn drop(&mut self) {
+        self.send(Status::Failed(
+            "the runtime ended the session before the exit status was known".into(),
+        ));
+    }
+}

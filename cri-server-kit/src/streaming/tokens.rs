@@ -1,0 +1,91 @@
+//! The single-use tokens in the URLs, which are a client's only credential.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use cri_api::{Error, ErrorKind, Result};
+use tokio::time::Instant;
+
+pub(super) struct Tokens<T> {
+    lifetime: Duration,
+    limit: usize,
+    issued: Mutex<HashMap<String, (Instant, T)>>,
+}
+
+impl<T> Tokens<T> {
+    pub(super) fn new(lifetime: Duration, limit: usize) -> Self {
+        Self { lifetime, limit, issued: Mutex::default() }
+    }
+
+    pub(super) fn issue(&self, value: T) -> Result<String> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|error| {
+            Error::internal(format!("no random bytes for a streaming token: {error}"))
+        })?;
+        let token = URL_SAFE_NO_PAD.encode(random);
+        self.purge();
+        let mut issued = self.lock();
+        if issued.len() >= self.limit {
+            return Err(Error::new(
+                ErrorKind::ResourceExhausted,
+                format!(
+                    "{} streaming URLs are waiting to be opened, which is the limit",
+                    self.limit
+                ),
+            ));
+        }
+        issued.insert(token.clone(), (Instant::now(), value));
+        Ok(token)
+    }
+
+    pub(super) fn redeem(&self, token: &str) -> Option<T> {
+        let (since, value) = self.lock().remove(token)?;
+        (since.elapsed() < self.lifetime).then_some(value)
+    }
+
+    pub(super) fn purge(&self) {
+        let now = Instant::now();
+        // The values are users' closures, so they are dropped after the lock.
+        let expired: Vec<_> =
+            self.lock().extract_if(|_, (since, _)| now - *since >= self.lifetime).collect();
+        drop(expired);
+    }
+
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, (Instant, T)>> {
+        self.issued.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_works_once_and_expires() {
+        let tokens = Tokens::new(MINUTE, 10);
+        let (first, second) = (tokens.issue(1).unwrap(), tokens.issue(2).unwrap());
+        assert_eq!(first.len(), 22);
+        tokio::time::advance(MINUTE - Duration::from_millis(1)).await;
+        assert_eq!((tokens.redeem(&first), tokens.redeem(&first)), (Some(1), None));
+        tokio::time::advance(Duration::from_millis(1)).await;
+        assert_eq!(tokens.redeem(&second), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_live_unused_tokens_count_against_the_limit() {
+        let tokens = Tokens::new(MINUTE, 2);
+        let first = tokens.issue(()).unwrap();
+        tokens.issue(()).unwrap();
+        assert_eq!(tokens.issue(()).unwrap_err().kind(), ErrorKind::ResourceExhausted);
+        tokens.redeem(&first).unwrap();
+        tokens.issue(()).unwrap();
+        tokio::time::advance(MINUTE).await;
+        tokens.issue(()).unwrap();
+        tokens.issue(()).unwrap();
+    }
+}
