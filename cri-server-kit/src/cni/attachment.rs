@@ -1,0 +1,182 @@
+//! The durable record of one sandbox's place on the network.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use cri_api::{Error, ErrorKind, Result, SandboxId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::INTERFACE;
+use super::config::{Network, Object};
+use crate::unblock::unblock;
+
+const FORMAT: u64 = 1;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub(super) struct Attachment {
+    format: u64,
+    pub network: Network,
+    args: String,
+    pub capabilities: Object,
+    netns: Option<(PathBuf, Identity)>,
+    /// The output of the last plugin that succeeded.
+    pub result: Option<Value>,
+    /// The index of the plugin whose ADD failed.
+    pub failed_at: Option<usize>,
+    pub failed_dels: u32,
+}
+
+/// Tells a namespace from whatever takes its path later: `/proc/PID/ns/net` outlives no process.
+#[derive(Debug, Deserialize, PartialEq, Serialize)]
+struct Identity {
+    boot: String,
+    device: u64,
+    inode: u64,
+}
+
+impl Identity {
+    async fn of(netns: PathBuf) -> Result<Self> {
+        unblock(move || {
+            let file = fs::metadata(&netns)
+                .map_err(|error| failed("open network namespace", &netns, error))?;
+            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+            Ok(Self { boot: boot.trim().into(), device: file.dev(), inode: file.ino() })
+        })
+        .await
+    }
+}
+
+impl Attachment {
+    pub fn new(network: Network, args: String, capabilities: Object) -> Self {
+        Self {
+            format: FORMAT,
+            network,
+            args,
+            capabilities,
+            netns: None,
+            result: None,
+            failed_at: None,
+            failed_dels: 0,
+        }
+    }
+
+    pub async fn enter(&mut self, netns: PathBuf) -> Result<()> {
+        self.netns = Some((netns.clone(), Identity::of(netns).await?));
+        Ok(())
+    }
+
+    /// A record that cannot be parsed is `DataLoss`.
+    pub async fn load(file: &Path) -> Result<Option<Self>> {
+        let text = match tokio::fs::read(file).await {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            text => text.map_err(|error| failed("read", file, error))?,
+        };
+        let damaged = |error| {
+            Error::caused_by(ErrorKind::DataLoss, format!("{} is damaged", file.display()), error)
+        };
+        let record: Value = serde_json::from_slice(&text).map_err(damaged)?;
+        if record["format"].as_u64().is_some_and(|format| format > FORMAT) {
+            return Err(Error::failed_precondition(format!(
+                "{} was written by a newer version",
+                file.display()
+            )));
+        }
+        serde_json::from_value(record).map(Some).map_err(damaged)
+    }
+
+    pub async fn save(&self, file: &Path) -> Result<()> {
+        let (text, file) = (serde_json::to_vec(self).map_err(io::Error::other)?, file.to_owned());
+        unblock(move || {
+            let draft = file.with_extension("new");
+            file.parent()
+                .map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
+                .and_then(|()| fs::write(&draft, text))
+                .and_then(|()| fs::rename(&draft, &file))
+                .map_err(|error| failed("write", &file, error))
+        })
+        .await
+    }
+
+    /// The plugins' environment. The namespace is left empty once it is gone.
+    pub async fn environment(&self, id: &SandboxId) -> [(&'static str, OsString); 4] {
+        let netns = match &self.netns {
+            Some((path, was)) if Identity::of(path.clone()).await.is_ok_and(|is| is == *was) => {
+                path.into()
+            }
+            _ => OsString::new(),
+        };
+        [
+            ("CNI_CONTAINERID", id.as_str().into()),
+            ("CNI_NETNS", netns),
+            ("CNI_IFNAME", INTERFACE.into()),
+            ("CNI_ARGS", self.args.as_str().into()),
+        ]
+    }
+
+    pub fn addresses(&self) -> Result<Vec<IpAddr>> {
+        let addresses = self.result.as_ref().map(addresses_in).unwrap_or_default();
+        if addresses.is_empty() {
+            return Err(Error::internal(format!(
+                "CNI network {:?} gave {INTERFACE} no address",
+                self.network.name
+            )));
+        }
+        Ok(addresses)
+    }
+}
+
+fn addresses_in(result: &Value) -> Vec<IpAddr> {
+    let on_pod_interface = |ip: &&Value| match ip["interface"].as_u64() {
+        Some(index) => result["interfaces"][index as usize]["name"] == INTERFACE,
+        None => true,
+    };
+    let current = result["ips"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(on_pod_interface)
+        .map(|ip| &ip["address"]);
+    let before_0_3 = [&result["ip4"]["ip"], &result["ip6"]["ip"]];
+    let mut addresses: Vec<IpAddr> = current
+        .chain(before_0_3)
+        .filter_map(|cidr| cidr.as_str()?.split('/').next()?.parse().ok())
+        .collect();
+    if let Some(first_v4) = addresses.iter().position(IpAddr::is_ipv4) {
+        addresses[..=first_v4].rotate_right(1);
+    }
+    addresses
+}
+
+fn failed(verb: &str, path: &Path, error: io::Error) -> Error {
+    Error::caused_by(ErrorKind::Internal, format!("cannot {verb} {}", path.display()), error)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn addresses_are_those_of_the_pod_interface_with_ipv4_first() {
+        let texts =
+            |result| addresses_in(&result).iter().map(IpAddr::to_string).collect::<Vec<_>>();
+        let dual_stack = json!({
+            "interfaces": [{"name": "cni0"}, {"name": "eth0"}],
+            "ips": [
+                {"interface": 0, "address": "10.0.0.1/24"},
+                {"interface": 1, "address": "fd00::2/64"},
+                {"interface": 1, "address": "10.0.0.2/24"},
+                {"interface": 7, "address": "10.0.0.3/24"},
+            ],
+        });
+        assert_eq!(texts(dual_stack), ["10.0.0.2", "fd00::2"]);
+        assert_eq!(texts(json!({"ip4": {"ip": "10.1.0.5/16"}})), ["10.1.0.5"]);
+        assert!(texts(json!({"ips": [{"address": "nonsense"}, 4]})).is_empty());
+    }
+}
