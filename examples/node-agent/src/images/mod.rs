@@ -1,0 +1,180 @@
+//! Pull policies, pull secrets, and the list of images that the agent has pulled.
+
+mod auth;
+pub(crate) mod gc;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+
+use anyhow::{Context, Result};
+use cri_api::ImageId;
+use cri_api::v1::{AuthConfig, ImageSpec, PodSandboxConfig};
+use cri_client::{Client, Image};
+use cri_server_kit::image_ref::ImageRef;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::config::Scope;
+use crate::config::env::Object;
+use crate::origin::PodEvent;
+use crate::spec::{Member, PodExt, given, list};
+use crate::status::{Failure, files};
+use crate::{lock, unblock};
+
+const VERSION: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+struct Saved {
+    version: u32,
+    pulled: Vec<String>,
+}
+
+pub(crate) struct Images {
+    file: PathBuf,
+    saving: tokio::sync::Mutex<()>,
+    /// The images that this agent brought to the node, and when each was last asked for.
+    pulled: Mutex<HashMap<ImageId, Instant>>,
+    /// A lock per image name, so that a hundred pods of one image download it once.
+    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+}
+
+/// A container's need for its image.
+pub(crate) struct Request<'a> {
+    pub client: &'a Client,
+    pub scope: Scope<'a>,
+    pub member: &'a Member<'a>,
+    pub sandbox: &'a PodSandboxConfig,
+    pub handler: &'a str,
+    /// False while an earlier failure is being waited out.
+    pub may_pull: bool,
+}
+
+impl Images {
+    pub(crate) async fn open(root: &Path) -> Result<Self> {
+        let file = root.join("images.json");
+        let json = tokio::fs::read(&file).await.unwrap_or_default();
+        let saved = serde_json::from_slice::<Saved>(&json).ok().filter(|s| s.version == VERSION);
+        let ids = saved.into_iter().flat_map(|saved| saved.pulled);
+        let pulled = Mutex::new(ids.map(|id| (id.into(), Instant::now())).collect());
+        Ok(Self { file, pulled, saving: Default::default(), turns: Mutex::default() })
+    }
+
+    /// Finds or pulls the image, as its pull policy says.
+    pub(crate) async fn ensure(&self, request: Request<'_>) -> Result<Image, Failure> {
+        let name = request.member.image();
+        let reference: ImageRef = name.parse().map_err(|e| Failure::new("InvalidImageName", e))?;
+        let untagged = !name.rsplit('/').next().unwrap_or(name).contains([':', '@']);
+        let tagged = if untagged { format!("{name}:latest") } else { name.into() };
+        let can_change = tagged.ends_with(":latest") && request.scope.host.isolates();
+        let usual = if can_change { "Always" } else { "IfNotPresent" };
+        let policy = given(&request.member.container.image_pull_policy).unwrap_or(usual);
+        let spec = ImageSpec::from(tagged.as_str())
+            .with_user_specified_image(name)
+            .with_runtime_handler(request.handler);
+        let find = async |spec: ImageSpec| {
+            let found = request.client.image_status(spec).await;
+            let found =
+                found.map_err(|error| Failure::new("ImageInspectError", error.message()))?;
+            if let Some(image) = &found {
+                lock(&self.pulled)
+                    .entry(image.id.clone())
+                    .and_modify(|used| *used = Instant::now());
+            }
+            Ok::<_, Failure>(found)
+        };
+
+        match (policy, find(spec.clone()).await?) {
+            ("Always", _) | ("IfNotPresent", None) if request.may_pull => {}
+            ("Always", _) | ("IfNotPresent", None) => {
+                let message = format!("waiting to pull the image {name:?} again");
+                return Err(Failure::new("ImagePullBackOff", message));
+            }
+            (_, Some(image)) => return Ok(image),
+            (_, None) => {
+                let message = format!("the image {name:?} is absent and its pull policy is Never");
+                return Err(Failure::new("ErrImageNeverPull", message));
+            }
+        }
+        let _turn = self.turn(&tagged).lock_owned().await;
+        let before = find(spec.clone()).await?;
+        if let Some(image) = before.clone().filter(|_| policy != "Always") {
+            return Ok(image);
+        }
+        let failed = |error| Failure::new("ErrImagePull", error);
+        let id = pull(&request, &spec, &reference).await.map_err(failed)?;
+        let image = find(spec.with_image(id.as_str())).await?;
+        let image = image.context("the image was gone right after its pull").map_err(failed)?;
+        if before.is_none_or(|before| before.id != image.id) {
+            lock(&self.pulled).insert(image.id.clone(), Instant::now());
+            if let Err(error) = self.save().await {
+                tracing::warn!(%error, "cannot record a pulled image");
+            }
+        }
+        Ok(image)
+    }
+
+    fn turn(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut turns = lock(&self.turns);
+        turns.retain(|_, turn| turn.strong_count() > 0);
+        let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
+        turns.insert(name.into(), Arc::downgrade(&turn));
+        turn
+    }
+
+    async fn forget(&self, id: &ImageId) -> io::Result<()> {
+        lock(&self.pulled).remove(id);
+        self.save().await
+    }
+
+    async fn save(&self) -> io::Result<()> {
+        let _saving = self.saving.lock().await;
+        let pulled = lock(&self.pulled).keys().map(ToString::to_string).collect();
+        let (file, json) =
+            (self.file.clone(), serde_json::to_vec(&Saved { version: VERSION, pulled })?);
+        unblock(move || files::replace(&file, &json)).await
+    }
+}
+
+/// Tries each credential that covers the image, or none if there is none.
+async fn pull(request: &Request<'_>, spec: &ImageSpec, reference: &ImageRef) -> Result<ImageId> {
+    let (scope, name) = (request.scope, request.member.image());
+    let tell = |event: PodEvent| {
+        scope.origin.event(scope.pod, &event.with_container(request.member.name()));
+    };
+    let mut credentials: Vec<AuthConfig> = Vec::new();
+    for secret in list(&scope.pod.spec().image_pull_secrets) {
+        let object = Object::Secret(&secret.name);
+        let found = object.load(scope, None).await.and_then(|data| {
+            let found = auth::matching(&data, &reference.name());
+            found.with_context(|| format!("{object} holds no Docker config"))
+        });
+        match found {
+            Ok(found) => credentials.extend(found),
+            Err(error) => {
+                let message = format!("pulling without a pull secret: {error:#}");
+                tell(PodEvent::warning("FailedToRetrieveImagePullSecret", message));
+            }
+        }
+    }
+
+    tell(PodEvent::normal("Pulling", format!("pulling the image {name:?}")));
+    let began = Instant::now();
+    let mut credentials = credentials.into_iter();
+    loop {
+        let mut pull = request.client.pull(spec.clone()).sandbox_config(request.sandbox.clone());
+        if let Some(auth) = credentials.next() {
+            pull = pull.auth(auth);
+        }
+        match pull.await {
+            Ok(id) => {
+                let seconds = began.elapsed().as_secs_f32();
+                tell(PodEvent::normal("Pulled", format!("pulled {name:?} in {seconds:.1}s")));
+                return Ok(id);
+            }
+            Err(_) if credentials.len() > 0 => {}
+            Err(error) => anyhow::bail!("cannot pull {name:?}: {}", error.message()),
+        }
+    }
+}

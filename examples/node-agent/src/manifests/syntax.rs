@@ -1,0 +1,158 @@
+//! Bytes to documents: encodings, YAML and JSON, and the line of every field.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+/// The deepest nesting accepted. A Pod needs about 12 levels.
+const MAX_DEPTH: usize = 64;
+/// The most documents accepted in one file.
+const MAX_DOCUMENTS: usize = 4096;
+
+/// Something wrong with a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Fault {
+    pub line: Option<u64>,
+    pub cause: String,
+}
+
+pub(super) struct Document {
+    pub value: Value,
+    /// The line of each field, by a path such as `spec.containers[0].name`.
+    pub lines: HashMap<String, u64>,
+}
+
+pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
+    let text = decode(bytes)?;
+    let text = text.trim_start_matches('\u{feff}');
+    let options = serde_saphyr::options! {
+        // File modes are written as 0644.
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_DOCUMENTS },
+    };
+    match serde_saphyr::from_multiple_with_options::<Spanned<Tree>>(text, options) {
+        Ok(trees) => Ok(trees.into_iter().map(document).collect()),
+        Err(error) => json_stream(text).ok_or_else(|| Fault {
+            line: error.location().map(|location| location.line()),
+            cause: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        }),
+    }
+}
+
+/// JSON objects one after another, as `jq` writes them, are not YAML.
+fn json_stream(text: &str) -> Option<Vec<Document>> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    loop {
+        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+        let Some(value) = stream.next() else { break };
+        documents.push(Document { value: value.ok()?, lines: [(String::new(), line)].into() });
+    }
+    (2..=MAX_DOCUMENTS).contains(&documents.len()).then_some(documents)
+}
+
+/// UTF-8, or UTF-16 as told by a byte order mark or by the zero half of its first character.
+fn decode(bytes: &[u8]) -> Result<String, Fault> {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => u16::from_be_bytes,
+        _ => {
+            return str::from_utf8(bytes).map(Into::into).map_err(|error| Fault {
+                line: Some(bytes[..error.valid_up_to()].split(|b| *b == b'\n').count() as u64),
+                cause: "the text is neither UTF-8 nor UTF-16; save the file as UTF-8".into(),
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    let text = String::from_utf16(&units).ok().filter(|t| odd.is_empty() && !t.contains('\0'));
+    text.ok_or(Fault { line: None, cause: "the text is not valid UTF-16; save it as UTF-8".into() })
+}
+
+fn document(tree: Spanned<Tree>) -> Document {
+    let mut lines = HashMap::from([(String::new(), tree.referenced.line())]);
+    Document { value: tree.value.flatten("", &mut lines), lines }
+}
+
+/// The path of a key inside the object at `parent`.
+pub(super) fn join(parent: &str, key: &str) -> String {
+    if parent.is_empty() { key.into() } else { format!("{parent}.{key}") }
+}
+
+enum Tree {
+    Scalar(Value),
+    List(Vec<Spanned<Tree>>),
+    Map(Vec<(Spanned<String>, Tree)>),
+}
+
+impl Tree {
+    fn flatten(self, path: &str, lines: &mut HashMap<String, u64>) -> Value {
+        let mut child = |path: String, line, tree: Self| {
+            let value = tree.flatten(&path, lines);
+            lines.insert(path, line);
+            value
+        };
+        match self {
+            Self::Scalar(value) => value,
+            Self::List(items) => (items.into_iter().enumerate())
+                .map(|(i, item)| child(format!("{path}[{i}]"), item.referenced.line(), item.value))
+                .collect(),
+            Self::Map(entries) => (entries.into_iter())
+                .map(|(key, tree)| {
+                    let value = child(join(path, &key.value), key.referenced.line(), tree);
+                    (key.value, value)
+                })
+                .collect(),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(TreeVisitor)
+    }
+}
+
+struct TreeVisitor;
+
+macro_rules! visit_scalars {
+    ($($method:ident: $type:ty),*) => {$(
+        fn $method<E: de::Error>(self, value: $type) -> Result<Tree, E> {
+            Ok(Tree::Scalar(value.into()))
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for TreeVisitor {
+    type Value = Tree;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Tree, E> {
+        Ok(Tree::Scalar(Value::Null))
+    }
+
+    fn visit_none<E: de::Error>(self) -> Result<Tree, E> {
+        self.visit_unit()
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Tree, A::Error> {
+        let items = std::iter::from_fn(|| items.next_element().transpose());
+        items.collect::<Result<_, _>>().map(Tree::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Tree, A::Error> {
+        let entries = std::iter::from_fn(|| entries.next_entry().transpose());
+        entries.collect::<Result<_, _>>().map(Tree::Map)
+    }
+}

@@ -1,0 +1,133 @@
+use std::fs;
+use std::path::Path;
+
+use super::decode::{Object, decode};
+use super::folder::Folder;
+use crate::host::Host;
+use crate::spec::PodExt;
+
+const POD: &str = "\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+spec:
+  containers:
+  - name: app
+    image: busybox
+    args: [café]
+";
+const JSON: &str = r#"{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"},
+	"spec": {"containers": [{"name": "app", "image": "busybox", "args": ["caf\u00e9"]}]}}"#;
+
+fn host() -> Host {
+    Host::for_tests(Path::new("/state"))
+}
+
+fn uids<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<String> {
+    let uid = |object: &Object| match object {
+        Object::Pod(pod) => Some(pod.uid().to_owned()),
+        _ => None,
+    };
+    objects.filter_map(uid).collect()
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Vec<String> {
+    uids(decode(bytes.as_ref(), &host()).unwrap().values())
+}
+
+fn fault(text: impl AsRef<[u8]>) -> String {
+    let fault = decode(text.as_ref(), &host()).err().expect("a fault");
+    format!("{}: {}", fault.line.unwrap_or(0), fault.cause)
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_pod() {
+    let exported = POD.replace("  name: web", "  name: web\n  uid: x\n  resourceVersion: '7'")
+        + "    volumeMounts: [{name: kube-api-access-x, mountPath: /token}]\n"
+        + "  volumes: [{name: kube-api-access-x, projected: {}}]\n  nodeName: elsewhere\n"
+        + "status: {phase: Failed, fieldOfTheFuture: 1}\n";
+    let marked = format!("\u{feff}{POD}");
+    let expected = read(POD);
+    assert_eq!(expected.len(), 1);
+    for text in [
+        POD.replace('\n', "\r\n"),
+        format!("# note\n---\n{POD}---\n# nothing\n...\n"),
+        JSON.into(),
+        format!("[{JSON}]"),
+        format!(r#"{{"kind": "List", "items": [{JSON}]}}"#),
+        format!(r#"{JSON} {{"kind": "Secret", "apiVersion": "v1", "metadata": {{"name": "s"}}}}"#),
+        marked.clone(),
+        exported,
+    ] {
+        assert_eq!(read(&text), expected, "{text}");
+    }
+    for text in [POD, &marked] {
+        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+            assert_eq!(read(text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()), expected);
+        }
+    }
+    assert_ne!(read(POD.replace("busybox", "nginx")), expected);
+}
+
+#[test]
+fn modes_are_octal() {
+    let with = |mode| format!("{POD}  volumes: [{{name: v, projected: {{defaultMode: {mode}}}}}]");
+    assert_eq!(read(with("0644")), read(with("420")));
+    assert_eq!(read(with("0o644")), read(with("420")));
+}
+
+#[test]
+#[rustfmt::skip]
+fn faults_name_line_and_cause() {
+    for (text, expected) in [
+        (format!("{POD}    comand: [ls]"), "10: spec.containers[0].comand: is not a known field"),
+        (format!("{POD}    env:\n    - {{name: PIN, value: 1234}}"), "11: spec.containers[0].env[0].value: expected a string, found integer; put it in quotes"),
+        (format!("{POD}  volumes:\n  - name: v\n    nfs:\n      server: s"), "12: spec.volumes[0].nfs: is not supported"),
+        (POD.replace("    image: busybox\n", ""), "7: spec.containers[0].image: is required"),
+        (POD.replace("web", "../web"), "4: metadata.name: must be"),
+        (format!("{POD}---\nkind: Deployment"), "11: kind: \"Deployment\" is not supported"),
+        (format!("{POD}---\n{POD}"), "14: metadata.name: Pod default/web is defined twice"),
+        (format!("{POD}    image: again"), "10: "),
+        (format!("{POD}    command: {}", "[".repeat(100_000)), "10: "),
+        ("just words".into(), "1: kind: is required"),
+    ] {
+        assert!(fault(&text).starts_with(expected), "{}", fault(&text));
+    }
+    assert!(fault(b"kind: Pod\nname: caf\xe9").starts_with("2: the text is neither UTF-8"));
+}
+
+#[test]
+fn a_bad_file_keeps_its_pod_and_a_deleted_one_does_not() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("web.yaml");
+    let mut folder = Folder::new(dir.path().into(), host());
+    fs::write(&file, "kind: [").unwrap();
+    assert!(folder.scan().incomplete);
+    fs::write(&file, POD).unwrap();
+    assert!(folder.scan().changed && !folder.scan().changed);
+    for bad in ["kind: [".into(), String::new(), "#".repeat(11 << 20)] {
+        fs::write(&file, bad).unwrap();
+        let scan = folder.scan();
+        assert!(scan.errors.first().unwrap().contains("web.yaml") && !scan.incomplete);
+        assert_eq!(uids(folder.objects()), read(POD));
+    }
+    fs::remove_file(&file).unwrap();
+    assert!(folder.scan().changed);
+    assert_eq!(folder.objects().count(), 0);
+}
+
+#[test]
+fn editors_files_and_copies_change_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut folder = Folder::new(dir.path().into(), host());
+    fs::write(dir.path().join("web.yaml"), POD).unwrap();
+    let other = POD.replace("busybox", "nginx");
+    for name in [".web.yaml.swp", "web.yaml~", "#web.yaml#", ".#web.yaml", "web.yaml.bak", "4913"] {
+        fs::write(dir.path().join(name), &other).unwrap();
+    }
+    assert!(folder.scan().errors.is_empty());
+    fs::write(dir.path().join("a copy.yaml"), &other).unwrap();
+    assert!(folder.scan().errors.first().unwrap().contains("already defined in"));
+    assert_eq!(uids(folder.objects()), read(POD));
+}
