@@ -5,6 +5,17 @@ use protox::prost_reflect::DescriptorPool;
 use crate::names::docs;
 use crate::rpcs::Rpc;
 
+const ENCODED_REPLY: &str =
+    "    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes>";
+
+const ENCODED_REPLY_DOCS: &str =
+    "    /// The protobuf form of the reply to a unary read, if it is at hand.
+    ///
+    /// A server may send it in place of making the call, which spares it from building and
+    /// encoding a long list. It must say what the call would, and must not block. A wrapper should
+    /// keep the default, `None`, so that no call gets past it.
+";
+
 struct Method {
     docs: String,
     name: String,
@@ -95,6 +106,14 @@ use crate::{ContainerBrief, Context, ResponseStream, Result, SandboxBrief};
             forwarded.push(format!(
                 "{signature} {{\n        T::{name}(self, cx, request).await\n    }}\n"
             ));
+        }
+        if name == "RuntimeService" {
+            let (default, forward) =
+                ("let _ = (cx, request);\n        None", "T::encoded_reply(self, cx, request)");
+            declared.push(format!(
+                "{ENCODED_REPLY_DOCS}{ENCODED_REPLY} {{\n        {default}\n    }}\n"
+            ));
+            forwarded.push(format!("{ENCODED_REPLY} {{\n        {forward}\n    }}\n"));
         }
         let (declared, forwarded) = (declared.join("\n"), forwarded.join("\n"));
         let docs = docs(&service.parent_file(), service.path(), name, "")?;

@@ -217,6 +217,16 @@ pub trait RuntimeService: Send + Sync {
         let _ = cx;
         Err(request.unimplemented())
     }
+
+    /// The protobuf form of the reply to a unary read, if it is at hand.
+    ///
+    /// A server may send it in place of making the call, which spares it from building and
+    /// encoding a long list. It must say what the call would, and must not block. A wrapper should
+    /// keep the default, `None`, so that no call gets past it.
+    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes> {
+        let _ = (cx, request);
+        None
+    }
 }
 
 #[async_trait]
@@ -371,6 +381,10 @@ impl<T: RuntimeService + ?Sized> RuntimeService for Arc<T> {
 
     async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
         T::runtime_fallback(self, cx, request).await
+    }
+
+    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes> {
+        T::encoded_reply(self, cx, request)
     }
 }
 
