@@ -1,0 +1,100 @@
+//! Containers' output on its way to the log.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use cri_api::ErrorKind;
+use cri_api::log::Stream;
+use cri_api::v1::ContainerState;
+use cri_server_kit::backend::Exit;
+use tokio::io::AsyncWriteExt;
+
+use super::{Calls, Node, app, eventually, pod};
+
+/// The records without their times.
+fn records(path: &Path) -> Vec<String> {
+    let log = fs::read_to_string(path).unwrap();
+    log.lines().filter_map(|line| Some(line.split_once(' ')?.1.to_owned())).collect()
+}
+
+#[tokio::test]
+async fn all_output_is_in_the_log_before_the_exit_shows() {
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let mut stdout = node.world.state().stdout.remove(&id).unwrap();
+    stdout.write_all(format!("{}\n\ntail", "x".repeat(40 * 1024)).as_bytes()).await.unwrap();
+    drop(stdout);
+    node.shim.stop(&id, 0).await.unwrap();
+
+    let piece = |tag, kib: usize| format!("stdout {tag} {}", "x".repeat(kib * 1024));
+    let expected =
+        [piece("P", 16), piece("P", 16), piece("F", 8), piece("F", 0), "stdout P tail".into()];
+    assert!(records(&node.log("web")) == expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_holds_the_pipe_delays_the_exit_by_two_seconds_at_most() {
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let mut held = node.world.state().stdout.remove(&id).unwrap();
+    tokio::spawn(async move {
+        while held.write_all(b"chatter\n").await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    });
+    let began = tokio::time::Instant::now();
+    node.shim.stop(&id, 0).await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 2);
+}
+
+#[tokio::test]
+async fn rotation_moves_on_to_a_new_file_and_splits_no_line() {
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let (log, old) = (node.log("web"), node.log("web").with_extension("old"));
+    let mut stdout = node.world.state().stdout.remove(&id).unwrap();
+    stdout.write_all(b"one\nt").await.unwrap();
+    eventually(async || !records(&log).is_empty()).await;
+
+    fs::rename(&log, &old).unwrap();
+    node.shim.reopen(&id).await.unwrap();
+    assert!(records(&log).is_empty());
+    stdout.write_all(b"wo\n").await.unwrap();
+    drop(stdout);
+    node.world.end(&id, Exit::code(0));
+    eventually(async || node.shim.state(&id).await == ContainerState::Exited).await;
+    assert_eq!([records(&old), records(&log)], [["stdout F one"], ["stdout F two"]]);
+
+    fs::remove_file(&log).unwrap();
+    assert_eq!(node.shim.reopen(&id).await.unwrap_err().kind(), ErrorKind::FailedPrecondition);
+    assert!(!log.exists());
+}
+
+#[tokio::test]
+async fn a_backend_can_resume_its_log_after_rotation_and_a_restart() {
+    let mut node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let container = node.world.state().containers[&id].clone();
+    assert_eq!(container.last_logged().await, None);
+    let time = SystemTime::UNIX_EPOCH + Duration::new(1_700_000_000, 123_456_789);
+    container.write_log(Stream::Stderr, time, "line\n".into()).await;
+    assert_eq!(container.last_logged().await, Some(time));
+
+    fs::rename(node.log("web"), node.log("web").with_extension("old")).unwrap();
+    node.shim.reopen(&id).await.unwrap();
+    node.restart().await;
+    let container = node.world.state().containers[&id].clone();
+    assert_eq!(container.last_logged().await, Some(time));
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_opened_fails_the_start() {
+    let node = Node::new().await;
+    let file = node.dir.path().join("file");
+    fs::write(&file, "").unwrap();
+    let sandbox = node.shim.run(pod("web").with_log_directory(file.to_str().unwrap())).await;
+    let id = node.shim.create(&sandbox.unwrap(), app("app").with_log_path("0.log")).await.unwrap();
+    assert!(node.shim.start(&id).await.unwrap_err().message().contains("cannot open the log"));
+    assert_eq!(node.shim.ending(&id).await, (128, "StartError".into()));
+}
