@@ -31,9 +31,10 @@ const MAX_WAITING: usize = 32;
 struct Source {
     file: File,
     id: FileId,
+    /// Just after the last newline read.
     offset: u64,
-    /// The bytes before `offset` that follow the last newline.
-    torn: Vec<u8>,
+    /// What followed it. It is read again each time, since a writer that crashed may take it back.
+    torn: Bytes,
     /// Each stream's records before this offset are passed over.
     starts: [u64; 2],
     /// When it was opened, or once it has been left, when that was.
@@ -42,7 +43,7 @@ struct Source {
 
 impl Source {
     fn new(file: File, id: FileId, since: Instant) -> Self {
-        Self { file, id, offset: 0, torn: Vec::new(), starts: [0; 2], since }
+        Self { file, id, offset: 0, torn: Bytes::new(), starts: [0; 2], since }
     }
 }
 
@@ -206,45 +207,40 @@ impl Decoder {
         if size < source.offset && end.is_none() {
             // Truncated in place, as by logrotate's `copytruncate`.
             (source.offset, source.starts) = (0, [0; 2]);
-            source.torn.clear();
         }
         let available = end.unwrap_or(size).min(size).saturating_sub(source.offset);
-        if available == 0 {
-            return Ok(false);
-        }
-        let carried = source.torn.len();
-        let mut buffer = vec![0; carried + available.min(CHUNK.max(carried) as u64) as usize];
-        let count = source.file.read_at(&mut buffer[carried..], source.offset)?;
-        buffer[..carried].copy_from_slice(&source.torn);
-        buffer.truncate(carried + count);
-        let base = source.offset - carried as u64;
-        source.offset += count as u64;
+        let wanted = available.min(CHUNK.max(2 * source.torn.len()) as u64);
+        let mut buffer = vec![0; wanted as usize];
+        let count =
+            if wanted == 0 { 0 } else { source.file.read_at(&mut buffer, source.offset)? };
+        buffer.truncate(count);
 
         let chunk = Bytes::from(buffer);
         self.lines.reserve(memchr::memchr_iter(b'\n', &chunk).count());
         let mut start = 0;
         for newline in memchr::memchr_iter(b'\n', &chunk) {
+            let offset = source.offset + start as u64;
             match format::parse(&mut self.parser, &chunk[start..newline]) {
-                Some(piece) if base + (start as u64) < source.starts[piece.stream as usize] => {}
+                Some(piece) if offset < source.starts[piece.stream as usize] => {}
                 Some(piece) => self.lines.push(piece, &chunk),
                 None => self.damaged()?,
             }
             self.at_start = false;
             start = newline + 1;
         }
-        if chunk.len() - start > MAX_RECORD_SIZE {
+        source.offset += start as u64;
+        source.torn = chunk.slice(start..);
+        if source.torn.len() > MAX_RECORD_SIZE {
             return Err(io::Error::other(format::record_too_large()));
         }
-        source.torn = chunk[start..].to_vec();
-        Ok(count > 0)
+        Ok(start > 0 || (count > 0 && (count as u64) < available))
     }
 
     /// Decodes a last record that lacks its newline.
     fn end_file(&mut self, source: &mut Source, end_of_log: bool) -> io::Result<()> {
-        let torn = Bytes::from(std::mem::take(&mut source.torn));
+        let torn = std::mem::take(&mut source.torn);
         match format::parse(&mut self.parser, &torn) {
-            Some(piece)
-                if source.offset - (torn.len() as u64) < source.starts[piece.stream as usize] => {}
+            Some(piece) if source.offset < source.starts[piece.stream as usize] => {}
             Some(mut piece) => {
                 piece.partial |= end_of_log;
                 self.lines.push(piece, &torn);
@@ -256,6 +252,7 @@ impl Decoder {
             }
             None => self.damaged()?,
         }
+        source.offset += torn.len() as u64;
         Ok(())
     }
 

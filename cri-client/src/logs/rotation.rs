@@ -34,6 +34,13 @@ pub(super) fn open(path: &Path) -> io::Result<Option<(File, Metadata)>> {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Age(SystemTime, Suffix);
 
+impl Age {
+    /// A late write can make an older file look new, so a timestamp in the name has to agree.
+    fn follows(&self, other: &Self) -> bool {
+        self > other && !matches!((&self.1, &other.1), (Suffix::Timestamp(a), Suffix::Timestamp(b)) if a < b)
+    }
+}
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Suffix {
     /// Docker's and logrotate's `.1`, `.2`: the higher, the older.
@@ -79,7 +86,7 @@ pub(super) fn successors(
         Some(index) => rotated.swap_remove(index).0,
         None => Age(newest.modified()?, Suffix::None),
     };
-    rotated.retain(|(other, file_id, _)| *other > age && !held.contains(file_id));
+    rotated.retain(|(other, file_id, _)| other.follows(&age) && !held.contains(file_id));
     rotated.sort_by(|a, b| a.0.cmp(&b.0));
     // The file that was live a moment ago may be among them by now.
     let live_id = id(&live_metadata);

@@ -1,0 +1,11 @@
+//! The client against scripted servers, log files and the kit's fake runtime.
+
+mod bad_replies;
+mod connecting;
+mod deadlines;
+mod events;
+mod following;
+mod layers;
+mod lists;
+mod logs;
+mod support;
