@@ -16,7 +16,7 @@ impl Client {
     /// Waits until a container has exited, through any restarts of the runtime, and returns its last status.
     ///
     /// It polls, after pauses that grow from 10 ms to 1 s. It takes nothing from the event stream,
-    /// because containerd 1.7 hands each event to one subscriber only. Cancel safe.
+    /// because some runtimes hand each event to one subscriber only. Cancel safe.
     ///
     /// # Errors
     ///

@@ -37,7 +37,8 @@ struct Age(SystemTime, Suffix);
 impl Age {
     /// A late write can make an older file look new, so a timestamp in the name has to agree.
     fn follows(&self, other: &Self) -> bool {
-        self > other && !matches!((&self.1, &other.1), (Suffix::Timestamp(a), Suffix::Timestamp(b)) if a < b)
+        self > other
+            && !matches!((&self.1, &other.1), (Suffix::Timestamp(a), Suffix::Timestamp(b)) if a < b)
     }
 }
 
