@@ -1,5 +1,7 @@
 //! The benchmarks. Each module's comment gives its method.
 
+mod calls;
+mod logs;
 mod syncloop;
 
 use crate::benchmark::Benchmark;
@@ -9,6 +11,8 @@ pub fn all() -> Vec<Benchmark> {
     #[rustfmt::skip]
     let groups: &[&[Benchmark]] = &[
         // The client and the kit.
+        calls::BENCHMARKS,
+        logs::BENCHMARKS,
 
         // The PLEG.
 
