@@ -42,7 +42,14 @@ impl Client {
         rpc: Rpc,
         items: Vec<M>,
     ) -> Result<Vec<T>> {
-        self.check(rpc, || items.into_iter().map(T::try_from).collect())
+        self.check(rpc, || {
+            // Collecting into a `Result` would lose the length, and grow the list step by step.
+            let mut checked = Vec::with_capacity(items.len());
+            for item in items {
+                checked.push(item.try_into()?);
+            }
+            Ok(checked)
+        })
     }
 }
 

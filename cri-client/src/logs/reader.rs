@@ -63,6 +63,8 @@ pub(super) struct Reader {
     previous: Option<Source>,
     waiting: VecDeque<Source>,
     fell_behind: bool,
+    /// Why the next file did not open. The cause may pass, so it counts only at the end.
+    cannot_rotate: Option<io::Error>,
     /// Where a reader that does not follow stops, however fast the file grows.
     end: Option<u64>,
     decoder: Decoder,
@@ -99,6 +101,7 @@ impl Reader {
             previous: None,
             waiting: VecDeque::new(),
             fell_behind: false,
+            cannot_rotate: None,
             end,
             decoder,
         }))
@@ -160,19 +163,11 @@ impl Reader {
             .chain(&self.waiting)
             .map(|s| s.id)
             .collect();
-        match rotation::successors(
-            &self.path,
-            &self.waiting.back().unwrap_or(&self.current).file,
-            &held,
-        ) {
-            Ok(files) => {
-                self.waiting.extend(files.into_iter().map(|(file, id)| Source::new(file, id, now)))
-            }
-            // Such as a lack of descriptors. The next step looks again.
-            Err(error) => {
-                tracing::warn!(path = %self.path.display(), %error, "cannot open the rotated log")
-            }
-        }
+        let newest = self.waiting.back().unwrap_or(&self.current);
+        self.cannot_rotate = rotation::successors(&self.path, &newest.file, &held)
+            .map(|files| self.waiting.extend(files.into_iter().map(|(file, id)| Source::new(file, id, now))))
+            .inspect_err(|error| tracing::warn!(path = %self.path.display(), %error, "cannot open the rotated log"))
+            .err();
         self.fell_behind = self.waiting.len() > MAX_WAITING;
         self.waiting.truncate(MAX_WAITING);
     }
@@ -181,7 +176,9 @@ impl Reader {
     pub fn finish(&mut self) -> Result<()> {
         let ended = self.decoder.end_file(&mut self.current, true);
         self.decoder.lines.finish();
-        ended.map_err(|error| read_error(&self.path, error))
+        ended
+            .and(self.cannot_rotate.take().map_or(Ok(()), Err))
+            .map_err(|error| read_error(&self.path, error))
     }
 }
 

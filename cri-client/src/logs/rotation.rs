@@ -112,6 +112,7 @@ fn rotated_files(path: &Path) -> io::Result<Vec<(Age, FileId, File)>> {
             .to_str()
             .and_then(|other| Suffix::parse(other.strip_prefix(name)?.strip_prefix('.')?));
         if let Some(suffix) = suffix
+            && entry.path().is_file()
             && let Some((file, metadata)) = open(&entry.path())?
             // A rename during the scan can show one file twice.
             && !files.iter().any(|&(_, seen, _)| seen == id(&metadata))

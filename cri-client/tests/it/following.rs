@@ -173,6 +173,17 @@ async fn files_rotated_in_one_instant_are_read_in_order() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_new_file_that_never_opens_is_an_error_at_the_end() {
+    let (node, mut stream) = Node::following("1 out F a\n").await;
+    node.rotate("1");
+    fs::create_dir(&node.path).unwrap();
+    assert_eq!(next(&mut stream).await, "a");
+    assert_waits(&mut stream).await;
+    node.exit();
+    assert_eq!(stream.next().await.unwrap().unwrap_err().kind(), ErrorKind::Internal);
+}
+
 /// Rotates and deletes the log so many times while nobody reads.
 async fn after_rotations(count: usize) -> Vec<Result<String, ErrorKind>> {
     let (node, stream) = Node::following("1 out F 0\n").await;
