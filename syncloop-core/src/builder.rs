@@ -101,9 +101,11 @@ impl<H: Handler> SyncLoop<H> {
     pub fn gate(self, name: &str, open: impl Stream<Item = bool> + Send + 'static) -> Self {
         let component = self.component(name, ComponentKind::Gate, true);
         let shared = self.running.0.clone();
-        let set = move |open| match open {
-            true => shared.change(|state| state.report_success(component)),
-            false => shared.report_failure(component, "closed", None),
+        let mut was_open = false;
+        let set = move |open| match (std::mem::replace(&mut was_open, open), open) {
+            (false, true) => shared.change(|state| state.report_success(component)),
+            (true, false) => shared.report_failure(component, "closed", None),
+            _ => {}
         };
         self.input(component, read(open, set))
     }
