@@ -6,10 +6,10 @@ use crate::names::docs;
 use crate::rpcs::Rpc;
 
 const ENCODED_REPLY: &str =
-    "    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes>";
+    "    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<crate::rpc::Encoded>";
 
 const ENCODED_REPLY_DOCS: &str =
-    "    /// The protobuf form of the reply to a unary read, if it is at hand.
+    "    /// The protobuf form of the reply to a read, if it is at hand.
     ///
     /// A server may send it in place of making the call, which spares it from building and
     /// encoding a long list. It must say what the call would, and must not block. A wrapper should

@@ -218,12 +218,12 @@ pub trait RuntimeService: Send + Sync {
         Err(request.unimplemented())
     }
 
-    /// The protobuf form of the reply to a unary read, if it is at hand.
+    /// The protobuf form of the reply to a read, if it is at hand.
     ///
     /// A server may send it in place of making the call, which spares it from building and
     /// encoding a long list. It must say what the call would, and must not block. A wrapper should
     /// keep the default, `None`, so that no call gets past it.
-    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes> {
+    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<crate::rpc::Encoded> {
         let _ = (cx, request);
         None
     }
@@ -383,7 +383,7 @@ impl<T: RuntimeService + ?Sized> RuntimeService for Arc<T> {
         T::runtime_fallback(self, cx, request).await
     }
 
-    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<bytes::Bytes> {
+    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<crate::rpc::Encoded> {
         T::encoded_reply(self, cx, request)
     }
 }
