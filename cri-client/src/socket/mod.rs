@@ -79,9 +79,12 @@ impl Socket {
             }
             let first = retries.is_none();
             let (since, pause) = retries.get_or_insert_with(|| (Instant::now(), FIRST_RETRY));
-            if first && status::is_lost_connection(&error) {
-                continue;
-            }
+            let error = match status::is_lost_connection(&error) {
+                true if first => continue,
+                // An HTTP/1 server can hang up before we have read what would give it away.
+                true => error.context(status::KEEPS_HANGING_UP),
+                false => error,
+            };
             let patience = self.options.retry_reads_for.saturating_sub(since.elapsed());
             let wait = patience.min(*pause);
             // Giving up early keeps the cause, which a timeout would hide.

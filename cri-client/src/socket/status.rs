@@ -8,6 +8,9 @@ use http::{HeaderMap, StatusCode};
 
 const NOT_GRPC: &str = "the socket does not speak gRPC; check that the endpoint is a CRI runtime's (Docker's own is not)";
 
+pub(super) const KEEPS_HANGING_UP: &str =
+    "the socket keeps hanging up; check that the endpoint is a CRI runtime's (Docker's own is not)";
+
 pub(super) fn malformed(problem: &str) -> Error {
     Error::new(ErrorKind::MalformedReply, problem)
 }

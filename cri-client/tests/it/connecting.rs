@@ -43,7 +43,10 @@ async fn each_way_of_failing_to_connect_says_what_to_do() {
         stream.write_all(b"HTTP/1.1 400 Bad Request\r\nConnection: close\r\n\r\n").await.unwrap();
         let _ = stream.read_to_end(&mut Vec::new()).await;
     });
+    let rude = UnixListener::bind(at("rude.sock")).unwrap();
+    tokio::spawn(async move { while rude.accept().await.is_ok() {} });
     for (socket, kind, advice) in [
+        (&at("rude.sock"), ErrorKind::Unavailable, "check that the endpoint is a CRI runtime's"),
         (&at("absent.sock"), ErrorKind::Unavailable, "does not exist; start the runtime"),
         (&stale.socket, ErrorKind::Unavailable, "check that the runtime is running"),
         (&cri_off.socket, ErrorKind::Unimplemented, "disabled_plugins"),
