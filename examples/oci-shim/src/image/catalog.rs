@@ -119,16 +119,6 @@ impl Image {
             .with_defaults(defaults)
     }
 
-    pub fn repo_digest_for(&self, reference: &str) -> Option<String> {
-        let asked = reference.parse::<ImageRef>().ok();
-        let exact = asked.as_ref().and_then(ImageRef::repo_digest);
-        let repository = asked.map(|name| name.name());
-        let digests = || self.record.names.iter().filter(|name| name.contains('@'));
-        let same_repository =
-            digests().find(|name| name.split('@').next() == repository.as_deref());
-        exact.or_else(|| same_repository.or_else(|| digests().next()).cloned())
-    }
-
     /// The layers to mount, top first. overlayfs refuses a folder that appears twice, and ignores
     /// the opaque mark on a layer's root, so both are settled here.
     pub fn visible_layers(&self) -> Vec<Arc<Layer>> {

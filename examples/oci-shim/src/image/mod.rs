@@ -43,10 +43,6 @@ pub use self::registry::RegistryOptions;
 /// An image whose layers stay on disk until its owner is [released](ImageStore::release).
 #[derive(Clone, Debug)]
 pub struct LeasedImage {
-    /// The digest of its config.
-    pub id: String,
-    /// One of its names with a digest, from the repository that was asked for if possible.
-    pub repo_digest: Option<String>,
     pub config: ImageConfig,
     /// In the order of overlayfs's `lowerdir`: top first. Never empty, and free of repeats.
     pub lower_dirs: Vec<PathBuf>,
@@ -160,12 +156,7 @@ impl ImageStore {
         if lower_dirs.is_empty() {
             lower_dirs.push(self.0.disk.empty_dir());
         }
-        let leased = LeasedImage {
-            id: image.record.id.to_string(),
-            repo_digest: image.repo_digest_for(reference),
-            config: image.record.config.clone(),
-            lower_dirs,
-        };
+        let leased = LeasedImage { config: image.record.config.clone(), lower_dirs };
         drop(catalog);
 
         let (store, owner) = (self.0.clone(), owner.to_owned());
@@ -189,16 +180,6 @@ impl ImageStore {
             Ok(())
         })
         .await
-    }
-
-    /// Releases every owner that `keep` rejects.
-    pub async fn retain_leases(&self, keep: impl Fn(&str) -> bool) {
-        let owners: Vec<_> = lock(&self.0.leases).keys().cloned().collect();
-        for owner in owners.iter().filter(|owner| !keep(owner)) {
-            if let Err(error) = self.release(owner).await {
-                tracing::warn!(owner, %error, "cannot release an abandoned image lease");
-            }
-        }
     }
 }
 

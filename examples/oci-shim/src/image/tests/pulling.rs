@@ -50,7 +50,6 @@ async fn an_image_is_found_by_every_name_also_after_a_restart() {
     }
 
     let leased = node.store.lease("c", "r.example/app:2").await.unwrap();
-    assert_eq!((&*leased.id, leased.repo_digest), (&*id, Some(by_digest)));
     assert_eq!(leased.config.volumes, ["/data"]);
     assert_eq!(node.files("app").await, ["top", "bottom"]);
     let usage = &node.store.fs_info().image_filesystems[0];
@@ -250,7 +249,7 @@ async fn a_lease_outlives_removal_and_restart() {
     let node = node.restart().await;
     assert!(node.store.list().is_empty());
     assert_eq!(names_in(&node.layers_dir()).len(), 2);
-    node.store.retain_leases(|owner| owner == "c2").await;
+    node.store.release("c1").await.unwrap();
     assert_eq!((names_in(&node.layers_dir()).len(), names_in(&root)), (1, vec!["root".into()]));
     for _ in 0..2 {
         node.store.release("c2").await.unwrap();

@@ -1,0 +1,116 @@
+//! The command line.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, ValueEnum};
+use cri_api::{Endpoint, Error, Result};
+
+use crate::image::RegistryOptions;
+
+/// A container runtime for Kubernetes: CRI in, runc or crun out.
+#[derive(Debug, Parser)]
+#[command(name = "oci-shim", version)]
+pub struct Args {
+    /// The socket to serve: a path or a unix:// URL.
+    #[arg(long, value_name = "SOCK")]
+    pub listen: Endpoint,
+    /// Where images, containers and records are kept. It must be able to hold an overlay's
+    /// writable layer.
+    #[arg(long, value_name = "DIR")]
+    pub root: PathBuf,
+    /// The default OCI runtime: a name on PATH, or a path.
+    #[arg(long, value_name = "PROGRAM", default_value = "runc")]
+    runtime: PathBuf,
+    /// A RuntimeClass handler and its OCI runtime. May be repeated.
+    #[arg(long = "handler", value_name = "NAME=PATH", value_parser = parse_handler)]
+    handlers: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    pub registry: RegistryOptions,
+    /// Where the CNI network is configured.
+    #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
+    pub cni_conf_dir: PathBuf,
+    /// Where the CNI plugins are. Separate several folders with colons.
+    #[arg(long, value_name = "DIR", default_value = "/opt/cni/bin")]
+    pub cni_bin_dir: PathBuf,
+    /// Who makes cgroups [default: systemd if it runs the node, else cgroupfs]
+    #[arg(long, value_name = "DRIVER")]
+    cgroup_driver: Option<CgroupDriver>,
+    /// The image of the first process in a pod that shares its PID namespace.
+    #[arg(long, value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10")]
+    pub pause_image: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum CgroupDriver {
+    Cgroupfs,
+    Systemd,
+}
+
+impl Args {
+    pub fn systemd_cgroup(&self) -> bool {
+        self.cgroup_driver.map_or_else(
+            || Path::new("/run/systemd/system").is_dir(),
+            |driver| driver == CgroupDriver::Systemd,
+        )
+    }
+
+    /// Every handler's program. The default runtime answers to no name and to its file name.
+    pub fn handlers(&self) -> Result<BTreeMap<String, PathBuf>> {
+        let mut all = BTreeMap::from([(String::new(), self.runtime.clone())]);
+        for (name, program) in &self.handlers {
+            if all.insert(name.clone(), program.clone()).is_some() {
+                return Err(Error::invalid_argument(format!(
+                    "the handler {name:?} is given twice"
+                )));
+            }
+        }
+        let own_name = self.runtime.file_name().unwrap_or_default().to_string_lossy();
+        all.entry(own_name.into()).or_insert_with(|| self.runtime.clone());
+        Ok(all)
+    }
+}
+
+fn parse_handler(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let is_name = |name: &str| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    match text.split_once('=') {
+        Some((name, program)) if is_name(name) && !program.is_empty() => {
+            Ok((name.into(), program.into()))
+        }
+        _ => Err("expected NAME=PATH, with a name of letters, digits, '-', '_' and '.'"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn handlers(flags: &str) -> Option<Vec<String>> {
+        let args = Args::try_parse_from(
+            format!("oci-shim --listen /s --root /r {flags}").split_whitespace(),
+        )
+        .ok()?;
+        Some(
+            args.handlers()
+                .ok()?
+                .iter()
+                .map(|(name, path)| format!("{name}={}", path.display()))
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn handlers_are_named_once() {
+        assert_eq!(
+            handlers("--handler fast=/bin/crun").unwrap(),
+            ["=runc", "fast=/bin/crun", "runc=runc"]
+        );
+        for flags in
+            ["--handler a=x --handler a=y", "--handler a", "--handler ../a=x", "--handler =x"]
+        {
+            assert_eq!(handlers(flags), None, "{flags}");
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! Errors that say what was being done.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use cri_api::{Error, ErrorKind, Result};
+
+pub trait Cannot<T> {
+    /// Gives "cannot `action`: cause".
+    fn cannot(self, action: impl Display) -> Result<T>;
+
+    /// Gives "cannot `verb` `path`: cause".
+    fn cannot_at(self, verb: &str, path: &Path) -> Result<T>
+    where
+        Self: Sized,
+    {
+        self.cannot(format_args!("{verb} {}", path.display()))
+    }
+}
+
+impl<T, E: Into<io::Error>> Cannot<T> for Result<T, E> {
+    fn cannot(self, action: impl Display) -> Result<T> {
+        self.map_err(|cause| {
+            Error::caused_by(ErrorKind::Internal, format!("cannot {action}"), cause.into())
+        })
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Runs file and mount work off the executor.
+pub async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.cannot("finish a blocking task")?
+}

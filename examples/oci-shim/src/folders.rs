@@ -1,0 +1,72 @@
+//! The shim's folders, and who may enter them.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use cri_api::{Error, Result};
+use rustix::io::Errno;
+use rustix::mount::UnmountFlags;
+
+use crate::error::{Cannot, if_present};
+use crate::sandbox::Users;
+
+pub const PODS: &str = "pods";
+pub const BUNDLES: &str = "bundles";
+
+/// Makes the root folder and returns its real path.
+pub fn create_root(root: &Path) -> Result<PathBuf> {
+    // The root of a pod's user namespace has to pass through these to reach its own folder.
+    for dir in [root.join(PODS), root.join(BUNDLES)] {
+        DirBuilder::new().recursive(true).mode(0o711).create(&dir).cannot_at("create", &dir)?;
+    }
+    root.canonicalize().cannot_at("resolve", root)
+}
+
+/// Keeps other shims out of `root` while the result lives. The kit's own lock comes too late for
+/// the image store, which clears away unfinished pulls when it opens.
+pub async fn lock(root: &Path) -> Result<File> {
+    let folder = File::open(root).cannot_at("open", root)?;
+    // A shim that was just killed may hold the lock a moment longer.
+    for _ in 0..100 {
+        match folder.try_lock() {
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
+            locked => return locked.map(|()| folder).cannot_at("lock", root),
+        }
+    }
+    Err(Error::failed_precondition(format!("another shim is using {}", root.display())))
+}
+
+/// Makes the folder for what must not outlast a reboot or depend on free disk space.
+pub fn create_volatile(root: &Path) -> Result<PathBuf> {
+    let identity = root.metadata().cannot_at("look up", root)?;
+    let dir = PathBuf::from(format!("/run/oci-shim/{}-{}", identity.dev(), identity.ino()));
+    DirBuilder::new().recursive(true).mode(0o700).create(&dir).cannot_at("create", &dir)?;
+    Ok(dir)
+}
+
+/// Makes a folder that only root can enter, and the root of `users` if there is one.
+pub fn create_for(dir: &Path, users: Option<Users>) -> Result<()> {
+    DirBuilder::new().mode(0o700).create(dir).cannot_at("create", dir)?;
+    if let Some(users) = users {
+        chown(dir, None, Some(users.gids.root)).cannot_at("hand over", dir)?;
+        fs::set_permissions(dir, Permissions::from_mode(0o710)).cannot_at("hand over", dir)?;
+    }
+    Ok(())
+}
+
+/// Removes every mount at `path`, and all below them. There need be none.
+pub fn unmount(path: &Path) -> Result<()> {
+    loop {
+        match rustix::mount::unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+            Ok(()) => {}
+            Err(Errno::INVAL | Errno::NOENT) => return Ok(()),
+            Err(error) => return Err(error).cannot_at("unmount", path),
+        }
+    }
+}
+
+pub fn remove(dir: &Path) -> Result<()> {
+    if_present(fs::remove_dir_all(dir)).map(drop).cannot_at("remove", dir)
+}

@@ -1,0 +1,128 @@
+//! JSON messages and file descriptors on a Unix socket.
+
+use std::fs::File;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UnixStream;
+
+/// Above the largest exec command that a CRI request can carry.
+const MAX_MESSAGE: usize = 32 << 20;
+const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
+
+/// Each message is a big-endian length, which carries the descriptors, and then its text.
+pub struct Channel(pub UnixStream);
+
+impl Channel {
+    pub async fn send(&mut self, message: &impl Serialize, fds: &[OwnedFd]) -> io::Result<()> {
+        let text = serde_json::to_vec(message)?;
+        let frame = [&(text.len() as u32).to_be_bytes()[..], &text].concat();
+        let send = || {
+            let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+            let mut space = [MaybeUninit::uninit(); FD_SPACE];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !fds.is_empty() {
+                control.push(SendAncillaryMessage::ScmRights(&fds));
+            }
+            Ok(sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)?)
+        };
+        let sent = self.0.async_io(Interest::WRITABLE, send).await?;
+        self.0.write_all(&frame[sent..]).await
+    }
+
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut length = [0; 4];
+        let (received, fds) = receive_fds(&self.0, &mut length).await?;
+        self.0.read_exact(&mut length[received..]).await?;
+        let length = u32::from_be_bytes(length) as usize;
+        if length > MAX_MESSAGE {
+            return Err(io::Error::other(format!("a message of {length} bytes is too long")));
+        }
+        let mut text = vec![0; length];
+        self.0.read_exact(&mut text).await?;
+        Ok((serde_json::from_slice(&text)?, fds))
+    }
+
+    /// Returns when a peer that has no more to say has gone.
+    pub async fn closed(&mut self) {
+        let _ = self.0.read_u8().await;
+    }
+
+    pub fn is_closed(&self) -> bool {
+        rustix::net::recv(&self.0, &mut [0; 1], RecvFlags::PEEK | RecvFlags::DONTWAIT).err()
+            != Some(rustix::io::Errno::AGAIN)
+    }
+}
+
+pub async fn receive_fds(
+    socket: &UnixStream,
+    buffer: &mut [u8],
+) -> io::Result<(usize, Vec<OwnedFd>)> {
+    let receive = || {
+        let mut space = [MaybeUninit::uninit(); FD_SPACE];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let message =
+            recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+        let mut fds = Vec::new();
+        for part in control.drain() {
+            if let RecvAncillaryMessage::ScmRights(rights) = part {
+                fds.extend(rights);
+            }
+        }
+        Ok((message.bytes, fds))
+    };
+    socket.async_io(Interest::READABLE, receive).await
+}
+
+/// Names sockets in a folder of any depth within the 108 bytes that an address may have.
+pub struct SocketDir(File);
+
+impl SocketDir {
+    pub fn open(dir: &Path) -> io::Result<Self> {
+        File::open(dir).map(Self)
+    }
+
+    /// Valid in other processes too, while `self` lives.
+    pub fn address(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/fd/{}/{name}", std::process::id(), self.0.as_raw_fd()).into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn descriptors_stay_with_their_message() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let (mut near, mut far) = (Channel(near), Channel(far));
+        let (mut reader, writer) = io::pipe().unwrap();
+        let long = "x".repeat(1 << 20);
+        let send = async {
+            near.send(&long, &[]).await.unwrap();
+            near.send(&7, &[writer.into()]).await.unwrap();
+        };
+        let receive =
+            async { (far.receive::<String>().await.unwrap(), far.receive::<u8>().await.unwrap()) };
+        let ((), (first, mut second)) = tokio::join!(send, receive);
+        assert!(first.0 == long && first.1.is_empty());
+        File::from(second.1.remove(0)).write_all(&[second.0]).unwrap();
+        let mut byte = [0];
+        reader.read_exact(&mut byte).unwrap();
+        assert_eq!(byte, [7]);
+        assert!(!far.is_closed());
+        near.0.shutdown().await.unwrap();
+        assert!(far.is_closed());
+    }
+}

@@ -1,0 +1,327 @@
+//! One container's life inside the keeper.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use cri_api::log::Stream;
+use cri_api::{Error, Result};
+use cri_server_kit::cgroup::{Cgroup, Hierarchy};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+
+use super::launch::{Streams, Wiring};
+use super::output::Output;
+use super::pipe::{self, Pipe};
+use super::protocol::{Ended, Launch, Started};
+use super::reaper::ExitCode;
+use super::record::{Process, Record};
+use super::server::Server;
+use crate::error::Cannot;
+use crate::sys;
+
+/// Attached clients that may wait for their turn at stdin.
+const STDIN_QUEUE: usize = 16;
+const START_ERROR: i32 = 128;
+
+pub struct Running {
+    pub launch: Launch,
+    pub started: Started,
+    pub output: Output,
+    pidfd: Option<OwnedFd>,
+    terminal: Option<OwnedFd>,
+    typists: mpsc::Sender<UnixStream>,
+    ended: watch::Sender<Option<Ended>>,
+}
+
+/// The parts of a running container that only its supervising task touches.
+pub struct Supervision {
+    record: Record,
+    /// Absent for a container that an earlier keeper started.
+    code: Option<ExitCode>,
+    oom: OomWatch,
+    pipes: [Option<OwnedFd>; 3],
+    typists: mpsc::Receiver<UnixStream>,
+}
+
+/// Starts a container. If that fails, it is on record as ended.
+pub async fn start(server: &Server, launch: Launch) -> Result<(Running, Supervision)> {
+    let mut record = Record::new(launch.clone());
+    record.save().await?;
+    let oom = OomWatch::new(&Hierarchy::detect(), &launch.cgroup);
+    let attempt = async {
+        let output = Output::open(launch.log.clone()).await?;
+        let verb = ["run".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
+        let wiring = Wiring { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
+        let at = SystemTime::now();
+        let launched =
+            server.call(&launch.runtime).await?.launch(&verb, &launch.id, wiring).await?;
+        let (terminal, pipes) = match launched.streams {
+            Streams::Pipes { stdout, stderr, stdin } => (None, [Some(stdout), Some(stderr), stdin]),
+            Streams::Terminal(master) => {
+                let pipes = [
+                    Some(master.try_clone()?),
+                    None,
+                    launch.stdin.then(|| master.try_clone()).transpose()?,
+                ];
+                (Some(master), pipes)
+            }
+        };
+        let started = Started { pid: launched.pid, at };
+        record.process = Some(Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]));
+        record.save().await?;
+        let (running, typists) = Running::new(launch, started, output, launched.pidfd, terminal);
+        Ok((
+            running,
+            Supervision { record: record.clone(), code: Some(launched.code), oom, pipes, typists },
+        ))
+    };
+    let outcome: Result<_> = attempt.await;
+    if let Err(error) = &outcome {
+        conclude(server, &mut record, Some(START_ERROR), error.message()).await;
+    }
+    outcome
+}
+
+/// Takes over from a keeper that died, if the container still runs. Otherwise records its end.
+pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Running, Supervision)>> {
+    let Some((pidfd, process)) =
+        record.process.as_ref().and_then(|process| Some((process.find()?, process)))
+    else {
+        conclude(server, record, None, "the container ended while nothing watched it").await;
+        return Ok(None);
+    };
+    let launch = record.launch.clone();
+    let [stdout, stderr] = process.reopen_pipes();
+    let output = Output::open(launch.log.clone())
+        .await
+        .inspect_err(|error| tracing::warn!(%error, "not logging"));
+    let oom = OomWatch::new(&Hierarchy::detect(), &launch.cgroup);
+    let (running, typists) =
+        Running::new(launch, process.started, output.unwrap_or_default(), Some(pidfd), None);
+    Ok(Some((
+        running,
+        Supervision {
+            record: record.clone(),
+            code: None,
+            oom,
+            pipes: [stdout, stderr, None],
+            typists,
+        },
+    )))
+}
+
+async fn conclude(server: &Server, record: &mut Record, code: Option<i32>, message: &str) {
+    let started_at = record.process.as_ref().map(|process| process.started.at);
+    record.ended = Some(Ended {
+        code,
+        oom_killed: false,
+        started_at,
+        at: SystemTime::now(),
+        message: message.into(),
+    });
+    warn(&record.launch.id.clone(), release(server, record).await);
+    warn(&record.launch.id, record.save().await);
+}
+
+/// Has the runtime kill what is left in the container's cgroup, and remove it.
+pub async fn release(server: &Server, record: &mut Record) -> Result<()> {
+    if !record.released {
+        server.call(&record.launch.runtime).await?.delete(&record.launch.id).await?;
+        record.released = true;
+    }
+    Ok(())
+}
+
+fn warn(container: &str, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::warn!(container, %error);
+    }
+}
+
+impl Running {
+    fn new(
+        launch: Launch,
+        started: Started,
+        output: Output,
+        pidfd: Option<OwnedFd>,
+        terminal: Option<OwnedFd>,
+    ) -> (Self, mpsc::Receiver<UnixStream>) {
+        let (typists, queue) = mpsc::channel(STDIN_QUEUE);
+        (
+            Self {
+                launch,
+                started,
+                output,
+                pidfd,
+                terminal,
+                typists,
+                ended: watch::Sender::new(None),
+            },
+            queue,
+        )
+    }
+
+    /// Runs until the container has ended, its log is complete and its cgroup is gone.
+    pub async fn supervise(self: &Arc<Self>, server: &Server, parts: Supervision) -> Record {
+        let Supervision { mut record, code, oom, pipes, typists } = parts;
+        let [stdout, stderr, stdin] = pipes.map(|fd| Pipe::new(fd?).ok());
+        let feeder = stdin.map(|stdin| tokio::spawn(feed(stdin, typists, self.launch.stdin_once)));
+        let gone = watch::Sender::new(false);
+        let life = async {
+            let code = match code {
+                Some(code) => code.await.ok(),
+                None => self.vanished().await.ok().and(None),
+            };
+            let message =
+                if code.is_none() { "the exit code was lost with the previous keeper" } else { "" };
+            let (started_at, at) = (Some(self.started.at), SystemTime::now());
+            let ended =
+                Ended { code, oom_killed: oom.struck(), started_at, at, message: message.into() };
+            warn(&self.launch.id, release(server, &mut record).await);
+            gone.send_replace(true);
+            ended
+        };
+        let (ended, (), ()) = tokio::join!(
+            life,
+            self.output.pump(Stream::Stdout, stdout, gone.subscribe()),
+            self.output.pump(Stream::Stderr, stderr, gone.subscribe()),
+        );
+        self.output.finish().await;
+        feeder.inspect(|feeder| feeder.abort());
+        record.ended = Some(ended);
+        record
+    }
+
+    pub fn announce(&self, ended: Option<Ended>) {
+        self.ended.send_replace(ended);
+    }
+
+    pub async fn wait(&self) -> Result<Ended> {
+        let ended = self
+            .ended
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|ended| ended.clone());
+        ended.ok_or_else(|| Error::internal("the container's supervisor has gone"))
+    }
+
+    pub fn signal(&self, signal: i32) -> Result<()> {
+        match self.pidfd.as_ref().map(|pidfd| sys::send_signal(pidfd.as_fd(), signal)) {
+            Some(Err(error)) if error.raw_os_error() != Some(libc::ESRCH) => {
+                Err(error).cannot("signal the container")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) -> Result<()> {
+        self.terminal
+            .iter()
+            .try_for_each(|terminal| pipe::resize(terminal, columns, rows))
+            .cannot("resize the terminal")
+    }
+
+    /// Returns the client's ends of stdout, stderr and, if asked, stdin.
+    pub fn attach(&self, stdin: bool) -> Result<Vec<OwnedFd>> {
+        let mut theirs = Vec::new();
+        let mut connect = || {
+            let (ours, client) = UnixStream::pair()?;
+            theirs.push(client.into_std()?.into());
+            io::Result::Ok(ours)
+        };
+        self.output.show(Stream::Stdout, connect()?);
+        self.output.show(Stream::Stderr, connect()?);
+        if stdin {
+            // With stdin closed, the client's writes fail but it still sees the output.
+            let _ = self.typists.try_send(connect()?);
+        }
+        Ok(theirs)
+    }
+
+    /// Waits for a process that is not our child.
+    async fn vanished(&self) -> io::Result<()> {
+        let Some(pidfd) = &self.pidfd else { return Ok(()) };
+        sys::watch(pidfd.try_clone()?)?.readable().await.map(drop)
+    }
+}
+
+/// Copies what any attached client types. With `once`, the first one's end closes stdin.
+async fn feed(stdin: Pipe, mut typists: mpsc::Receiver<UnixStream>, once: bool) {
+    let stdin = Arc::new(tokio::sync::Mutex::new(stdin));
+    let mut copies = tokio::task::JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(mut typist) = typists.recv() => {
+                let stdin = stdin.clone();
+                copies.spawn(async move {
+                    let mut buffer = vec![0; 16 * 1024];
+                    while let Ok(count @ 1..) = typist.read(&mut buffer).await
+                        && stdin.lock().await.write_all(&buffer[..count]).await.is_ok()
+                    {}
+                });
+            }
+            Some(_) = copies.join_next() => if once { return },
+            else => return,
+        }
+    }
+}
+
+/// Finds out whether the OOM killer struck in a container.
+struct OomWatch {
+    cgroup: Option<Cgroup>,
+    pod_kills_at_start: Option<u64>,
+}
+
+impl OomWatch {
+    fn new(hierarchy: &Hierarchy, cgroup: &str) -> Self {
+        let mut watch = Self { cgroup: hierarchy.cgroup(cgroup).ok(), pod_kills_at_start: None };
+        watch.pod_kills_at_start = watch.pod_kills();
+        watch
+    }
+
+    fn struck(&self) -> bool {
+        match self.cgroup.as_ref().map(Cgroup::oom_kills) {
+            Some(Ok(kills)) => kills > 0,
+            // systemd removes an empty scope at once, but on v2 the pod's counter includes it.
+            _ => self.pod_kills() > self.pod_kills_at_start.or(Some(0)),
+        }
+    }
+
+    fn pod_kills(&self) -> Option<u64> {
+        self.cgroup.as_ref()?.parent()?.oom_kills().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn an_oom_kill_is_seen_even_if_systemd_has_removed_the_scope() {
+        let root = tempfile::tempdir().unwrap();
+        let (pod, scope) =
+            (root.path().join("pod.slice"), root.path().join("pod.slice/oci-shim-c.scope"));
+        let count = |dir: &std::path::Path, kills: u32| {
+            fs::write(dir.join("memory.events"), format!("oom_kill {kills}\n")).unwrap()
+        };
+        fs::create_dir_all(&scope).unwrap();
+        fs::write(root.path().join("cgroup.controllers"), "").unwrap();
+        count(&pod, 4);
+        let watch = OomWatch::new(&Hierarchy::at(root.path()), "pod.slice:oci-shim:c");
+        count(&scope, 0);
+        assert!(!watch.struck());
+        count(&scope, 1);
+        assert!(watch.struck());
+        fs::remove_dir_all(&scope).unwrap();
+        assert!(!watch.struck(), "the pod's earlier kills are not this container's");
+        count(&pod, 5);
+        assert!(watch.struck());
+    }
+}

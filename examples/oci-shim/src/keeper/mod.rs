@@ -1,0 +1,25 @@
+//! The keeper: one small process that is the parent of every container.
+//!
+//! It holds the containers' pipes, writes their logs and records their exits, so none of that
+//! depends on the shim being alive. The shim starts it by running its own program again, and it
+//! ends once it has neither a shim nor a container.
+
+mod channel;
+mod client;
+mod container;
+mod exec;
+mod launch;
+mod output;
+mod pipe;
+mod protocol;
+mod reaper;
+mod record;
+mod server;
+
+pub use self::client::Keeper;
+pub use self::protocol::Launch;
+pub use self::server::main;
+
+/// The first argument that turns the program into the keeper.
+pub const SUBCOMMAND: &str = "keep-containers";
+const SOCKET: &str = "keeper.sock";

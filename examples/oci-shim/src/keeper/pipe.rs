@@ -1,0 +1,97 @@
+//! Async reads and writes on a pipe or a terminal's master side.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use rustix::io::Errno;
+use rustix::termios::{Winsize, tcsetwinsize};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+const CHUNK: usize = 64 * 1024;
+
+pub struct Pipe(AsyncFd<OwnedFd>);
+
+impl Pipe {
+    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        crate::sys::watch(fd).map(Self)
+    }
+
+    /// The next output, or `None` at its end. No buffer is held while waiting, which is what most
+    /// containers' pipes do all day.
+    pub async fn chunk(&self) -> Option<Bytes> {
+        loop {
+            let mut ready = self.0.readable().await.ok()?;
+            let mut chunk = Vec::with_capacity(CHUNK);
+            let read = ready
+                .try_io(|fd| Ok(rustix::io::read(fd, rustix::buffer::spare_capacity(&mut chunk))?));
+            if let Ok(read) = read {
+                return (read.ok()? > 0).then(|| chunk.into());
+            }
+        }
+    }
+
+    /// How many bytes wait to be read.
+    pub fn backlog(&self) -> usize {
+        rustix::io::ioctl_fionread(&self.0).unwrap_or(0) as usize
+    }
+}
+
+impl AsyncRead for Pipe {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        loop {
+            let read = ready!(self.0.poll_read_ready(cx))?.try_io(|fd| {
+                match rustix::io::read(fd, buffer.initialize_unfilled()) {
+                    // How a terminal says that its other side has closed.
+                    Err(Errno::IO) => Ok(0),
+                    read => Ok(read?),
+                }
+            });
+            if let Ok(read) = read {
+                return Poll::Ready(read.map(|count| buffer.advance(count)));
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Pipe {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        loop {
+            let mut ready = ready!(self.0.poll_write_ready(cx))?;
+            // A full terminal that has hung up stays "ready" and refuses every write.
+            if ready.ready().is_write_closed() {
+                return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+            }
+            if let Ok(written) = ready.try_io(|fd| Ok(rustix::io::write(fd, bytes)?)) {
+                return Poll::Ready(written);
+            }
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+pub fn resize(terminal: impl AsFd, columns: u16, rows: u16) -> io::Result<()> {
+    Ok(tcsetwinsize(
+        terminal,
+        Winsize { ws_col: columns, ws_row: rows, ws_xpixel: 0, ws_ypixel: 0 },
+    )?)
+}

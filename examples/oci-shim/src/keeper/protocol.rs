@@ -1,0 +1,83 @@
+//! What the shim asks of the keeper: one request on each connection.
+//!
+//! A container is named by its bundle folder. Every reply is a `Result<T, String>`.
+
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::OciRuntime;
+
+/// A keeper outlives upgrades of the shim, so change this with any change that an old one would
+/// misread.
+pub const VERSION: u32 = 1;
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Request {
+    /// Replies with [`VERSION`]. The keeper stays for as long as this connection does.
+    Hold,
+    /// Replies with [`Started`].
+    Start(Launch),
+    /// Replies with [`Status`].
+    Status(PathBuf),
+    /// Replies with [`Ended`] once the container's log is complete.
+    Wait(PathBuf),
+    Signal(PathBuf, i32),
+    Resize {
+        bundle: PathBuf,
+        columns: u16,
+        rows: u16,
+    },
+    ReopenLog(PathBuf),
+    /// Replies with sockets for stdout, stderr and, if asked, stdin.
+    Attach {
+        bundle: PathBuf,
+        stdin: bool,
+    },
+    /// Replies with the pid and either a terminal or the pipes of stdout, stderr and, if asked,
+    /// stdin; then with the exit code. Closing the connection kills the process.
+    Exec {
+        bundle: PathBuf,
+        command: Vec<String>,
+        stdin: bool,
+        tty: bool,
+    },
+    /// Kills the container if it runs, and makes the OCI runtime forget it.
+    Release(PathBuf),
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Launch {
+    pub id: String,
+    pub bundle: PathBuf,
+    pub runtime: OciRuntime,
+    pub cgroup: String,
+    pub log: Option<PathBuf>,
+    pub tty: bool,
+    pub stdin: bool,
+    pub stdin_once: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Started {
+    pub pid: u32,
+    pub at: SystemTime,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Ended {
+    /// Absent if the keeper was not the process's parent when it ended.
+    pub code: Option<i32>,
+    pub oom_killed: bool,
+    pub started_at: Option<SystemTime>,
+    pub at: SystemTime,
+    pub message: String,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub enum Status {
+    NeverStarted,
+    Running(Started),
+    Ended(Ended),
+}

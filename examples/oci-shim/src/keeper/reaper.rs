@@ -1,0 +1,101 @@
+//! Collects the exit of every child, and of every orphan that falls to the keeper.
+//!
+//! The keeper has one executor thread. So between two awaits no process is reaped, and the pid of
+//! one that has not been reaped cannot have passed to another.
+
+use std::collections::HashMap;
+use std::io;
+use std::process::Command;
+use std::sync::{Arc, Mutex, Weak};
+
+use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use super::server::lock;
+
+type Codes = Mutex<HashMap<u32, i32>>;
+
+/// Yields the exit code, or 128 plus the signal.
+pub type ExitCode = oneshot::Receiver<i32>;
+
+#[derive(Default)]
+pub struct Reaper {
+    awaited: Mutex<HashMap<u32, oneshot::Sender<i32>>>,
+    nets: Mutex<Vec<Weak<Codes>>>,
+}
+
+/// Catches the exits that nobody awaits yet: a container can end before its pid has been read.
+pub struct Net(Arc<Codes>);
+
+impl Reaper {
+    pub fn start() -> io::Result<Arc<Self>> {
+        set_child_subreaper(Some(getpid()))?;
+        let mut child_ended = signal(SignalKind::child())?;
+        let reaper = Arc::new(Self::default());
+        let this = reaper.clone();
+        tokio::spawn(async move {
+            while child_ended.recv().await.is_some() {
+                while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+                    let code = status
+                        .exit_status()
+                        .unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));
+                    this.deliver(pid.as_raw_pid().cast_unsigned(), code);
+                }
+            }
+        });
+        Ok(reaper)
+    }
+
+    pub fn spawn(&self, mut command: Command) -> io::Result<(u32, ExitCode)> {
+        let pid = command.spawn()?.id();
+        let (sender, code) = oneshot::channel();
+        lock(&self.awaited).insert(pid, sender);
+        Ok((pid, code))
+    }
+
+    pub fn net(&self) -> Net {
+        let net = Arc::default();
+        let mut nets = lock(&self.nets);
+        nets.retain(|net| net.strong_count() > 0);
+        nets.push(Arc::downgrade(&net));
+        Net(net)
+    }
+
+    /// Awaits a process that was started after `net` was cast.
+    pub fn claim(&self, net: Net, pid: u32) -> ExitCode {
+        let (sender, code) = oneshot::channel();
+        match lock(&net.0).remove(&pid) {
+            Some(early) => drop(sender.send(early)),
+            None => drop(lock(&self.awaited).insert(pid, sender)),
+        }
+        code
+    }
+
+    fn deliver(&self, pid: u32, code: i32) {
+        if let Some(sender) = lock(&self.awaited).remove(&pid) {
+            let _ = sender.send(code);
+            return;
+        }
+        for net in lock(&self.nets).iter().filter_map(Weak::upgrade) {
+            lock(&net).insert(pid, code);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_early_exit_is_kept_but_an_older_one_with_the_same_pid_is_not() {
+        let reaper = Reaper::default();
+        let earlier = reaper.net();
+        reaper.deliver(7, 1);
+        let mut reused = reaper.claim(reaper.net(), 7);
+        assert!(reused.try_recv().is_err());
+        reaper.deliver(7, 2);
+        assert_eq!(reused.try_recv(), Ok(2));
+        assert_eq!(reaper.claim(earlier, 7).try_recv(), Ok(1));
+    }
+}

@@ -1,0 +1,125 @@
+//! What the keeper writes into a bundle, for the shim and for a keeper that comes after it.
+
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use cri_api::{Error, Result};
+use rustix::fs::{Mode, OFlags, fstat, open};
+use serde::{Deserialize, Serialize};
+
+use super::launch::{open_pidfd, path_of};
+use super::protocol::{Ended, Launch, Started};
+use crate::error::{Cannot, if_present, unblock};
+
+const FORMAT: u32 = 1;
+const FILE: &str = "keeper.json";
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Record {
+    format: u32,
+    pub launch: Launch,
+    pub process: Option<Process>,
+    pub ended: Option<Ended>,
+    /// Whether the OCI runtime has deleted the container.
+    pub released: bool,
+}
+
+/// Enough to find a process again, and not to mistake another for it.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Process {
+    pub started: Started,
+    birth: Option<String>,
+    /// The device and inode of stdout and of stderr.
+    pipes: [Option<(u64, u64)>; 2],
+}
+
+impl Record {
+    pub fn new(launch: Launch) -> Self {
+        Self { format: FORMAT, launch, process: None, ended: None, released: false }
+    }
+
+    pub async fn load(bundle: &Path) -> Result<Option<Self>> {
+        let file = bundle.join(FILE);
+        let Some(text) = if_present(tokio::fs::read(&file).await).cannot_at("read", &file)? else {
+            return Ok(None);
+        };
+        // Only a power cut leaves an empty file, and nothing that ran before it runs now.
+        if text.is_empty() {
+            return Ok(None);
+        }
+        match serde_json::from_slice::<Self>(&text).cannot_at("parse", &file)? {
+            record if record.format == FORMAT => Ok(Some(record)),
+            record => Err(Error::internal(format!(
+                "{} has the unknown format {}",
+                file.display(),
+                record.format
+            ))),
+        }
+    }
+
+    pub async fn save(&self) -> Result<()> {
+        let (file, text) =
+            (self.launch.bundle.join(FILE), serde_json::to_vec(self).cannot("encode a record")?);
+        let draft = file.with_extension("new");
+        unblock(move || {
+            fs::write(&draft, text)
+                .and_then(|()| fs::rename(&draft, &file))
+                .cannot_at("write", &file)
+        })
+        .await
+    }
+}
+
+impl Process {
+    pub fn new(started: Started, pipes: [Option<&OwnedFd>; 2]) -> Self {
+        Self { started, birth: birth(started.pid), pipes: pipes.map(|pipe| identity(pipe?)) }
+    }
+
+    /// A pidfd, if the process still exists.
+    pub fn find(&self) -> Option<OwnedFd> {
+        let pidfd = open_pidfd(self.started.pid).ok()?;
+        (birth(self.started.pid)? == *self.birth.as_ref()?).then_some(pidfd)
+    }
+
+    /// Opens stdout and stderr again through the process, unless it has put something else there.
+    pub fn reopen_pipes(&self) -> [Option<OwnedFd>; 2] {
+        [1, 2].map(|fd| {
+            let path = format!("/proc/{}/fd/{fd}", self.started.pid);
+            let handle = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            (identity(&handle)? == self.pipes[fd - 1]?)
+                .then(|| File::open(path_of(&handle)).ok())?
+                .map(OwnedFd::from)
+        })
+    }
+}
+
+fn identity(fd: &OwnedFd) -> Option<(u64, u64)> {
+    fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino))
+}
+
+/// The boot, and the tick within it, in which a process began.
+fn birth(pid: u32) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let stat = String::from_utf8_lossy(&stat);
+    // The name before the last parenthesis is the process's own choice.
+    let tick = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?;
+    Some(format!("{} {tick}", fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use super::*;
+
+    #[test]
+    fn a_reused_pid_is_not_adopted() {
+        let mut process =
+            Process::new(Started { pid: std::process::id(), at: SystemTime::now() }, [None, None]);
+        assert!(process.find().is_some());
+        assert!(process.reopen_pipes().iter().all(Option::is_none));
+        process.birth = process.birth.map(|birth| birth + "0");
+        assert!(process.find().is_none());
+    }
+}

@@ -1,0 +1,288 @@
+//! The keeper's process: its start, its socket and its end.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use cri_api::{Error, Result};
+use serde::Serialize;
+use tokio::net::UnixListener;
+use tokio::sync::{OwnedMutexGuard, mpsc};
+
+use super::channel::{Channel, SocketDir};
+use super::container::{self, Running, Supervision};
+use super::launch::Call;
+use super::protocol::{Launch, Request, Started, Status, VERSION};
+use super::reaper::Reaper;
+use super::record::Record;
+use super::{SOCKET, exec};
+use crate::error::{Cannot, if_present};
+use crate::runtime::OciRuntime;
+
+/// How long a new keeper waits for the shim that started it.
+const FIRST_CONTACT: Duration = Duration::from_secs(30);
+/// The pause before trying again when descriptors or disk space have run out.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Runs the keeper, with its socket in `dir`.
+pub fn main(dir: &Path) -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // Out of reach of signals meant for the shim's process group or terminal.
+    let _ = rustix::process::setsid();
+    let _ = rustix::thread::set_name(c"oci-keeper");
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.cannot("start the async runtime").and_then(|runtime| runtime.block_on(serve(dir)))
+    {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(%error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(dir: &Path) -> Result<()> {
+    let guard = File::create(dir.join("keeper.lock")).cannot_at("write in", dir)?;
+    if guard.try_lock().is_err() {
+        return Ok(());
+    }
+    let sockets = SocketDir::open(dir)?;
+    if_present(fs::remove_file(dir.join(SOCKET)))?;
+    let listener = UnixListener::bind(sockets.address(SOCKET)).cannot_at("listen in", dir)?;
+    let scratch = dir.join("scratch");
+    if_present(fs::remove_dir_all(&scratch))?;
+    fs::create_dir(&scratch)?;
+
+    // Every connection and container holds the server, and with it the only sender.
+    let (busy, mut idle) = mpsc::channel::<()>(1);
+    let mut first = Some(Arc::new(Server {
+        reaper: Reaper::start()?,
+        scratch,
+        slots: Mutex::default(),
+        _busy: busy,
+    }));
+    let shared = first.as_ref().map(Arc::downgrade).unwrap_or_default();
+    loop {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            _ = idle.recv() => return Ok(()),
+            () = tokio::time::sleep(FIRST_CONTACT), if first.is_some() => return Ok(()),
+        };
+        match (accepted, first.take().or_else(|| shared.upgrade())) {
+            (_, None) => return Ok(()),
+            (Ok((socket, _)), Some(server)) => drop(tokio::spawn(server.answer(Channel(socket)))),
+            (Err(error), Some(_)) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+/// Locked while its container is being started, adopted or released.
+type Slot = tokio::sync::Mutex<Option<Known>>;
+
+#[derive(Clone)]
+enum Known {
+    Running(Arc<Running>),
+    Ended(Box<Record>),
+}
+
+pub struct Server {
+    reaper: Arc<Reaper>,
+    scratch: PathBuf,
+    /// A slot lives while a request or a supervising task holds it. After that, the record speaks.
+    slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
+    _busy: mpsc::Sender<()>,
+}
+
+impl Server {
+    pub async fn call<'a>(&'a self, runtime: &'a OciRuntime) -> Result<Call<'a>> {
+        Call::new(runtime, &self.reaper, &self.scratch).await
+    }
+
+    async fn answer(self: Arc<Self>, mut channel: Channel) {
+        let channel = &mut channel;
+        let request = match channel.receive().await {
+            Ok((request, _)) => request,
+            Err(error) => {
+                return say::<()>(channel, Err(error).cannot("understand the request")).await;
+            }
+        };
+        match request {
+            Request::Hold => {
+                say(channel, Ok(VERSION)).await;
+                channel.closed().await;
+            }
+            Request::Start(launch) => say(channel, self.start(launch).await).await,
+            Request::Status(bundle) => say(channel, self.status(&bundle).await).await,
+            Request::Wait(bundle) => {
+                let known = self.find(&bundle).await.map(|slot| slot.clone());
+                let ended = match known {
+                    Ok(Some(Known::Running(running))) => tokio::select! {
+                        ended = running.wait() => ended.map(Some),
+                        () = channel.closed() => return,
+                    },
+                    Ok(Some(Known::Ended(record))) => Ok(record.ended),
+                    other => other.map(|_| None),
+                };
+                say(channel, ended.and_then(|ended| ended.ok_or_else(not_running))).await;
+            }
+            Request::Signal(bundle, signal) => {
+                let running = self.running(&bundle).await;
+                say(
+                    channel,
+                    running.and_then(|running| running.map_or(Ok(()), |it| it.signal(signal))),
+                )
+                .await;
+            }
+            Request::Resize { bundle, columns, rows } => {
+                say(
+                    channel,
+                    self.must_run(&bundle).await.and_then(|running| running.resize(columns, rows)),
+                )
+                .await;
+            }
+            Request::ReopenLog(bundle) => {
+                say(channel, async { self.must_run(&bundle).await?.output.reopen().await }.await)
+                    .await;
+            }
+            Request::Attach { bundle, stdin } => {
+                match self.must_run(&bundle).await.and_then(|it| it.attach(stdin)) {
+                    Ok(sockets) => reply(channel, Ok(()), sockets).await,
+                    Err(error) => say::<()>(channel, Err(error)).await,
+                }
+            }
+            Request::Exec { bundle, command, stdin, tty } => {
+                let start = async {
+                    exec::start(&self, &self.must_run(&bundle).await?.launch, command, stdin, tty)
+                        .await
+                };
+                match start.await {
+                    Ok(launched) => exec::supervise(channel, launched).await,
+                    Err(error) => say::<()>(channel, Err(error)).await,
+                }
+            }
+            Request::Release(bundle) => say(channel, self.release(&bundle).await).await,
+        }
+    }
+
+    async fn start(self: &Arc<Self>, launch: Launch) -> Result<Started> {
+        let mut slot = self.find(&launch.bundle).await?;
+        if slot.is_some() {
+            return Err(Error::failed_precondition("the container has been started before"));
+        }
+        let (running, supervision) = container::start(self, launch).await?;
+        let started = running.started;
+        self.supervise(&mut slot, running, supervision);
+        Ok(started)
+    }
+
+    async fn status(self: &Arc<Self>, bundle: &Path) -> Result<Status> {
+        Ok(match &*self.find(bundle).await? {
+            Some(Known::Running(running)) => Status::Running(running.started),
+            Some(Known::Ended(record)) => {
+                record.ended.clone().map_or(Status::NeverStarted, Status::Ended)
+            }
+            None => Status::NeverStarted,
+        })
+    }
+
+    async fn release(self: &Arc<Self>, bundle: &Path) -> Result<()> {
+        if let Some(running) = self.running(bundle).await? {
+            running.signal(libc::SIGKILL)?;
+            running.wait().await?;
+        }
+        let mut slot = self.find(bundle).await?;
+        if let Some(Known::Ended(record)) = &mut *slot {
+            container::release(self, record).await?;
+        }
+        *slot = None;
+        Ok(())
+    }
+
+    async fn running(self: &Arc<Self>, bundle: &Path) -> Result<Option<Arc<Running>>> {
+        Ok(match &*self.find(bundle).await? {
+            Some(Known::Running(running)) => Some(running.clone()),
+            _ => None,
+        })
+    }
+
+    async fn must_run(self: &Arc<Self>, bundle: &Path) -> Result<Arc<Running>> {
+        self.running(bundle).await?.ok_or_else(not_running)
+    }
+
+    /// Locks a container's slot, and fills it from the record if there is one.
+    async fn find(self: &Arc<Self>, bundle: &Path) -> Result<OwnedMutexGuard<Option<Known>>> {
+        let slot = {
+            let mut slots = lock(&self.slots);
+            slots.get(bundle).and_then(Weak::upgrade).unwrap_or_else(|| {
+                let slot = Arc::default();
+                slots.retain(|_, slot| slot.strong_count() > 0);
+                slots.insert(bundle.to_owned(), Arc::downgrade(&slot));
+                slot
+            })
+        };
+        let mut slot = slot.lock_owned().await;
+        if slot.is_none()
+            && let Some(mut record) = Record::load(bundle).await?
+        {
+            let adopted = if record.ended.is_none() {
+                container::adopt(self, &mut record).await?
+            } else {
+                None
+            };
+            match adopted {
+                Some((running, supervision)) => self.supervise(&mut slot, running, supervision),
+                None => *slot = Some(Known::Ended(record.into())),
+            }
+        }
+        Ok(slot)
+    }
+
+    fn supervise(
+        self: &Arc<Self>,
+        slot: &mut OwnedMutexGuard<Option<Known>>,
+        running: Running,
+        parts: Supervision,
+    ) {
+        let running = Arc::new(running);
+        **slot = Some(Known::Running(running.clone()));
+        let (server, slot) = (self.clone(), OwnedMutexGuard::mutex(slot).clone());
+        tokio::spawn(async move {
+            let record = running.supervise(&server, parts).await;
+            let mut known = slot.lock().await;
+            let mut saved = record.save().await;
+            running.announce(record.ended.clone());
+            *known = Some(Known::Ended(record.into()));
+            drop((known, running));
+            // On a full disk the exit stays in memory until it is written or released.
+            while saved.is_err() {
+                tokio::time::sleep(RETRY).await;
+                let Some(Known::Ended(record)) = &*slot.lock().await else { break };
+                saved = record.save().await;
+            }
+        });
+    }
+}
+
+fn not_running() -> Error {
+    Error::failed_precondition("the container is not running")
+}
+
+async fn say<T: Serialize>(channel: &mut Channel, outcome: Result<T>) {
+    reply(channel, outcome, Vec::new()).await;
+}
+
+pub async fn reply<T: Serialize>(channel: &mut Channel, outcome: Result<T>, fds: Vec<OwnedFd>) {
+    // A shim that has died asks again after its restart.
+    let _ = channel.send(&outcome.map_err(|error| error.message().to_owned()), &fds).await;
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,87 @@
+//! A pod's kernel parameters.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use cri_api::v1::PodSandboxConfig;
+use cri_api::{Error, Result};
+
+use super::Sharing;
+
+pub struct Sysctl {
+    pub file: PathBuf,
+    pub value: String,
+    pub of_ipc: bool,
+}
+
+/// Refuses any parameter that would change the node.
+pub fn sysctls(config: &PodSandboxConfig, pod: &Sharing) -> Result<Vec<Sysctl>> {
+    let mut wanted = BTreeMap::new();
+    // Inside its own network, a pod needs no privilege for low ports or for ping.
+    if pod.network {
+        wanted.insert("net/ipv4/ip_unprivileged_port_start".to_owned(), "0".to_owned());
+        if pod.users.is_none() {
+            wanted.insert("net/ipv4/ping_group_range".to_owned(), format!("0 {}", i32::MAX));
+        }
+    }
+    wanted
+        .extend(config.linux().sysctls.iter().map(|(name, value)| (to_path(name), value.clone())));
+    let check = |(path, value): (String, String)| {
+        let of_ipc = ["kernel/shm", "kernel/msg", "kernel/sem", "fs/mqueue/"]
+            .iter()
+            .any(|start| path.starts_with(start));
+        let of_network = path.starts_with("net/") || path == "kernel/domainname";
+        let well_formed = path.split('/').all(|part| !["", ".", ".."].contains(&part));
+        if !(well_formed && (of_ipc && pod.ipc || of_network && pod.network)) {
+            return Err(Error::invalid_argument(format!(
+                "the sysctl {path} is not in a namespace of this pod"
+            )));
+        }
+        Ok(Sysctl { file: Path::new("/proc/sys").join(path), value, of_ipc })
+    };
+    wanted.into_iter().map(check).collect()
+}
+
+/// A name uses dots or slashes as its separator, and the other for a dot within an interface's name.
+fn to_path(name: &str) -> String {
+    if name.chars().find(|c| "./".contains(*c)) == Some('/') {
+        return name.into();
+    }
+    name.split('.').map(|part| part.replace('/', ".")).collect::<Vec<_>>().join("/")
+}
+
+#[cfg(test)]
+mod tests {
+    use cri_api::v1::{LinuxPodSandboxConfig, NamespaceMode};
+
+    use super::*;
+
+    fn accepted(name: &str, network: bool, ipc: bool) -> bool {
+        let config = PodSandboxConfig::new()
+            .with_linux(LinuxPodSandboxConfig::new().with_sysctls([(name, "1")]));
+        sysctls(&config, &Sharing { network, ipc, pid: NamespaceMode::Pod, users: None }).is_ok()
+    }
+
+    #[test]
+    fn only_the_pods_own_parameters_are_accepted() {
+        assert!(accepted("net.core.somaxconn", true, false));
+        assert!(!accepted("net.core.somaxconn", false, true));
+        assert!(accepted("fs.mqueue.msg_max", false, true));
+        assert!(!accepted("kernel.shmmax", true, false));
+        for name in [
+            "vm.swappiness",
+            "kernel.core_pattern",
+            "net/../vm/swappiness",
+            "net.//.vm.swappiness",
+            "/net/a",
+        ] {
+            assert!(!accepted(name, true, true), "{name}");
+        }
+    }
+
+    #[test]
+    fn both_separators_work() {
+        assert_eq!(to_path("net.ipv4.conf.eth0/7.rp_filter"), "net/ipv4/conf/eth0.7/rp_filter");
+        assert_eq!(to_path("net/ipv4/conf/eth0.7/rp_filter"), "net/ipv4/conf/eth0.7/rp_filter");
+    }
+}

@@ -1,0 +1,271 @@
+//! Checks generated specs, including those for node features that a test machine may lack.
+
+use cri_api::ErrorKind;
+use cri_api::v1::{
+    Capability, Device, HugepageLimit, IdMapping, LinuxContainerConfig, LinuxContainerResources,
+    LinuxContainerSecurityContext as Security, LinuxPodSandboxConfig, LinuxSandboxSecurityContext,
+    MountPropagation, NamespaceOption, ProfileType, SeLinuxOption, SecurityProfile, UserNamespace,
+};
+use rustix::thread::CapabilitySet;
+
+use super::*;
+
+struct Case {
+    host: Host,
+    pod: LinuxSandboxSecurityContext,
+    config: ContainerConfig,
+}
+
+impl Case {
+    fn new(config: ContainerConfig) -> Self {
+        Self { host: Host::typical(), pod: LinuxSandboxSecurityContext::new(), config }
+    }
+
+    fn secured(security: Security) -> Self {
+        Self::new(
+            ContainerConfig::new()
+                .with_linux(LinuxContainerConfig::new().with_security_context(security)),
+        )
+    }
+
+    fn spec(&self) -> Result<Value> {
+        let linux = LinuxPodSandboxConfig::new().with_cgroup_parent("/k.slice/k-p.slice");
+        let pod_config =
+            PodSandboxConfig::new().with_linux(linux.with_security_context(self.pod.clone()));
+        let labels = Labels::new(&self.config, &pod_config, &self.host)?;
+        let plan = Plan {
+            id: "c",
+            host: &self.host,
+            features: &RuntimeHandlerFeatures::new().with_recursive_read_only_mounts(true),
+            pod: &Pod::new("/root".as_ref(), "p"),
+            pod_config: &pod_config,
+            config: &self.config,
+            command: vec!["sh".into()],
+            env: self
+                .config
+                .envs
+                .iter()
+                .map(|pair| (pair.key.clone(), pair.value.clone()))
+                .collect(),
+            working_dir: "",
+            user: &LinuxContainerUser::new(),
+            rootfs: "/rootfs".as_ref(),
+            mounts: self.config.mounts.clone(),
+            target_pid_namespace: None,
+            labels: labels.as_ref(),
+        };
+        let spec = plan.spec()?;
+        serde_json::from_value::<oci_spec::runtime::Spec>(spec.clone()).expect("a valid OCI spec");
+        Ok(spec)
+    }
+
+    fn refusal(&self) -> String {
+        self.spec().unwrap_err().message().into()
+    }
+
+    /// Each namespace as `kind` if private, and as `kind=pin` if joined.
+    fn namespaces(&self) -> String {
+        let describe = |it: &Value| {
+            let pin = it["path"].as_str().map(|path| path.replace("/root/pods/p/", "="));
+            it["type"].as_str().unwrap().to_owned() + &pin.unwrap_or_default()
+        };
+        self.spec().unwrap()["linux"]["namespaces"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+fn local(name: &str) -> SecurityProfile {
+    SecurityProfile::new().with_profile_type(ProfileType::Localhost).with_localhost_ref(name)
+}
+
+#[test]
+fn namespaces_follow_the_pod_and_the_container() {
+    use NamespaceMode::{Container, Node, Pod, Target};
+    let modes = |network, pid, ipc| {
+        NamespaceOption::new().with_network(network).with_pid(pid).with_ipc(ipc)
+    };
+    let case = |pod: NamespaceOption, container: NamespaceOption| {
+        let pod = LinuxSandboxSecurityContext::new().with_namespace_options(pod);
+        Case { pod, ..Case::secured(Security::new().with_namespace_options(container)) }
+    };
+    let shared = || modes(Pod, Pod, Pod);
+    assert_eq!(
+        case(shared(), shared()).namespaces(),
+        "mount pid=pid network=net ipc=ipc uts=uts cgroup"
+    );
+    assert_eq!(case(modes(Node, Node, Node), shared()).namespaces(), "mount cgroup");
+    assert_eq!(
+        case(modes(Node, Container, Pod), shared()).namespaces(),
+        "mount pid ipc=ipc cgroup"
+    );
+    assert!(case(shared(), modes(Target, Pod, Pod)).refusal().contains("network namespace"));
+
+    let range = [IdMapping::new().with_host_id(70_000).with_length(65_536)];
+    let mapped = || {
+        shared().with_userns_options(
+            UserNamespace::new().with_uids(range.clone()).with_gids(range.clone()),
+        )
+    };
+    assert!(case(mapped(), shared()).namespaces().starts_with("user=user mount"));
+    let spec = case(mapped(), mapped()).spec().unwrap();
+    assert_eq!(
+        spec["linux"]["uidMappings"],
+        json!([{"containerID": 0, "hostID": 70_000, "size": 65_536}])
+    );
+    assert!(case(shared(), mapped()).refusal().contains("user namespace"));
+    assert!(case(mapped(), modes(Pod, Node, Pod)).refusal().contains("pid namespace"));
+}
+
+#[test]
+fn capabilities_are_added_and_dropped() {
+    let case = |add: &[&str], drop: &[&str]| {
+        let asked = Capability::new()
+            .with_add_capabilities(add.to_vec())
+            .with_drop_capabilities(drop.to_vec());
+        Case::secured(Security::new().with_capabilities(asked))
+    };
+    let granted = |add: &[&str], drop: &[&str]| {
+        case(add, drop).spec().unwrap()["process"]["capabilities"]["bounding"].take()
+    };
+    assert_eq!(granted(&[], &[]).as_array().unwrap().len(), 14);
+    assert_eq!(granted(&["net_admin", "CAP_KILL"], &["ALL", "KILL"]), json!(["CAP_NET_ADMIN"]));
+    let most = granted(&["ALL"], &["CHOWN"]).to_string();
+    assert!(most.contains("CAP_SYS_ADMIN") && !most.contains("CAP_CHOWN"));
+    assert!(case(&[], &["NET_RAWW"]).refusal().contains("NET_RAWW"));
+    let mut limited = case(&["SYS_RESOURCE"], &[]);
+    limited.host.capabilities -= CapabilitySet::SYS_RESOURCE;
+    assert!(limited.refusal().contains("CAP_SYS_RESOURCE"));
+}
+
+#[test]
+fn privilege_lifts_the_confinement_but_needs_a_privileged_sandbox() {
+    let security =
+        Security::new().with_masked_paths(["/proc/kcore"]).with_seccomp(SecurityProfile::new());
+    let confined = Case::secured(security.clone()).spec().unwrap()["linux"].take();
+    assert_eq!(confined["maskedPaths"], json!(["/proc/kcore"]));
+    assert_eq!(confined["seccomp"]["defaultAction"], "SCMP_ACT_ERRNO");
+    assert_eq!(confined["resources"]["devices"], json!([{"allow": false, "access": "rwm"}]));
+
+    let mut case = Case::secured(security.with_privileged(true));
+    assert!(case.refusal().contains("privileged sandbox"));
+    case.pod.privileged = true;
+    let free = case.spec().unwrap()["linux"].take();
+    assert_eq!((&free["maskedPaths"], &free["seccomp"]), (&json!([]), &Value::Null));
+    assert!(free["devices"].as_array().unwrap().iter().any(|node| node["path"] == "/dev/null"));
+}
+
+#[test]
+fn apparmor_and_selinux_are_passed_on_or_refused() {
+    let mut case = Case::secured(Security::new().with_apparmor(local("web")));
+    assert!(case.refusal().contains("AppArmor"));
+    case.host.apparmor = true;
+    assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "web");
+    let mut case = Case::secured(Security::new());
+    case.host.default_apparmor_profile = true;
+    assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "oci-shim-default");
+
+    case.pod.selinux_options = Some(SeLinuxOption::new().with_level("s0:c1,c2"));
+    assert!(case.refusal().contains("no SELinux"));
+    case.host.selinux = true;
+    let spec = case.spec().unwrap();
+    assert_eq!(spec["process"]["selinuxLabel"], "system_u:system_r:container_t:s0:c1,c2");
+    assert_eq!(spec["linux"]["mountLabel"], "system_u:object_r:container_file_t:s0:c1,c2");
+    case.pod.selinux_options = Some(SeLinuxOption::new().with_level("s0\",upperdir=/"));
+    assert!(case.refusal().contains("not an SELinux label"));
+}
+
+#[test]
+fn a_seccomp_file_is_used_whole_or_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let case = Case::secured(Security::new().with_seccomp(local(file.path().to_str().unwrap())));
+    let conditional = json!({
+        "defaultAction": "SCMP_ACT_ERRNO",
+        "syscalls": [{"includes": {"caps": ["CAP_BPF"]}}],
+    });
+    for (text, why) in
+        [("", "EOF"), ("{}", "defaultAction"), (&conditional.to_string(), "includes")]
+    {
+        std::fs::write(&file, text).unwrap();
+        assert!(case.refusal().contains(why), "{}", case.refusal());
+    }
+    std::fs::write(&file, r#"{"defaultAction": "SCMP_ACT_LOG"}"#).unwrap();
+    assert_eq!(case.spec().unwrap()["linux"]["seccomp"], json!({"defaultAction": "SCMP_ACT_LOG"}));
+}
+
+#[test]
+fn limits_suit_the_cgroup_version() {
+    let limits = LinuxContainerResources::new()
+        .with_memory_limit_in_bytes(4096)
+        .with_cpu_quota(-1)
+        .with_oom_score_adj(-997)
+        .with_hugepage_limits([HugepageLimit::new().with_page_size("2MB")])
+        .with_unified([("memory.oom.group", "1")]);
+    let mut case = Case::new(
+        ContainerConfig::new().with_linux(LinuxContainerConfig::new().with_resources(limits)),
+    );
+    let spec = case.spec().unwrap();
+    assert_eq!(spec["linux"]["cgroupsPath"], "k-p.slice:oci-shim:c");
+    let resources = &spec["linux"]["resources"];
+    assert_eq!(resources["memory"], json!({"limit": 4096, "swap": 4096}));
+    assert_eq!(resources["cpu"], json!({"quota": -1}));
+    assert_eq!(resources["hugepageLimits"], json!([{"pageSize": "2MB", "limit": 0}]));
+    assert_eq!(resources["unified"]["memory.oom.group"], "1");
+    assert_eq!(spec["process"]["oomScoreAdj"], -997);
+    case.host.lowest_oom_score = 0;
+    assert_eq!(case.spec().unwrap()["process"]["oomScoreAdj"], 0);
+    case.host.cgroup_v2 = false;
+    assert_eq!(case.spec().unwrap_err().kind(), ErrorKind::FailedPrecondition);
+}
+
+#[test]
+fn mounts_are_resolved_ordered_and_checked() {
+    let dir = tempfile::tempdir().unwrap();
+    let real = dir.path().canonicalize().unwrap();
+    std::os::unix::fs::symlink(&real, real.join("link")).unwrap();
+    let mount = |at: &str| {
+        Mount::new().with_container_path(at).with_host_path(real.join("link").to_str().unwrap())
+    };
+    let case = |mounts: Vec<Mount>| Case::new(ContainerConfig::new().with_mounts(mounts));
+    let recursive = || mount("/a/b").with_recursive_read_only(true);
+
+    let spec =
+        case(vec![recursive().with_readonly(true), mount("/a"), mount("/dev")]).spec().unwrap();
+    let mounts = spec["mounts"].as_array().unwrap();
+    let order: Vec<_> = mounts.iter().map(|mount| mount["destination"].as_str().unwrap()).collect();
+    assert_eq!(order, ["/proc", "/sys", "/sys/fs/cgroup", "/a", "/dev", "/a/b"]);
+    assert_eq!(mounts[5]["source"], json!(real));
+    assert_eq!(mounts[5]["options"], json!(["rbind", "rprivate", "rro"]));
+    assert!(case(vec![recursive()]).refusal().contains("must be read-only"));
+    let shared = recursive().with_readonly(true).with_propagation(MountPropagation::Bidirectional);
+    assert!(case(vec![shared]).refusal().contains("private propagation"));
+    assert!(case(vec![mount("/a").with_host_path("relative")]).refusal().contains("absolute"));
+}
+
+#[test]
+fn a_device_gets_a_node_and_a_rule() {
+    let device = Device::new()
+        .with_host_path("/dev/null")
+        .with_container_path("/dev/sink")
+        .with_permissions("w");
+    let spec = Case::new(ContainerConfig::new().with_devices([device.clone()])).spec().unwrap();
+    assert_eq!(spec["linux"]["devices"][0]["path"], "/dev/sink");
+    let rule = json!({"allow": true, "type": "c", "major": 1, "minor": 3, "access": "w"});
+    assert_eq!(spec["linux"]["resources"]["devices"][1], rule);
+    let plain_file = ContainerConfig::new().with_devices([device.with_host_path("/proc/version")]);
+    assert!(Case::new(plain_file).refusal().contains("neither a device"));
+}
+
+#[test]
+fn binary_environment_values_are_made_utf8_and_never_quoted() {
+    let case =
+        |value: &[u8]| Case::new(ContainerConfig::new().with_envs([("KEY", value.to_vec())]));
+    let spec = case(&[0x80, 0x81, 0xff]).spec().unwrap();
+    assert_eq!(spec["process"]["env"][1], "KEY=\u{fffd}\u{fffd}\u{fffd}");
+    let refusal = case(b"hunter2\0").refusal();
+    assert!(refusal.contains("KEY") && !refusal.contains("hunter2"));
+}

@@ -1,0 +1,156 @@
+//! Usage figures: from the cgroups, the pod's network namespace and the writable layer.
+
+use std::collections::HashSet;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use cri_api::v1::{
+    ContainerStats, FilesystemIdentifier, FilesystemUsage, LinuxPodSandboxStats, Metric,
+    MetricDescriptor, NetworkUsage, UInt64Value,
+};
+use cri_api::{Result, async_trait};
+use cri_server_kit::backend::{Container, Sandbox, Stats};
+use cri_server_kit::cgroup::Cgroup;
+use cri_server_kit::netns;
+
+use crate::backend::Oci;
+use crate::error::unblock;
+use crate::metrics;
+
+/// Walking a writable layer can take long, so it is done this often at most.
+const LAYER_PERIOD: Duration = Duration::from_secs(10);
+
+/// The last measure of a writable layer, and when the next may begin.
+#[derive(Clone)]
+struct LayerSample {
+    usage: Option<FilesystemUsage>,
+    next: Option<Instant>,
+}
+
+#[async_trait]
+impl Stats for Oci {
+    async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
+        let cgroup = self.cgroup(container)?;
+        let mut stats = unblock(move || {
+            let mut stats =
+                ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?);
+            (stats.swap, stats.io) = (cgroup.swap(), cgroup.io());
+            Ok(stats)
+        })
+        .await?;
+        stats.writable_layer = self.writable_layer(container).await;
+        Ok(stats)
+    }
+
+    async fn sandbox_stats(&self, sandbox: &Sandbox) -> Result<LinuxPodSandboxStats> {
+        let mut stats = LinuxPodSandboxStats::new();
+        // A pod with no cgroup of its own is summed up from its containers by the kit.
+        let parent = sandbox.config().linux().cgroup_parent.trim_matches('/');
+        if !parent.is_empty() {
+            let cgroup = self.cgroups.cgroup(parent)?;
+            stats = unblock(move || {
+                (stats.cpu, stats.memory) = (cgroup.cpu().ok(), cgroup.memory().ok());
+                (stats.process, stats.io) = (cgroup.processes(), cgroup.io());
+                Ok(stats)
+            })
+            .await?;
+        }
+        stats.network = self.network_usage(sandbox).await?;
+        Ok(stats)
+    }
+
+    fn metric_descriptors(&self) -> Vec<MetricDescriptor> {
+        metrics::descriptors()
+    }
+
+    async fn sandbox_metrics(&self, sandbox: &Sandbox) -> Result<Vec<Metric>> {
+        Ok(metrics::of_network(sandbox, &self.network_usage(sandbox).await?.unwrap_or_default()))
+    }
+
+    async fn container_metrics(&self, container: &Container) -> Result<Vec<Metric>> {
+        let (stats, cgroup) = (self.container_stats(container).await?, self.cgroup(container)?);
+        let container = container.clone();
+        unblock(move || Ok(metrics::of_container(&container, &cgroup, stats))).await
+    }
+}
+
+impl Oci {
+    fn cgroup(&self, container: &Container) -> Result<Cgroup> {
+        let parent = &container.sandbox().config().linux().cgroup_parent;
+        self.cgroups.cgroup(&self.host.cgroup_of(parent, container.id())?)
+    }
+
+    async fn network_usage(&self, sandbox: &Sandbox) -> Result<Option<NetworkUsage>> {
+        if sandbox.host_network() {
+            return Ok(None);
+        }
+        netns::usage(&self.pod(sandbox).namespace("net")).await.map(Some)
+    }
+
+    /// Starts a new walk if one is due. One that takes long serves a later call.
+    async fn writable_layer(&self, container: &Container) -> Option<FilesystemUsage> {
+        const PATIENCE: Duration = Duration::from_millis(100);
+        let last = container.local::<LayerSample>();
+        if last.as_ref().is_none_or(|last| last.next.is_some_and(|next| next <= Instant::now())) {
+            container.set_local(LayerSample {
+                usage: last.and_then(|last| last.usage.clone()),
+                next: None,
+            });
+            let (layer, container) =
+                (self.bundle(container.id()).writable_layer(), container.clone());
+            let filesystem =
+                self.images.fs_info().image_filesystems.pop().and_then(|usage| usage.fs_id);
+            let walk = tokio::task::spawn_blocking(move || {
+                let usage = Some(measure(&layer, filesystem));
+                container
+                    .set_local(LayerSample { usage, next: Some(Instant::now() + LAYER_PERIOD) });
+            });
+            let _ = tokio::time::timeout(PATIENCE, walk).await;
+        }
+        container.local::<LayerSample>()?.usage.clone()
+    }
+}
+
+/// Counts a file with several names once. What vanishes during the walk is skipped.
+fn measure(layer: &Path, filesystem: Option<FilesystemIdentifier>) -> FilesystemUsage {
+    const BLOCK: u64 = 512;
+    let (mut bytes, mut inodes) = (0, 0);
+    let (mut pending, mut linked) = (vec![layer.to_owned()], HashSet::new());
+    while let Some(dir) = pending.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            let Ok(file) = entry.metadata() else { continue };
+            if file.is_dir() {
+                pending.push(entry.path());
+            } else if file.nlink() > 1 && !linked.insert(file.ino()) {
+                continue;
+            }
+            (bytes, inodes) = (bytes + file.blocks() * BLOCK, inodes + 1);
+        }
+    }
+    let mut usage = FilesystemUsage::new()
+        .with_timestamp(cri_api::time::now_nanos())
+        .with_used_bytes(UInt64Value::new().with_value(bytes))
+        .with_inodes_used(UInt64Value::new().with_value(inodes));
+    usage.fs_id = filesystem;
+    usage
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn links_are_neither_followed_nor_counted_twice() {
+        let layer = tempfile::tempdir().unwrap();
+        let at = |name: &str| layer.path().join(name);
+        fs::create_dir(at("dir")).unwrap();
+        fs::write(at("dir/file"), [1; 100_000]).unwrap();
+        fs::hard_link(at("dir/file"), at("again")).unwrap();
+        std::os::unix::fs::symlink(".", at("loop")).unwrap();
+        let usage = measure(layer.path(), None);
+        assert_eq!(usage.inodes_used().value, 3);
+        assert!(usage.used_bytes().value < 200_000, "{usage:?}");
+    }
+}
