@@ -1,4 +1,5 @@
-//! Everything a Kubernetes CRI runtime needs except its backend.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
 pub mod backend;
 #[cfg(feature = "cgroup")]
@@ -24,3 +25,7 @@ mod unblock;
 pub use backend::Backend;
 pub use server::Server;
 pub use shim::Shim;
+
+#[cfg(all(doctest, feature = "fake"))]
+#[doc = include_str!("../../docs/testing-with-the-fake.md")]
+struct TestingWithTheFake;

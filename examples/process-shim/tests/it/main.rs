@@ -195,3 +195,19 @@ async fn a_container_outlives_the_shim_and_can_still_be_stopped() {
     assert_eq!((status.exit_code, status.reason.as_str()), (255, "Unknown"));
     until_gone(&pid).await;
 }
+
+#[test]
+fn the_tutorial_quotes_the_real_code() {
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let code = words(concat!(
+        include_str!("../../src/backend.rs"),
+        include_str!("../../src/lib.rs"),
+        include_str!("../../src/main.rs"),
+    ));
+    let tutorial = include_str!("../../../../docs/writing-a-shim.md");
+    let quotes: Vec<_> = tutorial.split("```").filter_map(|it| it.strip_prefix("rust\n")).collect();
+    assert!(!quotes.is_empty());
+    for quote in quotes {
+        assert!(code.contains(&words(quote)), "not in the code:\n{quote}");
+    }
+}
