@@ -6,6 +6,8 @@ pub mod backend;
 pub mod cgroup;
 #[cfg(feature = "cni")]
 pub mod cni;
+#[cfg(feature = "contract")]
+pub mod contract;
 #[cfg(feature = "fake")]
 pub mod fake;
 #[cfg(feature = "image-ref")]

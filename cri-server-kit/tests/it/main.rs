@@ -1,5 +1,7 @@
 //! Tests of the public API.
 
+#[cfg(all(feature = "contract", feature = "fake"))]
+mod contract;
 #[cfg(feature = "fake")]
 mod fake;
 mod log;
