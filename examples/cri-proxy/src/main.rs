@@ -1,3 +1,79 @@
-//! Several CRI runtimes behind one socket.
+//! Several CRI runtimes behind one socket, chosen by RuntimeClass handler.
 
-fn main() {}
+mod audit;
+mod backends;
+mod images;
+mod locate;
+mod merge;
+mod router;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use cri_api::{Endpoint, Error, ErrorKind};
+use cri_server_kit::Server;
+use cri_server_kit::server::{Call, CallService};
+use examples_common::Shutdown;
+use tower::ServiceExt;
+use tower::layer::layer_fn;
+
+use crate::audit::AuditFile;
+use crate::backends::{BackendFlag, Backends};
+use crate::router::Router;
+
+/// Several CRI runtimes behind one socket, chosen by RuntimeClass handler.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Args {
+    /// The socket to serve: a path or a unix:// URL
+    #[arg(long, value_name = "SOCK")]
+    listen: Endpoint,
+    /// A runtime and the handler that selects it (repeatable); `default` takes all other pods
+    #[arg(long = "backend", value_name = "HANDLER=SOCK", required = true)]
+    backends: Vec<BackendFlag>,
+    /// Append a line of JSON to this file for each call
+    #[arg(long, value_name = "FILE")]
+    audit: Option<PathBuf>,
+    /// Refuse every call that changes or runs something
+    #[arg(long)]
+    read_only: bool,
+}
+
+fn main() -> ExitCode {
+    examples_common::run(serve)
+}
+
+async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    let router = Router::new(Backends::new(args.backends, &args.listen)?);
+    let mut server = Server::new(router).reflection().systemd();
+
+    // First, so that it sees the refused calls too.
+    let audit_file = args.audit.as_deref().map(AuditFile::open).transpose()?;
+    if let Some(audit) = audit_file.as_ref().map(AuditFile::audit) {
+        server = server.layer(layer_fn(move |inner: CallService| {
+            let audit = audit.clone();
+            tower::service_fn(move |call| audit.clone().record(call, inner.clone()))
+        }));
+    }
+    if args.read_only {
+        server = server.layer(layer_fn(|inner: CallService| {
+            tower::service_fn(move |call| only_read(call, inner.clone()))
+        }));
+    }
+
+    let outcome = server.bind(args.listen).await?.serve(shutdown).await;
+    if let Some(audit_file) = audit_file {
+        audit_file.close().await;
+    }
+    Ok(outcome?)
+}
+
+/// Also refuses RPCs newer than our schema, since nothing says what they do.
+async fn only_read(call: Call, inner: CallService) -> cri_api::Result<cri_api::rpc::Response> {
+    if !call.request.rpc().is_some_and(|rpc| rpc.is_read_only()) {
+        let message = format!("this socket is read-only and refuses {}", call.request.name());
+        return Err(Error::new(ErrorKind::PermissionDenied, message));
+    }
+    inner.oneshot(call).await
+}
