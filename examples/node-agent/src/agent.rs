@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use cri_api::PodUid;
 use cri_client::Client;
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use syncloop_core::{Backoff, Manager, SyncLoop};
 
@@ -16,10 +16,11 @@ use crate::console::Console;
 use crate::host::OWNER_LABEL;
 use crate::lifecycle::purge;
 use crate::manifests::Manifests;
+use crate::monitor::Monitor;
 use crate::node::Node;
 use crate::probes::Probes;
 use crate::spec::{PodExt, given, text};
-use crate::{Lifecycle, Options, Root, gc, images, logs, status, volumes, wakes};
+use crate::{Lifecycle, Options, Root, cluster, gc, images, logs, status, volumes, wakes};
 
 /// At shutdown the loop gives pods half of this to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,8 +29,10 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 /// Runs the program: until `shutdown`, or with `--once` until every pod has ended.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -> Result<()> {
-    ensure!(options.manifests.is_some(), "there is nothing to run: give --manifests (see --help)");
+    let has_source = options.manifests.is_some() || options.cluster.kubeconfig.is_some();
+    ensure!(has_source, "there is nothing to run: give --manifests or --kubeconfig (see --help)");
     let root = Root::open(&options)?;
+    let monitor = OptionFuture::from(options.health_port.map(Monitor::bind)).await.transpose()?;
     let mut embedded = None;
     let client = match &options.runtime_endpoint {
         Some(endpoint) => {
@@ -42,7 +45,10 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
         }
     };
     let console = Console::new(std::io::stdout());
-    let agent = Agent::new(&options, &root, client, console.clone()).await?;
+    let mut agent = Agent::new(&options, &root, client, console.clone()).await?;
+    if let Some(monitor) = monitor {
+        agent.pods = monitor.attach(agent.pods);
+    }
     let outcome = agent.run(shutdown.clone()).await;
     if let Some(runtime) = embedded {
         // This catches a sandbox whose creation the shutdown cut short.
@@ -113,6 +119,7 @@ impl Agent {
                 pods = pods.manager("manifest-watch", manifests.watch());
             }
         }
+        let pods = cluster::join(pods, &options.cluster, &node.host, node.client.clone()).await?;
         Ok(Self { node, pods, lifecycle, foreground: options.is_foreground() })
     }
 

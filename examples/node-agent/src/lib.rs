@@ -6,6 +6,7 @@
 //! are pure, and need only [`spec`] and [`observed`] to be lifted into another agent.
 
 mod agent;
+pub mod cluster;
 mod config;
 pub mod console;
 mod gc;
@@ -14,6 +15,7 @@ mod images;
 mod lifecycle;
 mod logs;
 mod manifests;
+pub mod monitor;
 pub mod node;
 pub mod observed;
 mod options;
@@ -22,6 +24,7 @@ pub mod plan;
 mod probes;
 mod record;
 mod root;
+mod serve;
 pub mod spec;
 pub mod status;
 mod volumes;

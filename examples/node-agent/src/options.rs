@@ -54,6 +54,14 @@ pub struct Options {
     /// The size at which a container's log is rotated
     #[arg(long, value_name = "BYTES", default_value_t = 10 << 20)]
     pub container_log_max_size: u64,
+
+    /// Serve /healthz, /readyz and /metrics on this port of 127.0.0.1; 0 picks a free one
+    #[arg(long, value_name = "PORT")]
+    pub health_port: Option<u16>,
+
+    /// How to join a cluster.
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: crate::cluster::Options,
 }
 
 impl Options {

@@ -1,0 +1,124 @@
+//! Remembers what pods have looked up, for as long as one of those pods exists.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, timeout};
+
+use crate::lock;
+
+/// How long a pod waits for a newer value when there is an older one to give it.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// How long an older value is given without asking, after asking has failed.
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+struct Known<T> {
+    value: T,
+    asked: Instant,
+    good_for: Duration,
+}
+
+/// Locked during a request, so that pods that ask together share it.
+type Entry<T> = tokio::sync::Mutex<Option<Known<T>>>;
+
+pub(super) struct Cache<T>(Mutex<HashMap<String, Weak<Entry<T>>>>);
+
+/// One pod's hold on the entries that it has used.
+pub(super) struct Holder {
+    since: Instant,
+    entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl Holder {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), entries: Mutex::default() }
+    }
+}
+
+impl<T: Clone + Send + 'static> Cache<T> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// `fetch` gives a value and how long it is good for. A new pod never starts from a value older
+    /// than itself, unless the API server fails: then any pod gets the last one known.
+    pub async fn get(
+        &self,
+        key: String,
+        holder: &Holder,
+        fetch: impl Future<Output = Result<(T, Duration)>>,
+    ) -> Result<T> {
+        let entry = self.entry(key, holder);
+        let mut entry = entry.lock().await;
+        let asked = Instant::now();
+        let Some(known) = &mut *entry else {
+            let (value, good_for) = fetch.await?;
+            return Ok(entry.insert(Known { value, asked, good_for }).value.clone());
+        };
+        if known.asked < holder.since || asked - known.asked >= known.good_for {
+            match timeout(PATIENCE, fetch).await.unwrap_or_else(|_| Err(anyhow!("no answer yet"))) {
+                Ok((value, good_for)) => *known = Known { value, asked, good_for },
+                Err(error) => {
+                    tracing::debug!("using the last known value: {error:#}");
+                    (known.asked, known.good_for) = (asked, AFTER_FAILURE);
+                }
+            }
+        }
+        Ok(known.value.clone())
+    }
+
+    fn entry(&self, key: String, holder: &Holder) -> Arc<Entry<T>> {
+        let mut entries = lock(&self.0);
+        let entry = entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            entries.retain(|_, entry| entry.strong_count() > 0);
+            let entry = Arc::default();
+            entries.insert(key, Arc::downgrade(&entry));
+            entry
+        });
+        let mut held = lock(&holder.entries);
+        if !held.iter().any(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(&entry))) {
+            held.push(entry.clone());
+        }
+        entry
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    async fn get(cache: &Cache<u32>, holder: &Holder, answer: Option<u32>) -> Option<u32> {
+        advance(Duration::from_secs(1)).await;
+        let fetch = async { answer.map(|value| (value, MINUTE)).ok_or(anyhow!("down")) };
+        cache.get("key".into(), holder, fetch).await.ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_is_fetched_again_when_it_is_old_or_older_than_the_pod() {
+        let (cache, first) = (Cache::new(), Holder::new());
+        assert_eq!(get(&cache, &first, Some(1)).await, Some(1));
+        assert_eq!(get(&cache, &first, Some(2)).await, Some(1));
+        assert_eq!(get(&cache, &Holder::new(), Some(3)).await, Some(3));
+        advance(MINUTE).await;
+        assert_eq!(get(&cache, &first, Some(4)).await, Some(4));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_outlasts_an_outage_but_not_its_pods() {
+        let (cache, pod) = (Cache::new(), Holder::new());
+        get(&cache, &pod, Some(1)).await;
+        advance(1000 * MINUTE).await;
+        assert_eq!(get(&cache, &pod, None).await, Some(1));
+        advance(MINUTE).await;
+        assert_eq!(cache.get("key".into(), &pod, std::future::pending()).await.unwrap(), 1);
+        drop(pod);
+        assert_eq!(get(&cache, &Holder::new(), None).await, None);
+    }
+}

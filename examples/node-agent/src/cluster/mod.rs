@@ -1,0 +1,92 @@
+//! Being a node of a cluster: the API server as a source of pods, and everything reported back.
+//!
+//! Nothing here is needed to keep pods running. Each part is a manager that retries by itself, so an
+//! outage of the API server only delays it.
+
+mod api;
+mod cache;
+mod events;
+mod node;
+mod node_api;
+mod origin;
+mod pods;
+mod services;
+mod status;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use cri_api::PodUid;
+use syncloop_core::{Backoff, Handler, Manager, SyncLoop};
+
+use self::node::Registration;
+use self::node_api::NodeApi;
+use self::origin::Lookups;
+use self::pods::Pods;
+use crate::host::Host;
+use crate::origin::DesiredPod;
+
+/// Short, so that the node catches up soon after an outage.
+const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
+
+/// The flags that join the agent to a cluster.
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "cluster")]
+pub struct Options {
+    /// Join the cluster that this kubeconfig names, and run the pods bound to this node
+    #[arg(long, value_name = "FILE", conflicts_with = "once")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Serve `kubectl logs`, `exec`, `attach` and `port-forward` to callers that this CA has signed
+    #[arg(long, value_name = "FILE", requires = "kubeconfig")]
+    pub client_ca: Option<PathBuf>,
+    /// The port for those calls, on the node's address; 0 picks a free one [default: 10250]
+    #[arg(long, value_name = "PORT", requires = "client_ca")]
+    pub node_port: Option<u16>,
+}
+
+/// Adds the API server to a pod loop as the source `api`, with the managers that a node needs.
+/// Without a kubeconfig it adds nothing.
+///
+/// # Errors
+///
+/// A file is unusable or the port is taken. The API server need not be up.
+pub async fn join<H>(
+    mut pod_loop: SyncLoop<H>,
+    options: &Options,
+    host: &Host,
+    runtime: cri_client::Client,
+) -> Result<SyncLoop<H>>
+where
+    H: Handler<Key = PodUid, Spec = DesiredPod>,
+{
+    let Some(kubeconfig) = &options.kubeconfig else { return Ok(pod_loop) };
+    let client = api::connect(kubeconfig).await?;
+    let workers = pod_loop.handle();
+
+    let (recorder, event_manager) = events::recorder(client.clone(), &host.name);
+    let mut statuses = SyncLoop::new().name("pod-status").backoff(RETRY).max_syncs(4);
+    let pods = Arc::new(Pods::new(pod_loop.feed("api"), &mut statuses));
+    let lookups = Arc::new(Lookups::new(client.clone(), Arc::downgrade(&pods), recorder));
+    let publisher = status::Publisher::new(client.clone(), pods.clone(), workers.clone());
+    let statuses = statuses.resync_every(Duration::MAX).housekeep_every(Duration::MAX);
+
+    let mut port = None;
+    if let Some(client_ca) = &options.client_ca {
+        let address = SocketAddr::new(host.ip, options.node_port.unwrap_or(node_api::DEFAULT_PORT));
+        let api = NodeApi::new(client.clone(), host, pods.clone(), runtime.clone());
+        let (bound, manager) = api.listen(address, client_ca, host).await?;
+        port = Some(bound);
+        pod_loop = pod_loop.manager("node-api", manager);
+    }
+
+    let node = Arc::new(Registration::new(client.clone(), host.clone(), port, runtime, workers));
+    Ok(pod_loop
+        .manager("events", event_manager)
+        .manager("pod-status", Manager::sub_loop(statuses, publisher))
+        .manager("node-status", node.clone().status_manager().backoff(RETRY))
+        .manager("node-lease", node.lease_manager().backoff(RETRY))
+        .manager("pod-watch", pods.watch(client, &host.name, lookups).backoff(RETRY)))
+}

@@ -1,0 +1,180 @@
+//! Publishes each pod's status, and finishes its deletion after the last one.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use cri_api::PodUid;
+use k8s_openapi::api::core::v1::{Pod, PodStatus};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+use syncloop_core::{Handle, Handler, Outcome, Phase, Step};
+use tokio::task::JoinSet;
+
+use super::api::{call, code};
+use super::pods::{Pods, Tracked};
+use crate::origin::DesiredPod;
+use crate::spec::{PodExt, list};
+
+pub(super) struct Publisher {
+    client: Client,
+    pods: Arc<Pods>,
+    workers: Handle<PodUid, DesiredPod>,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    published: Option<Published>,
+    /// Triggers the publisher when the pod's worker finishes.
+    awaiting_end: JoinSet<()>,
+    deleted: bool,
+}
+
+struct Published {
+    sent: Arc<PodStatus>,
+    /// What the API server made of it, and the pod's version then.
+    stored: Option<PodStatus>,
+    version: u64,
+}
+
+impl Published {
+    /// Whether nothing has changed here, and nobody has written over it there.
+    fn still_holds(&self, status: &PodStatus, seen: &Pod) -> bool {
+        *self.sent == *status && (version(seen) <= self.version || seen.status == self.stored)
+    }
+}
+
+fn version(pod: &Pod) -> u64 {
+    pod.metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+impl Publisher {
+    pub fn new(client: Client, pods: Arc<Pods>, workers: Handle<PodUid, DesiredPod>) -> Self {
+        Self { client, pods, workers }
+    }
+
+    async fn publish(&self, uid: &PodUid, progress: &mut Progress) -> Result<()> {
+        // Asked before the status is read: a finished worker has reported its last one.
+        let has_ended = self.workers.worker(uid).is_some_and(|it| it.phase() == Phase::Finished);
+        let Some(Tracked { desired: DesiredPod { pod, .. }, status }) = self.pods.get(uid) else {
+            return Ok(());
+        };
+        let api = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
+        let mut refusal = Ok(());
+        if let Some(sent) = status
+            && !progress.published.as_ref().is_some_and(|it| it.still_holds(&sent, &pod))
+        {
+            let (params, patch) = (PatchParams::default(), Patch::Strategic(patch(&pod, &sent)));
+            match call("update a pod's status", api.patch_status(pod.name(), &params, &patch)).await
+            {
+                Ok(reply) => {
+                    let version = version(&reply);
+                    progress.published = Some(Published { sent, version, stored: reply.status });
+                }
+                // A status that can never be stored must not keep the pod from being deleted.
+                Err(error) if code(&error) == Some(422) => refusal = Err(error),
+                Err(error) => return Err(error),
+            }
+        }
+        if pod.metadata.deletion_timestamp.is_none() || progress.deleted {
+            return refusal;
+        }
+        if has_ended {
+            let preconditions =
+                Preconditions { uid: Some(uid.to_string()), resource_version: None };
+            let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
+            call("delete a pod", api.delete(pod.name(), &params)).await?;
+            progress.deleted = true;
+        } else if progress.awaiting_end.is_empty() {
+            let (ended, publishers) = (self.workers.finished(uid), self.pods.publishers.clone());
+            let uid = uid.clone();
+            progress.awaiting_end.spawn(async move {
+                _ = ended.await;
+                publishers.trigger(&uid);
+            });
+        }
+        refusal
+    }
+}
+
+impl Handler for Publisher {
+    type Key = PodUid;
+    /// Changes arrive as triggers, and each step reads the newest data.
+    type Spec = ();
+    type State = Progress;
+    type Error = anyhow::Error;
+
+    async fn sync(&self, step: &Step<Self>, progress: &mut Progress) -> Result<Outcome> {
+        match self.publish(step.key(), progress).await {
+            // The pod is gone, as the watch is about to say.
+            Err(error) if code(&error) == Some(404) => Ok(Outcome::done()),
+            result => result.map(|()| Outcome::done()),
+        }
+    }
+}
+
+/// A strategic merge patch that sets what the node owns and leaves the rest, such as the conditions
+/// of readiness gates. The UID keeps it from reaching a later pod of the same name.
+fn patch(pod: &Pod, status: &PodStatus) -> Value {
+    let gates = list(&pod.spec().readiness_gates);
+    let is_ours = |kind: &str| {
+        matches!(kind, "Ready" | "ContainersReady" | "Initialized" | "PodReadyToStartContainers")
+            || !gates.iter().any(|gate| gate.condition_type == kind)
+    };
+    let clearing = |mut object: Value| {
+        for field in ["reason", "message"] {
+            // Indexing adds a missing field as null, which deletes it.
+            _ = &mut object[field];
+        }
+        object
+    };
+    let conditions = list(&status.conditions).iter().filter(|condition| is_ours(&condition.type_));
+    let mut status = clearing(json!(status));
+    status["conditions"] = conditions.map(|condition| clearing(json!(condition))).collect();
+    for addresses in ["podIPs", "hostIPs"] {
+        if let Some(Value::Array(addresses)) = status.get_mut(addresses) {
+            addresses.push(json!({"$patch": "replace"}));
+        }
+    }
+    // The API server sets it when the pod is created, and refuses any other value.
+    status.as_object_mut().map(|fields| fields.remove("qosClass"));
+    json!({"metadata": {"uid": pod.uid()}, "status": status})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::test_pod;
+
+    #[test]
+    fn a_patch_clears_old_reasons_and_leaves_what_others_own() {
+        let pod = test_pod("{containers: [], readinessGates: [{conditionType: lb}]}");
+        let status = json!({
+            "phase": "Running", "qosClass": "Burstable", "podIPs": [{"ip": "10.0.0.2"}],
+            "conditions": [{"type": "lb", "status": "False"}, {"type": "Ready", "status": "True"}],
+        });
+        let expected = json!({"metadata": {"uid": "u1"}, "status": {
+            "phase": "Running", "reason": null, "message": null,
+            "podIPs": [{"ip": "10.0.0.2"}, {"$patch": "replace"}],
+            "conditions": [{"type": "Ready", "status": "True", "reason": null, "message": null}],
+        }});
+        assert_eq!(patch(&pod, &serde_json::from_value(status).unwrap()), expected);
+    }
+
+    #[test]
+    fn only_a_newer_and_different_status_counts_as_written_over() {
+        let status = |phase: &str| PodStatus { phase: Some(phase.into()), ..Default::default() };
+        let seen = |version: &str, phase| {
+            let mut pod = Pod { status: Some(status(phase)), ..Default::default() };
+            pod.metadata.resource_version = Some(version.into());
+            pod
+        };
+        let running = status("Running");
+        let published =
+            Published { sent: running.clone().into(), stored: Some(running.clone()), version: 10 };
+        assert!(published.still_holds(&running, &seen("9", "Pending")));
+        assert!(published.still_holds(&running, &seen("11", "Running")));
+        assert!(!published.still_holds(&running, &seen("11", "Unknown")));
+        assert!(!published.still_holds(&status("Failed"), &seen("10", "Running")));
+    }
+}
