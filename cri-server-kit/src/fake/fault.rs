@@ -145,6 +145,10 @@ impl Faults {
         lock(&self.0).drain(..).for_each(|fault| fault.clear());
     }
 
+    pub(super) fn any_on(&self, rpc: Rpc) -> bool {
+        lock(&self.0).iter().any(|it| it.0.fault.rpc == rpc && !it.0.cleared.is_cancelled())
+    }
+
     pub(super) async fn apply(&self, stage: Stage, rpc: Rpc, ids: &[&str]) -> Result<()> {
         let faults = lock(&self.0).clone();
         for handle in faults {

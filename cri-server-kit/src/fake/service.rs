@@ -1,6 +1,6 @@
 //! The fake's two services: the call log, the faults and the switches, then the shim.
 
-use cri_api::rpc::{Request, Response, Rpc};
+use cri_api::rpc::{Encoded, Request, Response, Rpc};
 use cri_api::v1::{ContainerEventResponse, ListContainersRequest, ListPodSandboxRequest};
 use cri_api::{
     ContainerBrief, Context, Error, ImageService, ResponseStream, Result, RuntimeService,
@@ -9,11 +9,20 @@ use cri_api::{
 use futures::StreamExt;
 use futures::future::BoxFuture;
 
-use super::FakeRuntime;
 use super::fault::Stage;
+use super::{FakeRuntime, Front};
 use crate::shim::{by_deadline, lock};
 
 const CALL_LOG_LIMIT: usize = 100_000;
+
+impl Front {
+    fn offers(&self, rpc: Rpc) -> bool {
+        match rpc {
+            Rpc::GetContainerEvents => !self.no_events,
+            rpc => !(rpc.is_streaming() && self.no_streamed_lists),
+        }
+    }
+}
 
 impl FakeRuntime {
     async fn call(&self, cx: &Context, request: Request) -> Result<Response> {
@@ -32,9 +41,9 @@ impl FakeRuntime {
         request: Request,
         answer: BoxFuture<'_, Result<T>>,
     ) -> Result<T> {
-        let offered = self.admit(&request);
+        self.log(&request);
         let Some(rpc) = request.rpc() else { return answer.await };
-        if !offered {
+        if !lock(&self.front).offers(rpc) {
             return Err(Error::unimplemented(format!("{rpc} is switched off")));
         }
         let ids: Vec<_> = request.container_id().into_iter().chain(request.sandbox_id()).collect();
@@ -48,18 +57,14 @@ impl FakeRuntime {
         by_deadline(cx, call).await
     }
 
-    /// Logs a request and says whether its RPC is on offer.
-    fn admit(&self, request: &Request) -> bool {
+    fn log(&self, request: &Request) {
         let mut front = lock(&self.front);
         if front.calls.len() == CALL_LOG_LIMIT {
             front.calls.pop_front();
         }
         front.calls.push_back(request.clone());
-        let Some(rpc) = request.rpc() else { return true };
-        *front.counts.entry(rpc).or_default() += 1;
-        match rpc {
-            Rpc::GetContainerEvents => !front.no_events,
-            rpc => !(rpc.is_streaming() && front.no_streamed_lists),
+        if let Some(rpc) = request.rpc() {
+            *front.counts.entry(rpc).or_default() += 1;
         }
     }
 
@@ -85,6 +90,14 @@ impl FakeRuntime {
 impl RuntimeService for FakeRuntime {
     async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
         self.call(cx, request).await
+    }
+
+    fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<Encoded> {
+        let rpc = request.rpc()?;
+        if !lock(&self.front).offers(rpc) || self.shim.backend().faults.any_on(rpc) {
+            return None;
+        }
+        self.shim.encoded_reply(cx, request).inspect(|_| self.log(request))
     }
 
     async fn list_sandbox_briefs(

@@ -108,9 +108,12 @@ async fn answer(
     let message = wire::read_message(&mut body, connection.server.limits.request_size).await?;
     let call = Call { context, request: Request::decode(path, message)? };
 
-    let response =
-        reply.unless_cancelled(connection.server.service.clone().oneshot(call)).await??;
-    match response.encode() {
+    let service = &connection.server.service;
+    let encoded = match service.encoded_reply(&call) {
+        Some(encoded) => encoded,
+        None => reply.unless_cancelled(service.clone().oneshot(call)).await??.encode(),
+    };
+    match encoded {
         Encoded::Unary(message) => reply.send_only_message(&message).await,
         Encoded::Stream(mut messages) => {
             // Clients take the headers as the sign that their subscription is in place.

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
-use cri_api::rpc::{Request, Response, Service};
+use cri_api::rpc::{Encoded, Request, Response, Service};
 use cri_api::{Context, Error, ErrorKind, ImageService, Result, RuntimeService};
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
@@ -29,20 +29,34 @@ impl Call {
 
 /// Everything beneath a [layer](super::Server::layer): later layers, then the CRI services.
 #[derive(Clone)]
-pub struct CallService(BoxCloneSyncService<Call, Response, Error>);
+pub struct CallService {
+    inner: BoxCloneSyncService<Call, Response, Error>,
+    /// The runtime, as long as no layer stands before it.
+    unlayered: Option<Arc<dyn RuntimeService>>,
+}
 
 impl CallService {
     pub(super) fn new(runtime: Arc<dyn RuntimeService>, images: Arc<dyn ImageService>) -> Self {
+        let unlayered = Some(runtime.clone());
         let services = Arc::new((runtime, images));
-        Self(BoxCloneSyncService::new(tower::service_fn(move |Call { context, request }| {
-            let services = services.clone();
-            async move {
-                match request.service() {
-                    Service::Image => request.call_image(&*services.1, &context).await,
-                    _ => request.call_runtime(&*services.0, &context).await,
+        let inner =
+            BoxCloneSyncService::new(tower::service_fn(move |Call { context, request }| {
+                let services = services.clone();
+                async move {
+                    match request.service() {
+                        Service::Image => request.call_image(&*services.1, &context).await,
+                        _ => request.call_runtime(&*services.0, &context).await,
+                    }
                 }
-            }
-        })))
+            }));
+        Self { inner, unlayered }
+    }
+
+    /// A layer must see every call and its reply, so there is no shortcut past one.
+    pub(super) fn encoded_reply(&self, call: &Call) -> Option<Encoded> {
+        let runtime =
+            self.unlayered.as_ref().filter(|_| call.request.service() == Service::Runtime);
+        runtime?.encoded_reply(&call.context, &call.request)
     }
 
     pub(super) fn erase<S>(service: S) -> Self
@@ -51,7 +65,8 @@ impl CallService {
         S::Error: Into<BoxError>,
         S::Future: Send + 'static,
     {
-        Self(BoxCloneSyncService::new(service.map_err(|error| from_layer(error.into()))))
+        let inner = BoxCloneSyncService::new(service.map_err(|error| from_layer(error.into())));
+        Self { inner, unlayered: None }
     }
 }
 
@@ -61,11 +76,11 @@ impl tower::Service<Call> for CallService {
     type Future = Pin<Box<dyn Future<Output = Result<Response>> + Send>>;
 
     fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<()>> {
-        self.0.poll_ready(cx)
+        self.inner.poll_ready(cx)
     }
 
     fn call(&mut self, call: Call) -> Self::Future {
-        self.0.call(call)
+        self.inner.call(call)
     }
 }
 

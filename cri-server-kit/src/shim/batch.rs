@@ -16,7 +16,15 @@ where
     T: Message + Send + 'static,
     R: Send + 'static,
 {
-    let mut items = items.map(|item| (item.encoded_len() + ITEM_OVERHEAD, item)).peekable();
+    by_size(items, |item| item.encoded_len() + ITEM_OVERHEAD, wrap)
+}
+
+pub(super) fn by_size<T: Send + 'static, R: Send + 'static>(
+    items: impl Iterator<Item = T> + Send + 'static,
+    size: fn(&T) -> usize,
+    wrap: fn(Vec<T>) -> R,
+) -> ResponseStream<R> {
+    let mut items = items.map(move |item| (size(&item), item)).peekable();
     Box::pin(futures::stream::iter(std::iter::from_fn(move || {
         let (mut size, first) = items.next()?;
         let mut batch = vec![first];

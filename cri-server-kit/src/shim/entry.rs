@@ -6,11 +6,14 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
-use cri_api::v1::{ContainerConfig, LinuxContainerResources, PodSandboxConfig};
+use cri_api::v1::{
+    ContainerConfig, ContainerState, LinuxContainerResources, PodSandboxConfig, PodSandboxState,
+};
 use cri_api::{ContainerId, Error, Message, Result, SandboxId};
 use tokio_util::sync::CancellationToken;
 
 use super::attach::Console;
+use super::encoded::Cached;
 use super::journal::Part;
 use super::output::Log;
 use super::store::Record;
@@ -30,6 +33,7 @@ pub(crate) struct SandboxEntry {
     pub(crate) record: Record,
     pub(crate) locals: Locals,
     pub(crate) state: Mutex<SandboxProgress>,
+    pub(super) listing: Cached<PodSandboxState>,
     pub(super) containers: Mutex<Vec<Weak<ContainerEntry>>>,
     /// Shared while a container is created or started, exclusive while the sandbox changes.
     pub(super) changing: tokio::sync::RwLock<()>,
@@ -57,6 +61,7 @@ impl SandboxEntry {
             locals: Locals::default(),
             unadopted: (state.phase == SandboxPhase::Ready).into(),
             state: Mutex::new(state),
+            listing: Cached::new(),
             containers: Mutex::default(),
             changing: Default::default(),
             publishing: Mutex::default(),
@@ -133,6 +138,7 @@ pub(crate) struct ContainerEntry {
     pub(crate) locals: Locals,
     pub(crate) log: Log,
     pub(crate) state: Mutex<ContainerProgress>,
+    pub(super) listing: Cached<ContainerState>,
     /// Set once they differ from the config's.
     pub(crate) resources: Mutex<Option<Box<LinuxContainerResources>>>,
     pub(super) live: Mutex<Option<Arc<Live>>>,
@@ -175,6 +181,7 @@ impl ContainerEntry {
             record,
             locals: Locals::default(),
             state: Mutex::new(state),
+            listing: Cached::new(),
             resources: Mutex::default(),
             live: Mutex::default(),
             changing: Unadopted(unadopted).into(),

@@ -5,6 +5,7 @@ mod attach;
 mod batch;
 mod containers;
 mod drain;
+mod encoded;
 pub(crate) mod entry;
 mod events;
 mod exec;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cri_api::rpc::{Encoded, Request};
 use cri_api::v1::*;
 use cri_api::{
     ContainerBrief, Context, Error, ErrorKind, ResponseStream, Result, RuntimeService,
@@ -20,6 +21,10 @@ fn seconds(timeout: i64) -> Option<Duration> {
 
 #[async_trait]
 impl<B: Backend> RuntimeService for Shim<B> {
+    fn encoded_reply(&self, _: &Context, request: &Request) -> Option<Encoded> {
+        self.core.encoded_reply(request)
+    }
+
     async fn version(&self, _: &Context, _: VersionRequest) -> Result<VersionResponse> {
         Ok(self.core.version())
     }

@@ -180,6 +180,14 @@ async fn layers_run_in_the_order_added() {
 }
 
 #[tokio::test]
+async fn an_encoded_reply_is_used_but_never_gets_past_a_layer() {
+    let plain = start(|server| server).await;
+    assert_eq!(Client::connect(&plain.path).await.version("shortcut").await.unwrap(), "taken");
+    let layered = start(|server| server.layer(tower::layer::util::Identity::new())).await;
+    assert_eq!(Client::connect(&layered.path).await.version("shortcut").await.unwrap(), "shortcut");
+}
+
+#[tokio::test]
 async fn errors_of_tower_layers_get_fitting_codes() {
     let timeout = tower::timeout::TimeoutLayer::new(Duration::from_millis(20));
     let server = start(|server| server.layer(timeout)).await;

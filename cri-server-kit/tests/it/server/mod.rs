@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use cri_api::grpc::tonic::{Code, Status};
-use cri_api::rpc::{Request, Response, Rpc};
+use cri_api::rpc::{Encoded, Request, Response, Rpc};
 use cri_api::v1::*;
 use cri_api::{
     Context, ImageService, Message, ResponseStream, Result, RuntimeService, async_trait,
@@ -66,6 +66,11 @@ impl RuntimeService for Puppet {
             _ => request.version,
         };
         Ok(VersionResponse::new().with_version(answer))
+    }
+
+    fn encoded_reply(&self, _: &Context, request: &Request) -> Option<Encoded> {
+        let wanted = matches!(request, Request::Version(it) if it.version == "shortcut");
+        wanted.then(|| Encoded::Unary(VersionResponse::new().with_version("taken").to_bytes()))
     }
 
     /// One event, then silence.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cri_api::rpc::{Encoded, Request};
 use cri_api::v1::*;
 use cri_api::{Context, ErrorKind, RuntimeService};
 use cri_server_kit::Shim;
@@ -39,6 +40,35 @@ async fn every_set_field_of_a_filter_must_match() {
     let ready = ListPodSandboxRequest::new().with_filter(ready);
     let briefs = node.shim.list_sandbox_briefs(&Context::new(), ready).await.unwrap();
     assert_eq!(briefs.iter().map(|it| it.id.as_str()).collect::<Vec<_>>(), [&web]);
+}
+
+#[tokio::test]
+async fn lists_served_from_cached_bytes_equal_the_typed_ones() {
+    let (node, cx) = (Node::new().await, Context::new());
+    let running = ContainerFilter::new().with_state(ContainerState::Running);
+    let requests: [Request; 5] = [
+        ListContainersRequest::new().into(),
+        ListContainersRequest::new().with_filter(running).into(),
+        StreamContainersRequest::new().into(),
+        ListPodSandboxRequest::new().into(),
+        StreamPodSandboxesRequest::new().into(),
+    ];
+    let compare = async || {
+        for request in &requests {
+            let cached = node.shim.encoded_reply(&cx, request).unwrap();
+            let typed = request.clone().call(&node.shim, &cx).await.unwrap().encode();
+            assert_eq!(matches!(cached, Encoded::Unary(_)), matches!(typed, Encoded::Unary(_)));
+            let messages =
+                async |it: Encoded| it.into_stream().try_collect::<Vec<_>>().await.unwrap();
+            assert_eq!(messages(cached).await, messages(typed).await, "{request:?}");
+        }
+    };
+    compare().await;
+    let ((web, _), (db, _)) = (node.running("web").await, node.running("db").await);
+    node.shim.create(&web, app("new").with_annotations([("k", "v")])).await.unwrap();
+    compare().await;
+    node.shim.stop_pod(&db).await.unwrap();
+    compare().await;
 }
 
 #[cfg(feature = "fake")]
