@@ -41,6 +41,9 @@ impl ResizeDecoder {
         }
         let used = objects.byte_offset();
         self.partial.drain(..used);
+        if self.partial.trim_ascii_start().first().is_some_and(|first| *first != b'{') {
+            return Err(DecodeError::new("a terminal size is not a JSON object"));
+        }
         if self.partial.len() > MAX_OBJECT_LEN {
             return Err(DecodeError::new(format!(
                 "a terminal size is longer than {MAX_OBJECT_LEN} bytes"
@@ -93,6 +96,8 @@ mod tests {
         let endless = format!("{{\"Width{}", "a".repeat(MAX_OBJECT_LEN));
         for bad in [
             "80x24 ",
+            "\r\r2.",
+            "\"80",
             "[80,24]",
             r#"{"Width":65536,"Height":1}"#,
             r#"{"Width":"1","Height":1}"#,
