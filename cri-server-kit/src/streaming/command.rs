@@ -8,7 +8,7 @@ use cri_api::streaming::Status;
 use cri_api::streaming::channel::{self, Protocol};
 use cri_api::streaming::driver::{Connection, STREAM_TYPES, Stream, Writer};
 use futures::future::BoxFuture;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::pump::{self, Client};
 use super::session::Session;
@@ -93,7 +93,15 @@ impl Command {
             report.send(Status::Failed(error.to_string()));
             return Err(error);
         }
-        report.send(match (self.start)().await {
+        let abandoned = async {
+            connection.closed().await;
+            sleep(pump::GRACE).await;
+        };
+        let started = tokio::select! {
+            started = (self.start)() => started,
+            () = abandoned => return Err(io::Error::other("the client left while the runtime hung")),
+        };
+        report.send(match started {
             Ok(session) => pump::run(session, &mut client, &connection).await,
             Err(error) => Status::Failed(error.message().to_owned()),
         });

@@ -17,7 +17,7 @@ use crate::backend::{Reader, Stdio, Writer};
 /// How long a terminal may be silent, after its command has exited, before its output counts as ended.
 const TERMINAL_QUIET: Duration = Duration::from_secs(1);
 /// The time for each step that follows a client's departure.
-const GRACE: Duration = Duration::from_secs(5);
+pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
     pub(super) stdin: Option<Stream>,

@@ -58,8 +58,8 @@ impl StreamingServer {
         self.0.address
     }
 
-    /// Answers an `Exec` call. `start` runs at most once, when the client has opened its streams, and is
-    /// awaited to its end even if the client leaves. Its error reaches the client as the failure's message.
+    /// Answers an `Exec` call. `start` runs at most once, when the client has opened its streams. It is
+    /// dropped only if it has not finished 5 s after the client left. Its error reaches the client as the failure's message.
     ///
     /// # Errors
     ///

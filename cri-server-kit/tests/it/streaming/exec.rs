@@ -135,6 +135,16 @@ async fn a_client_that_leaves_ends_its_command_and_frees_its_tasks() {
 }
 
 #[tokio::test]
+async fn a_start_that_hangs_is_dropped_once_its_client_has_left() {
+    let rig = Rig::new().await;
+    let child = rig.client.exec("c", ["hang"]).await.unwrap();
+    eventually("the start", || rig.record.running() == 1).await;
+    drop(child);
+    tokio::time::pause();
+    eventually("the end", || rig.record.running() == 0).await;
+}
+
+#[tokio::test]
 async fn a_client_that_vanishes_behind_unread_input_is_noticed() {
     let rig = Rig::new().await;
     let (mut socket, _) =

@@ -93,6 +93,10 @@ impl RuntimeService for Runtime {
             if request.cmd[0] == "missing" {
                 return Err(Error::not_found("no such program"));
             }
+            if request.cmd[0] == "hang" {
+                let _running = record.running.clone();
+                pending::<()>().await;
+            }
             let [(stdin, input), (stdout, output), (stderr, errors)] =
                 [(); 3].map(|()| duplex(PIPE_LEN));
             let stdio = Stdio::new().with_stdin(stdin).with_stdout(stdout).with_stderr(stderr);
