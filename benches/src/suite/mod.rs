@@ -2,6 +2,7 @@
 
 mod calls;
 mod logs;
+mod streaming;
 mod syncloop;
 
 use crate::benchmark::Benchmark;
@@ -20,6 +21,7 @@ pub fn all() -> Vec<Benchmark> {
         syncloop::BENCHMARKS,
 
         // Streaming.
+        streaming::BENCHMARKS,
 
         // oci-shim.
 
