@@ -1,5 +1,6 @@
-//! Forwards a port of 127.0.0.1 into a pod: `port_forward POD LOCAL:REMOTE`, where POD is a sandbox id or
-//! a pod name, and LOCAL may be 0. It reads `CONTAINER_RUNTIME_ENDPOINT`, or finds the runtime.
+//! Forwards a port of 127.0.0.1 into a pod: `port_forward POD LOCAL:REMOTE`, where POD is a sandbox
+//! id or a pod name, and LOCAL may be 0. It reads `CONTAINER_RUNTIME_ENDPOINT`, or finds the
+//! runtime.
 
 use std::error::Error;
 use std::net::Ipv4Addr;

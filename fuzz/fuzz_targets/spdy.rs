@@ -22,7 +22,8 @@ fn decode(wire: &[u8], piece_len: usize) -> (Vec<Frame<'_>>, bool) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [cut, rest @ ..] = input else { return };
-    // Half the inputs follow a first header block, so that the fuzzer need not guess the zlib preamble.
+    // Half the inputs follow a first header block, so that the fuzzer need not guess the zlib
+    // preamble.
     let mut wire = Vec::new();
     if cut % 2 == 1 {
         Encoder::new().encode(&Frame::Accept(1), &mut wire);

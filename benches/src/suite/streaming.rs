@@ -1,8 +1,9 @@
 //! Exec and port-forward throughput: `oci-shim` against containerd, both on runc, with one client.
 //!
-//! The client is `cri-client` over SPDY. In a busybox container with its own network, `dd` writes zeros
-//! to the exec's stdout, or to a TCP socket that `nc` hands it, or reads them from that socket. The clock
-//! runs from the request until the last byte has arrived, and the byte count is checked.
+//! The client is `cri-client` over SPDY. In a busybox container with its own network, `dd` writes
+//! zeros to the exec's stdout, or to a TCP socket that `nc` hands it, or reads them from that
+//! socket. The clock runs from the request until the last byte has arrived, and the byte count is
+//! checked.
 
 use std::time::Instant;
 

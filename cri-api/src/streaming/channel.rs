@@ -85,7 +85,8 @@ impl Protocol {
         if self.is_base64() { 0x80 - b'0' } else { CLOSE_SIGNAL }
     }
 
-    /// The payload of the WebSocket message for `message`, whose channel must be below [`max_channels`](Self::max_channels).
+    /// The payload of the WebSocket message for `message`, whose channel must be below
+    /// [`max_channels`](Self::max_channels).
     pub fn encode(self, message: &Message<'_>) -> Vec<u8> {
         match message {
             Message::Close(channel) => vec![CLOSE_SIGNAL, *channel],

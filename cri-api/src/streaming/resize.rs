@@ -27,7 +27,8 @@ impl ResizeDecoder {
     ///
     /// # Errors
     ///
-    /// If the stream is not JSON objects, a side is not a `u16`, or an unfinished object passes 1 KiB.
+    /// If the stream is not JSON objects, a side is not a `u16`, or an unfinished object passes 1
+    /// KiB.
     pub fn decode(&mut self, bytes: &[u8]) -> Result<Vec<(u16, u16)>, DecodeError> {
         self.partial.extend_from_slice(bytes);
         let mut sizes = Vec::new();

@@ -15,7 +15,8 @@ pub enum Status {
 }
 
 impl Status {
-    /// The form of protocols v4 and later. A code outside 0 to 255, which Go clients cannot read, becomes 255.
+    /// The form of protocols v4 and later. A code outside 0 to 255, which Go clients cannot read,
+    /// becomes 255.
     pub fn to_json(&self) -> Vec<u8> {
         let status = match self {
             Self::Exited(0) => json!({"metadata": {}, "status": "Success"}),

@@ -20,8 +20,8 @@ type Verdict = Shared<BoxFuture<'static, Result<Status>>>;
 
 /// A running exec or attach, in the manner of `tokio::process::Child`.
 ///
-/// The streams share one connection with no flow control, so one that is neither read nor dropped holds
-/// up the others once 256 KiB wait on it, as a full pipe would.
+/// The streams share one connection with no flow control, so one that is neither read nor dropped
+/// holds up the others once 256 KiB wait on it, as a full pipe would.
 ///
 /// The connection closes when this and all that was taken from it are dropped. Runtimes built on
 /// `cri-server-kit` then kill an exec; containerd may let it run on.
@@ -39,7 +39,8 @@ pub struct Child {
 
 impl Child {
     pub(super) fn new([stdin, stdout, stderr, error, resize]: [Option<Stream>; 5]) -> Self {
-        // A stream is reset once both its halves are dropped, and Go's server then stops draining that output.
+        // A stream is reset once both its halves are dropped, and Go's server then stops draining
+        // that output.
         let mut spare_writers = Vec::new();
         let [stdout, stderr, error] = [stdout, stderr, error].map(|stream| {
             let Stream { reader, writer, .. } = stream?;
@@ -63,13 +64,14 @@ impl Child {
         self.terminal.clone()
     }
 
-    /// Closes [`stdin`](Self::stdin) unless it was taken, and waits for the end. Output that has arrived can
-    /// still be read afterwards. An attach that ends well reports 0, whatever the container's exit code.
+    /// Closes [`stdin`](Self::stdin) unless it was taken, and waits for the end. Output that has
+    /// arrived can still be read afterwards. An attach that ends well reports 0, whatever the
+    /// container's exit code.
     ///
     /// # Errors
     ///
-    /// `Unavailable` if the connection ends with no status, and `Unknown`, with the runtime's message, if
-    /// the runtime could not run the command. A non-zero exit is not an error.
+    /// `Unavailable` if the connection ends with no status, and `Unknown`, with the runtime's
+    /// message, if the runtime could not run the command. A non-zero exit is not an error.
     ///
     /// # Cancel safety
     ///
@@ -167,7 +169,8 @@ pub struct Output {
 pub struct Terminal(Arc<Mutex<Writer>>);
 
 impl Terminal {
-    /// Sends a new size. Runtimes ignore one with a zero side. Cancel safe: a size is sent whole or not at all.
+    /// Sends a new size. Runtimes ignore one with a zero side. Cancel safe: a size is sent whole or
+    /// not at all.
     ///
     /// # Errors
     ///
@@ -220,7 +223,8 @@ impl AsyncBufRead for ChildOutput {
             Ok(data) => return Poll::Ready(Ok(data)),
             Err(error) => error,
         };
-        // WebSocket channels have no end of their own, and Go's SPDY server may reset a stream that is complete.
+        // WebSocket channels have no end of their own, and Go's SPDY server may reset a stream that
+        // is complete.
         if let Some(verdict) = &mut this.verdict {
             let spare = verdict.clone();
             if ready!(verdict.poll_unpin(cx)).is_err() {

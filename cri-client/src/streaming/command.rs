@@ -15,7 +15,8 @@ use super::{Child, ConnectOptions, Output};
 use crate::Client;
 
 impl Client {
-    /// Runs a command in a running container and streams its input and output. Await the result to start it.
+    /// Runs a command in a running container and streams its input and output. Await the result to
+    /// start it.
     ///
     /// By default it has no stdin and no terminal, and both outputs are streamed.
     pub fn exec(
@@ -26,9 +27,11 @@ impl Client {
         Command::new(self, container.into(), Some(command.into_iter().map(Into::into).collect()))
     }
 
-    /// Joins the streams of a running container's own process, from now on. Await the result to start.
+    /// Joins the streams of a running container's own process, from now on. Await the result to
+    /// start.
     ///
-    /// [`tty`](Command::tty) must match the container's setting, and [`stdin`](Command::stdin) needs a container that has one.
+    /// [`tty`](Command::tty) must match the container's setting, and [`stdin`](Command::stdin)
+    /// needs a container that has one.
     pub fn attach(&self, container: impl Into<ContainerId>) -> Command {
         Command::new(self, container.into(), None)
     }
@@ -38,8 +41,8 @@ impl Client {
 ///
 /// # Errors
 ///
-/// Awaiting fails if the runtime refuses the call or its streaming server cannot be reached. A command that
-/// cannot be run is reported later, by [`Child::wait`].
+/// Awaiting fails if the runtime refuses the call or its streaming server cannot be reached. A
+/// command that cannot be run is reported later, by [`Child::wait`].
 ///
 /// # Cancel safety
 ///

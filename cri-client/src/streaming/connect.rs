@@ -16,8 +16,8 @@ pub enum Transport {
     Auto,
     /// SPDY/3.1.
     Spdy,
-    /// WebSocket. Against a runtime with no `v5.channel.k8s.io`, such as containerd, stdin cannot be closed
-    /// and ports cannot be forwarded.
+    /// WebSocket. Against a runtime with no `v5.channel.k8s.io`, such as containerd, stdin cannot
+    /// be closed and ports cannot be forwarded.
     WebSocket,
 }
 
@@ -66,7 +66,8 @@ impl ConnectOptions {
         self
     }
 
-    /// How long the server may take to upgrade the connection, and then to accept streams. The default is 30 s.
+    /// How long the server may take to upgrade the connection, and then to accept streams. The
+    /// default is 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -80,7 +81,8 @@ impl ConnectOptions {
         self
     }
 
-    /// A refusal uses up the URL, so each attempt asks for its own. Nothing runs until an upgrade succeeds.
+    /// A refusal uses up the URL, so each attempt asks for its own. Nothing runs until an upgrade
+    /// succeeds.
     pub(super) async fn open<F: Future<Output = Result<String>>>(
         &self,
         url: impl Fn() -> F,
@@ -144,7 +146,8 @@ impl ConnectOptions {
                 "Upgrade: SPDY/3.1\r\nContent-Length: 0\r\n".to_owned(),
             ),
         };
-        // Go's SPDY server reads one version per line, and its WebSocket server only the first line.
+        // Go's SPDY server reads one version per line, and its WebSocket server only the first
+        // line.
         let offer =
             offered.join(&if websocket { ", ".to_owned() } else { format!("\r\n{field}: ") });
         let (path, host, version) = (&target.path, &target.authority, env!("CARGO_PKG_VERSION"));

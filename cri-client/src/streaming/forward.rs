@@ -87,8 +87,9 @@ impl IntoFuture for PortForward {
 
 /// One connection to the runtime that carries any number of connections into a sandbox.
 ///
-/// The protocol has no flow control: a [`PortStream`] whose reader stalls, at either end, holds up the others.
-/// Give such streams a forwarder each. Clones share the connection, which closes once they and all streams are dropped.
+/// The protocol has no flow control: a [`PortStream`] whose reader stalls, at either end, holds up
+/// the others. Give such streams a forwarder each. Clones share the connection, which closes once
+/// they and all streams are dropped.
 #[derive(Debug, Clone)]
 pub struct PortForwarder(Arc<Forwarder>);
 
@@ -102,11 +103,13 @@ struct Forwarder {
 impl PortForwarder {
     /// Opens a connection to `port` on the sandbox's loopback address. Cancel safe.
     ///
-    /// The protocol does not confirm the connection: if nothing listens there, the first read fails with the runtime's message.
+    /// The protocol does not confirm the connection: if nothing listens there, the first read fails
+    /// with the runtime's message.
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` for port 0, and `Unavailable` if the runtime refuses the streams or the connection has ended.
+    /// `InvalidArgument` for port 0, and `Unavailable` if the runtime refuses the streams or the
+    /// connection has ended.
     pub async fn connect(&self, port: u16) -> Result<PortStream> {
         if port == 0 {
             return Err(Error::invalid_argument("cannot forward port 0"));
@@ -145,7 +148,10 @@ async fn read_complaint(errors: Reader) -> Option<String> {
 
 /// A forwarded TCP connection. It needs no flush, and a shutdown half-closes it.
 ///
-/// containerd ends the whole connection one second after a half-close.
+/// containerd ends the other direction one second after a half-close.
+///
+/// Once the forwarder and all its streams are dropped, unsent bytes get 5 s to leave. To be sure
+/// that they arrive, shut the stream down and read it to its end.
 pub struct PortStream {
     reader: Reader,
     writer: Writer,

@@ -1,4 +1,5 @@
-//! Exec, attach and port-forward for a [`Shim`](super::Shim): its hooks behind a [`StreamingServer`].
+//! Exec, attach and port-forward for a [`Shim`](super::Shim): its hooks behind a
+//! [`StreamingServer`].
 
 use std::sync::{Arc, Weak};
 
@@ -16,8 +17,8 @@ use crate::backend::{ExecSpec, Process, Spawned};
 use crate::streaming::{Attachment, Execution, StreamingServer};
 
 impl<B> ShimBuilder<B> {
-    /// Serves exec, attach and port-forward on this server. By default the first such call starts one on a
-    /// free port of 127.0.0.1.
+    /// Serves exec, attach and port-forward on this server. By default the first such call starts
+    /// one on a free port of 127.0.0.1.
     pub fn streaming(mut self, server: StreamingServer) -> Self {
         self.settings.streaming = Some(server).into();
         self

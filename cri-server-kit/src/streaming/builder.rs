@@ -45,13 +45,15 @@ impl Default for Builder {
 
 impl Builder {
     /// Where to listen. The default is a free port of 127.0.0.1, which is all that a kubelet needs.
-    /// For an unspecified address, URLs name the loopback address unless there is a [`base_url`](Self::base_url).
+    /// For an unspecified address, URLs name the loopback address unless there is a
+    /// [`base_url`](Self::base_url).
     pub fn address(mut self, address: impl Into<SocketAddr>) -> Self {
         self.address = address.into();
         self
     }
 
-    /// What URLs begin with, if clients reach the server under another name, as in `https://node-1:10010/cri`.
+    /// What URLs begin with, if clients reach the server under another name, as in
+    /// `https://node-1:10010/cri`.
     pub fn base_url(mut self, url: impl Into<String>) -> Self {
         self.base_url = Some(url.into());
         self
@@ -75,13 +77,15 @@ impl Builder {
         self
     }
 
-    /// How long a client may take to send its request, and then to open its streams. The default is 30 s.
+    /// How long a client may take to send its request, and then to open its streams. The default is
+    /// 30 s.
     pub fn setup_timeout(mut self, timeout: Duration) -> Self {
         self.setup_timeout = timeout;
         self
     }
 
-    /// Ends a connection after this long with no traffic; pings count as traffic. The default is 4 hours.
+    /// Ends a connection after this long with no traffic; pings count as traffic. The default is 4
+    /// hours.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
         self
@@ -99,8 +103,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` for a base URL with no `http` or `https` scheme or no host, or a bad certificate
-    /// or key. `Unavailable` if the address cannot be bound.
+    /// `InvalidArgument` for a base URL with no `http` or `https` scheme or no host, or a bad
+    /// certificate or key. `Unavailable` if the address cannot be bound.
     pub async fn bind(self) -> Result<StreamingServer> {
         let base_url = self.base_url.as_deref().map(check_base_url).transpose()?;
         let listener = Arc::new(Listener {

@@ -87,7 +87,8 @@ impl Command {
             tty: wanted.tty,
             close_ends_stdin: agreement.websocket && protocol.version() < 5,
         };
-        // Declared after the streams and so dropped before them: a v1 client stops listening once its output ends.
+        // Declared after the streams and so dropped before them: a v1 client stops listening once
+        // its output ends.
         let mut report = Report { writer: error.map(|stream| stream.writer), protocol };
         if let Err(error) = gathered {
             report.send(Status::Failed(error.to_string()));
@@ -133,7 +134,8 @@ async fn gather(
     Ok(())
 }
 
-/// The error stream. Go clients take an empty one for success, so it reports a failure if it is dropped unused.
+/// The error stream. Go clients take an empty one for success, so it reports a failure if it is
+/// dropped unused.
 struct Report {
     writer: Option<Writer>,
     protocol: Protocol,

@@ -111,7 +111,8 @@ fn is_client_go(head: &Head) -> bool {
         .any(|agent| agent.contains(" kubernetes/") || agent.starts_with("Go-http-client/"))
 }
 
-/// Starts a forward for each error stream and data stream that belong together, until the connection ends.
+/// Starts a forward for each error stream and data stream that belong together, until the
+/// connection ends.
 async fn pair_streams(
     connection: &mut Connection,
     setup_timeout: Duration,
@@ -195,7 +196,8 @@ impl Relay {
         let forward = async {
             match (self.dial)(port).await {
                 Ok(pod) => {
-                    // Nothing later is reported, and clients wait for the end of this stream before they close theirs.
+                    // Nothing later is reported, and clients wait for the end of this stream before
+                    // they close theirs.
                     let _ = errors.shutdown().await;
                     let _connected = self.connected.clone();
                     self.join(data, pod).await;
@@ -246,7 +248,8 @@ impl Relay {
             tokio::join!(upload, download);
             return;
         }
-        // A channel cannot be half-closed, so the end of the sandbox's side is the end of the forward.
+        // A channel cannot be half-closed, so the end of the sandbox's side is the end of the
+        // forward.
         let mut upload = std::pin::pin!(futures::future::maybe_done(upload));
         let finished = tokio::select! {
             finished = download => finished,

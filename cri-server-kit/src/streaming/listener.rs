@@ -125,7 +125,8 @@ impl Listener {
         Ok(Socket::new(tcp))
     }
 
-    /// Whatever comes before the route is a base URL's path, which a proxy may or may not have removed.
+    /// Whatever comes before the route is a base URL's path, which a proxy may or may not have
+    /// removed.
     fn redeem(&self, head: &Head) -> Result<Job, Refusal> {
         if !matches!(head.method.as_str(), "GET" | "POST") {
             return Err(Refusal::new("405 Method Not Allowed", "use GET or POST")

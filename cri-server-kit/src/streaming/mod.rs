@@ -1,8 +1,9 @@
 //! The server behind the URLs that `Exec`, `Attach` and `PortForward` return.
 //!
-//! A [`Shim`](crate::Shim) starts one by itself. If you implement the service traits directly, keep a
-//! [`StreamingServer`] and hand it each request with a function that does the work. That function runs
-//! when a client opens the URL, and sees no protocol: only readers, writers, terminal sizes and an exit code.
+//! A [`Shim`](crate::Shim) starts one by itself. If you implement the service traits directly, keep
+//! a [`StreamingServer`] and hand it each request with a function that does the work. That function
+//! runs when a client opens the URL, and sees no protocol: only readers, writers, terminal sizes
+//! and an exit code.
 //!
 //! ```
 //! use std::process::Stdio as Pipe;

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use super::session::{Kind, Resize, Session};
 use crate::backend::{Reader, Stdio, Writer};
 
-/// How long a terminal may be silent, after its command has exited, before its output counts as ended.
+/// How long a terminal may be silent, after its command has exited, before its output counts as
+/// ended.
 const TERMINAL_QUIET: Duration = Duration::from_secs(1);
 /// The time for each step that follows a client's departure.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
@@ -94,7 +95,8 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
     status.unwrap_or_else(|| Status::Failed("the client left before the end".into()))
 }
 
-/// Copies the client's input until it ends, and fails if it is cut short. What the process will not take is discarded.
+/// Copies the client's input until it ends, and fails if it is cut short. What the process will not
+/// take is discarded.
 async fn feed(
     stream: &mut Stream,
     stdin: &mut Option<Writer>,
@@ -125,7 +127,8 @@ async fn close(stdin: &mut Option<Writer>) {
     *stdin = None;
 }
 
-/// Copies one output to its end. What the client will not take is discarded, so that the process is not held up.
+/// Copies one output to its end. What the client will not take is discarded, so that the process is
+/// not held up.
 async fn drain(
     output: &mut Option<Reader>,
     stream: &mut Option<Stream>,

@@ -58,8 +58,9 @@ impl StreamingServer {
         self.0.address
     }
 
-    /// Answers an `Exec` call. `start` runs at most once, when the client has opened its streams. It is
-    /// dropped only if it has not finished 5 s after the client left. Its error reaches the client as the failure's message.
+    /// Answers an `Exec` call. `start` runs at most once, when the client has opened its streams.
+    /// It is dropped only if it has not finished 5 s after the client left. Its error reaches the
+    /// client as the failure's message.
     ///
     /// # Errors
     ///
@@ -112,8 +113,9 @@ impl StreamingServer {
         Ok(AttachResponse::new().with_url(self.url(Job::Attach(Command { wanted, start }))?))
     }
 
-    /// Answers a `PortForward` call. `dial` connects to a port of the sandbox, once for each forwarded
-    /// connection. SPDY clients name their ports later, so the request's list does not restrict them.
+    /// Answers a `PortForward` call. `dial` connects to a port of the sandbox, once for each
+    /// forwarded connection. SPDY clients name their ports later, so the request's list does not
+    /// restrict them.
     ///
     /// # Errors
     ///

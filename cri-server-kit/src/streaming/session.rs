@@ -23,9 +23,9 @@ pub(super) enum Kind {
 
 /// A running command.
 ///
-/// The client gets the exit code once the command has exited and its output has ended. Output that the
-/// client did not ask for is read and discarded. A terminal that background processes keep open counts
-/// as ended after a second of silence.
+/// The client gets the exit code once the command has exited and its output has ended. Output that
+/// the client did not ask for is read and discarded. A terminal that background processes keep open
+/// counts as ended after a second of silence.
 pub struct Execution {
     stdio: Stdio,
     resize: Option<Resize>,
@@ -36,7 +36,8 @@ pub struct Execution {
 impl Execution {
     /// A command's streams, and a future of its exit code (128 plus the signal, if one ended it).
     ///
-    /// If the client leaves or the server is dropped, `exit` is dropped, and that should end the command.
+    /// If the client leaves or the server is dropped, `exit` is dropped, and that should end the
+    /// command.
     pub fn new(stdio: Stdio, exit: impl Future<Output = Result<i32>> + Send + 'static) -> Self {
         Self { stdio, resize: None, exit: exit.boxed(), kill: None }
     }
@@ -51,8 +52,8 @@ impl Execution {
         self
     }
 
-    /// Awaits `kill`, for up to 5 s, if the client leaves early. The streams are still open then, so
-    /// that the command cannot mistake a broken upload for a whole one.
+    /// Awaits `kill`, for up to 5 s, if the client leaves early. The streams are still open then,
+    /// so that the command cannot mistake a broken upload for a whole one.
     #[must_use]
     pub fn on_disconnect(mut self, kill: impl Future<Output = ()> + Send + 'static) -> Self {
         self.kill = Some(kill.boxed());
@@ -60,7 +61,8 @@ impl Execution {
     }
 }
 
-/// One client's share of a running container's streams. It ends when the readers do; dropping them detaches.
+/// One client's share of a running container's streams. It ends when the readers do; dropping them
+/// detaches.
 pub struct Attachment {
     stdio: Stdio,
     resize: Option<Resize>,
@@ -68,13 +70,14 @@ pub struct Attachment {
 }
 
 impl Attachment {
-    /// The streams. When the client's input ends it is detached, and `stdin` is dropped without a shutdown.
+    /// The streams. When the client's input ends it is detached, and `stdin` is dropped without a
+    /// shutdown.
     pub fn new(stdio: Stdio) -> Self {
         Self { stdio, resize: None, stdin_once: false }
     }
 
-    /// Whether the container has `stdin_once`. If so, and it has no terminal, `stdin` is shut down when
-    /// the client's input ends or the client leaves, and output goes on.
+    /// Whether the container has `stdin_once`. If so, and it has no terminal, `stdin` is shut down
+    /// when the client's input ends or the client leaves, and output goes on.
     #[must_use]
     pub fn stdin_once(mut self, stdin_once: bool) -> Self {
         self.stdin_once = stdin_once;

@@ -1,4 +1,5 @@
-//! Exec, attach and port-forward: Go's clients against our server, and our client against containerd.
+//! Exec, attach and port-forward: Go's clients against our server, and our client against
+//! containerd.
 
 mod client;
 mod server;
@@ -10,11 +11,13 @@ use cri_e2e::{SCRATCH, sh};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-/// Prints its terminal's name once that has the size which [`check_terminal`] sets, and exits with 7.
+/// Prints its terminal's name once that has the size which [`check_terminal`] sets, and exits with
+/// 7.
 const TERMINAL_SCRIPT: &str =
     r#"until [ "$(stty size 2>/dev/null)" = "41 123" ]; do sleep 0.05; done; tty; exit 7"#;
 
-/// Runs `exec_command` with [`TERMINAL_SCRIPT`] on a real terminal, and checks that the far side had one too.
+/// Runs `exec_command` with [`TERMINAL_SCRIPT`] on a real terminal, and checks that the far side
+/// had one too.
 async fn check_terminal(exec_command: &str) {
     let mut terminal = Command::new("script")
         .args([

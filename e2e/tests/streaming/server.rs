@@ -1,6 +1,7 @@
 //! kubectl and crictl against `process-shim`.
 
 use std::fs;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use cri_client::Client;
 use cri_e2e::{Daemon, NODE_NAME, SCRATCH, apply, eventually, have, run, sh, try_sh};
@@ -47,8 +48,9 @@ async fn check_attach(attach: &str) {
 }
 
 async fn check_forward(program: &str, args: &[&str], echo: u16) {
-    // A local port below the ephemeral range, and so free.
-    let dead_end = echo - 30_000;
+    // Below the ephemeral range, and so free in the lab.
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+    let dead_end = NEXT_PORT.fetch_add(1, Ordering::Relaxed);
     let ports = [format!(":{echo}"), format!("{dead_end}:1")];
     let (_forwarder, address) =
         start_forwarder(program, &[args, &[&ports[0], &ports[1]]].concat()).await;
@@ -80,7 +82,8 @@ async fn check_forward(program: &str, args: &[&str], echo: u16) {
     still_flows().await;
 }
 
-/// Kills the client of a command that neither writes nor reads, whether or not input is piling up for it.
+/// Kills the client of a command that neither writes nor reads, whether or not input is piling up
+/// for it.
 async fn check_departure(exec: &str, input: &str, seconds: u32) {
     let sleeping = async || try_sh(&format!("pgrep -xf 'sleep {seconds}'")).await.success();
     let client = sh(&format!("{exec} sleep {seconds} <{input} &>/dev/null & echo $!")).await;

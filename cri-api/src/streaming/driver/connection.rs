@@ -113,7 +113,8 @@ impl Connection {
         Self::start(transport, role, Framing::Spdy, 0).0
     }
 
-    /// Starts speaking a channel protocol over a WebSocket transport, and returns the channels below `count`.
+    /// Starts speaking a channel protocol over a WebSocket transport, and returns the channels
+    /// below `count`.
     pub fn channels(
         transport: Transport,
         role: Role,
@@ -165,7 +166,8 @@ impl Connection {
         sent.map(|_| stream)
     }
 
-    /// The next SPDY stream that the peer opens, or `None` once the connection is gone. Cancel safe.
+    /// The next SPDY stream that the peer opens, or `None` once the connection is gone. Cancel
+    /// safe.
     pub async fn incoming(&mut self) -> Option<Stream> {
         self.lease.0.closed.run_until_cancelled(self.incoming.recv()).await.flatten()
     }
@@ -196,8 +198,9 @@ impl Connection {
 
     /// Says goodbye and waits until the peer has read everything, however slow it is.
     ///
-    /// Closing sooner would lose output: a socket that is closed answers the peer's next ping with a TCP
-    /// reset, which destroys what is still in transit. A proxy on the way does the same once it sees our FIN.
+    /// Closing sooner would lose output: a socket that is closed answers the peer's next ping with
+    /// a TCP reset, which destroys what is still in transit. A proxy on the way does the same once
+    /// it sees our FIN.
     pub async fn close(&mut self) {
         self.refuse_incoming();
         self.lease.0.say_goodbye();

@@ -114,7 +114,8 @@ impl Socket {
         String::from_utf8_lossy(&self.unread).trim().to_owned()
     }
 
-    /// Stops writing and waits for the peer to close. Closing over unread input would reset the connection and lose the reply.
+    /// Stops writing and waits for the peer to close. Closing over unread input would reset the
+    /// connection and lose the reply.
     pub async fn close(mut self) -> io::Result<()> {
         self.io.shutdown().await?;
         tokio::io::copy(&mut self.io, &mut tokio::io::sink()).await.map(drop)
@@ -131,7 +132,8 @@ impl Socket {
                     "the connection closed inside the HTTP head",
                 ));
             }
-            // Only a line's end can complete the head, so a long line is not parsed again for each piece.
+            // Only a line's end can complete the head, so a long line is not parsed again for each
+            // piece.
             if (seen == 0 || self.unread[seen..].contains(&b'\n'))
                 && let Some((head, len)) = parse(&self.unread)
                     .map_err(|error| invalid(format!("malformed HTTP: {error}")))?

@@ -49,7 +49,8 @@ impl Inbox {
         rest
     }
 
-    /// Swaps all that has arrived into the empty `buffer`, which stays empty at the end of the stream.
+    /// Swaps all that has arrived into the empty `buffer`, which stays empty at the end of the
+    /// stream.
     pub(super) fn poll_take(
         &self,
         buffer: &mut Vec<u8>,

@@ -3,8 +3,8 @@
 //! This is the inside of `cri-client` and `cri-server-kit`, and no part of the stable API.
 //!
 //! A task reads the socket and fills one bounded inbox per stream; when an inbox is full it stops
-//! reading, which is the only back-pressure these protocols have. Writers go straight to the socket,
-//! and each may leave at most one frame waiting for it.
+//! reading, which is the only back-pressure these protocols have. Writers go straight to the
+//! socket, and each may leave at most one frame waiting for it.
 
 mod connection;
 mod http;

@@ -83,9 +83,11 @@ impl Outbox {
         self.send_websocket(message)
     }
 
-    /// Sends something that needs no answer, unless bytes are waiting to go anyway. A peer that has gone makes it fail.
+    /// Sends something that needs no answer, unless bytes are waiting to go anyway. A peer that has
+    /// gone makes it fail.
     ///
-    /// A ping will not do: Go answers one from a worker that also delivers output, and that worker would block behind the peer's stalled upload.
+    /// A ping will not do: Go answers one from a worker that also delivers output, and that worker
+    /// would block behind the peer's stalled upload.
     pub(super) fn send_heartbeat(&mut self) {
         if self.flushed == self.queued {
             let _ = match self.framing {

@@ -22,7 +22,8 @@ use crate::streaming::spdy::{Decoder, Frame, Headers};
 const MAX_STREAMS: usize = 4096;
 /// After this many frames that call for an answer, reading waits until the answers have left.
 const MAX_UNSENT_ANSWERS: u32 = 4096;
-/// A control frame left unfinished for this long ends the connection, and a client that hears nothing for this long sends a heartbeat.
+/// A control frame left unfinished for this long ends the connection, and a client that hears
+/// nothing for this long sends a heartbeat.
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
 const STALLED_HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
 const PROTOCOL_ERROR: u32 = 1;
@@ -56,7 +57,8 @@ impl Receiver {
                         "the peer left a SPDY control frame unfinished",
                     ));
                 }
-                // Only when nothing is in transit: Go's server closes early, and a frame from us would then destroy unread output.
+                // Only when nothing is in transit: Go's server closes early, and a frame from us
+                // would then destroy unread output.
                 if self.shared.role.is_client() {
                     lock(&self.shared.outbox).send_heartbeat();
                 }
@@ -160,7 +162,8 @@ impl Receiver {
         self.answer(refusal.map(|status| Frame::Reset(id, status))).await;
     }
 
-    /// Sends an answer, or counts one that a stream's owner sends, so that a peer that never reads cannot pile them up.
+    /// Sends an answer, or counts one that a stream's owner sends, so that a peer that never reads
+    /// cannot pile them up.
     async fn answer(&mut self, frame: Option<Frame<'_>>) {
         let outbox = &self.shared.outbox;
         if let Some(frame) = frame {

@@ -17,7 +17,8 @@ use crate::streaming::spdy::{Frame, Headers};
 pub(super) const REFUSED_STREAM: u32 = 3;
 const CANCEL: u32 = 5;
 
-/// A SPDY stream or a WebSocket channel. Dropping both halves before the peer has finished resets it.
+/// A SPDY stream or a WebSocket channel. Dropping both halves before the peer has finished resets
+/// it.
 #[derive(Debug)]
 pub struct Stream {
     /// What the peer opened it with.
@@ -79,7 +80,8 @@ impl Handle {
         &self.lease.0
     }
 
-    /// Whether the peer regards the stream as open. One that we have not accepted can only be refused.
+    /// Whether the peer regards the stream as open. One that we have not accepted can only be
+    /// refused.
     fn is_established(&self) -> bool {
         self.shared().role.is_client() || self.inbox.is_accepted()
     }
@@ -104,8 +106,9 @@ impl Drop for Handle {
 
 /// The incoming half of a stream. Once it is dropped, its input is discarded.
 ///
-/// Everything that arrived is read first. Then the peer's FIN reads as the end, a reset of the stream as
-/// `ConnectionReset`, and an orderly close of the whole connection as `ConnectionAborted`.
+/// Everything that arrived is read first. Then the peer's FIN reads as the end, a reset of the
+/// stream as `ConnectionReset`, and an orderly close of the whole connection as
+/// `ConnectionAborted`.
 pub struct Reader {
     handle: Arc<Handle>,
     buffer: Vec<u8>,
@@ -150,7 +153,8 @@ impl Drop for Reader {
     }
 }
 
-/// The outgoing half of a stream. What it accepts is sent with no need to flush; dropping it finishes the stream.
+/// The outgoing half of a stream. What it accepts is sent with no need to flush; dropping it
+/// finishes the stream.
 pub struct Writer {
     handle: Arc<Handle>,
     last: Mark,
@@ -158,7 +162,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Queues one message, even an empty one, without waiting for room. For the few short ones that open or end a session.
+    /// Queues one message, even an empty one, without waiting for room. For the few short ones that
+    /// open or end a session.
     pub fn send_now(&mut self, data: &[u8]) -> io::Result<()> {
         if self.finished || self.handle.inbox.is_reset() {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the stream is closed"));

@@ -74,7 +74,8 @@ pub(super) enum Source {
 }
 
 impl Source {
-    /// The next bytes or message, empty for a mere sign of life, or `None` after an orderly close. Cancel safe.
+    /// The next bytes or message, empty for a mere sign of life, or `None` after an orderly close.
+    /// Cancel safe.
     pub(super) async fn next(&mut self) -> io::Result<Option<&[u8]>> {
         match self {
             Self::Bare { reader, buffer, fresh } => {
@@ -113,7 +114,8 @@ pub(super) enum Sink {
 }
 
 impl Sink {
-    /// Queues a SPDY frame. On an idle bare socket it is written in place, and only what does not fit is copied.
+    /// Queues a SPDY frame. On an idle bare socket it is written in place, and only what does not
+    /// fit is copied.
     pub(super) fn push_frame(&mut self, head: &[u8], payload: &[u8]) -> io::Result<()> {
         match self {
             Self::Bare { writer, backlog } => {

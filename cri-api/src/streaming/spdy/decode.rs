@@ -11,8 +11,8 @@ const MAX_CONTROL_LEN: usize = 32 * 1024;
 
 /// Reads one direction of a connection from pieces of any size.
 ///
-/// It never holds data, and at most 32 KiB of a control frame. A header block may have 100 headers and
-/// inflate to 16 KiB.
+/// It never holds data, and at most 32 KiB of a control frame. A header block may have 100 headers
+/// and inflate to 16 KiB.
 #[derive(Debug)]
 pub struct Decoder {
     state: State,
@@ -39,7 +39,8 @@ impl Decoder {
         Self { state: State::Header, partial: Vec::new(), inflater: Inflater::new() }
     }
 
-    /// Takes the next frame from the front of `input`. Call it until it returns `None`, which leaves `input` empty.
+    /// Takes the next frame from the front of `input`. Call it until it returns `None`, which
+    /// leaves `input` empty.
     ///
     /// # Errors
     ///
@@ -77,7 +78,8 @@ impl Decoder {
         }
     }
 
-    /// Whether the input so far ends with a whole frame. If it ends for good otherwise, it was cut short.
+    /// Whether the input so far ends with a whole frame. If it ends for good otherwise, it was cut
+    /// short.
     pub fn is_between_frames(&self) -> bool {
         matches!(self.state, State::Header) && self.partial.is_empty()
     }

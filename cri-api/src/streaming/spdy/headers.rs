@@ -115,7 +115,8 @@ impl Inflater {
     }
 }
 
-/// Writes a zlib stream of stored blocks: the headers are a few bytes, and a compressor's state is 256 KiB.
+/// Writes a zlib stream of stored blocks: the headers are a few bytes, and a compressor's state is
+/// 256 KiB.
 #[derive(Debug, Default)]
 pub(super) struct Deflater {
     started: bool,

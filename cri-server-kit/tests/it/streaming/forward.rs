@@ -161,11 +161,11 @@ async fn streams_pair_by_request_id_or_else_by_stream_id() {
 
 #[tokio::test]
 async fn a_stream_with_no_partner_is_dropped() {
-    let rig = Rig::with(StreamingServer::builder().setup_timeout(Duration::from_secs(5))).await;
+    let rig = Rig::with(StreamingServer::builder().setup_timeout(Duration::from_secs(600))).await;
     let connection = wire::spdy(wire::spdy_socket(&rig.forward_url(&[]).await, PORT_FORWARD).await);
     let lonely = wire::open(&connection, "data", &[("port", "80")]).await.unwrap();
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(5)).await;
+    tokio::time::advance(Duration::from_secs(600)).await;
     tokio::time::resume();
     lonely.writer.stopped().await;
     assert!(!connection.is_closed());

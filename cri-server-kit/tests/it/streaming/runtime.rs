@@ -116,7 +116,8 @@ impl RuntimeService for Runtime {
         })
     }
 
-    /// The container echoes its input, and says "bye" at the end of it. Its id says whether it has `stdin_once`.
+    /// The container echoes its input, and says "bye" at the end of it. Its id says whether it has
+    /// `stdin_once`.
     async fn attach(&self, _: &Context, request: AttachRequest) -> Result<AttachResponse> {
         self.streaming.attach(request, |request| async move {
             let [(stdin, mut input), (stdout, mut output)] = [(); 2].map(|()| duplex(PIPE_LEN));
