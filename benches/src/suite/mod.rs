@@ -2,6 +2,7 @@
 
 mod calls;
 mod logs;
+mod pleg;
 mod streaming;
 mod syncloop;
 
@@ -16,6 +17,7 @@ pub fn all() -> Vec<Benchmark> {
         logs::BENCHMARKS,
 
         // The PLEG.
+        pleg::BENCHMARKS,
 
         // The sync loop.
         syncloop::BENCHMARKS,
