@@ -19,7 +19,7 @@ pub struct Health {
     pub runtime: Reachability,
     /// The pods whose last inspection failed, by uid. All others are up to date.
     pub stale: Vec<StalePod>,
-    /// Whether the runtime's event stream is open.
+    /// Whether the runtime's event stream is open. Never while the runtime is unreachable.
     pub streaming: bool,
 }
 

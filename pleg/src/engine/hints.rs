@@ -110,7 +110,7 @@ impl Engine {
 
     pub(super) fn settle_stream(&mut self, now: Instant, heard: bool) {
         if self.stream.settle(now, heard) {
-            self.health_changed = true;
+            self.health_changed |= !self.is_unreachable();
             // Changes from before the subscription took hold have no hint, and a silent runtime
             // does not say when that was.
             self.relists.soon(now);
@@ -121,7 +121,7 @@ impl Engine {
     pub(crate) fn handle_stream_end(&mut self, now: Instant, error: &Error) {
         tracing::debug!(%error, "no event stream");
         if self.stream.end(now, error, self.config.relist_period) {
-            self.health_changed = true;
+            self.health_changed |= !self.is_unreachable();
             self.relists.soon(now);
         }
     }

@@ -193,7 +193,7 @@ impl Engine {
         mem::take(&mut self.health_changed).then(|| Health {
             runtime: self.reachability.clone(),
             stale: self.stale.values().cloned().collect(),
-            streaming: self.stream.open_since().is_some(),
+            streaming: self.stream.open_since().is_some() && !self.is_unreachable(),
         })
     }
 
@@ -211,6 +211,11 @@ impl Engine {
         self.timers.clear();
         self.queue = Queue::default();
         self.relists.abandon();
+    }
+
+    /// While it is, a subscription that has not failed may only be waiting to connect.
+    fn is_unreachable(&self) -> bool {
+        matches!(self.reachability, Reachability::Unreachable(_))
     }
 
     fn tick(&mut self) -> Seq {

@@ -174,3 +174,14 @@ async fn a_subscription_that_hangs_is_replaced() {
     pass(1).await;
     assert_eq!(drain(&mut events), ["died app 0"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_waits_for_a_dead_runtime_is_not_called_open() {
+    let world = World::streaming();
+    world.script(|rpc, _| match rpc {
+        Rpc::GetContainerEvents => Fate::Hang,
+        _ => Fate::Fail(cri_api::Error::unavailable("down")),
+    });
+    let (pleg, _events) = settled(&world).await;
+    assert!(!pleg.health().streaming);
+}
