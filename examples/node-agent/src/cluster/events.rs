@@ -13,7 +13,6 @@ use serde_json::json;
 use syncloop_core::{Feed, Handler, Manager, Outcome, Step, SyncLoop, Update};
 use tokio::time::Instant;
 
-use super::RETRY;
 use super::api::{COMPONENT, call, code, now};
 use crate::lock;
 use crate::origin::PodEvent;
@@ -28,7 +27,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 const SPACING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Series {
+pub(super) struct Series {
     pod: String,
     container: Option<String>,
     reason: &'static str,
@@ -49,11 +48,13 @@ pub(super) struct Recorder {
     feed: Feed<Series, Arc<Event>>,
 }
 
-pub(super) fn recorder(client: Client, node: &str) -> (Arc<Recorder>, Manager) {
-    let mut events = SyncLoop::new().name("events").backoff(RETRY).max_syncs(2);
+pub(super) fn recorder(
+    mut events: SyncLoop<Sender>,
+    client: Client,
+    node: &str,
+) -> (Arc<Recorder>, Manager) {
     let recorder =
         Recorder { node: node.into(), recent: Mutex::default(), feed: events.feed("pods") };
-    let events = events.resync_every(Duration::MAX).housekeep_every(Duration::MAX);
     (Arc::new(recorder), Manager::sub_loop(events, Sender(client)))
 }
 
@@ -137,7 +138,7 @@ impl Recorder {
     }
 }
 
-struct Sender(Client);
+pub(super) struct Sender(Client);
 
 impl Sender {
     async fn send(&self, event: &Event, was_sent: bool) -> Result<()> {

@@ -20,7 +20,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cri_api::PodUid;
+use futures::stream;
 use syncloop_core::{Backoff, Handler, Manager, SyncLoop};
+use tokio::sync::watch;
 
 use self::node::Registration;
 use self::node_api::NodeApi;
@@ -66,12 +68,13 @@ where
     let client = api::connect(kubeconfig).await?;
     let workers = pod_loop.handle();
 
-    let (recorder, event_manager) = events::recorder(client.clone(), &host.name);
-    let mut statuses = SyncLoop::new().name("pod-status").backoff(RETRY).max_syncs(4);
-    let pods = Arc::new(Pods::new(pod_loop.feed("api"), &mut statuses));
+    let in_touch = watch::Sender::new(false);
+    let events = outbox("events", &in_touch).max_syncs(2);
+    let (recorder, event_manager) = events::recorder(events, client.clone(), &host.name);
+    let mut statuses = outbox("pod-status", &in_touch).max_syncs(4);
+    let pods = Arc::new(Pods::new(pod_loop.feed("api"), &mut statuses, in_touch));
     let lookups = Arc::new(Lookups::new(client.clone(), Arc::downgrade(&pods), recorder));
     let publisher = status::Publisher::new(client.clone(), pods.clone(), workers.clone());
-    let statuses = statuses.resync_every(Duration::MAX).housekeep_every(Duration::MAX);
 
     let mut port = None;
     if let Some(client_ca) = &options.client_ca {
@@ -89,4 +92,16 @@ where
         .manager("node-status", node.clone().status_manager().backoff(RETRY))
         .manager("node-lease", node.lease_manager().backoff(RETRY))
         .manager("pod-watch", pods.watch(client, &host.name, lookups).backoff(RETRY)))
+}
+
+/// A loop of things to send. It is held while the pod watch is down, so that an outage costs one
+/// retry at a time and not one for each pod and Event.
+fn outbox<H: Handler>(name: &str, in_touch: &watch::Sender<bool>) -> SyncLoop<H> {
+    let changes = stream::unfold(in_touch.subscribe(), async |mut in_touch| {
+        in_touch.changed().await.ok()?;
+        let is_in_touch = *in_touch.borrow_and_update();
+        Some((is_in_touch, in_touch))
+    });
+    let outbox = SyncLoop::new().name(name).gate("api", changes).backoff(RETRY);
+    outbox.resync_every(Duration::MAX).housekeep_every(Duration::MAX)
 }

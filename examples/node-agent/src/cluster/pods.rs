@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
 use syncloop_core::{Feed, Handle, Manager, SyncLoop, Update};
+use tokio::sync::watch;
 
 use super::api;
 use super::origin::Lookups;
@@ -36,12 +37,18 @@ pub(super) struct Pods {
     to_run: Feed<PodUid, DesiredPod>,
     to_publish: Feed<PodUid, ()>,
     pub publishers: Handle<PodUid, ()>,
+    /// Whether the watch works.
+    in_touch: watch::Sender<bool>,
 }
 
 impl Pods {
-    pub fn new(to_run: Feed<PodUid, DesiredPod>, statuses: &mut SyncLoop<Publisher>) -> Self {
+    pub fn new(
+        to_run: Feed<PodUid, DesiredPod>,
+        statuses: &mut SyncLoop<Publisher>,
+        in_touch: watch::Sender<bool>,
+    ) -> Self {
         let (to_publish, publishers) = (statuses.feed("pods"), statuses.handle());
-        Self { tracked: Mutex::default(), to_run, to_publish, publishers }
+        Self { tracked: Mutex::default(), to_run, to_publish, publishers, in_touch }
     }
 
     pub fn get(&self, uid: &str) -> Option<Tracked> {
@@ -67,7 +74,10 @@ impl Pods {
             let events = watcher(Api::all(client.clone()), config.clone()).take_until(stop);
             async move {
                 let result = pods.follow(events, &lookups).await;
-                result.inspect_err(|error| pods.to_run.send(Update::failed(error)))
+                result.inspect_err(|error| {
+                    pods.in_touch.send_replace(false);
+                    pods.to_run.send(Update::failed(error));
+                })
             }
         })
     }
@@ -120,6 +130,7 @@ impl Pods {
         self.to_run.send(Update::set(desired));
         self.to_publish.send(Update::set(tracked.keys().map(|uid| (uid.clone(), ()))));
         self.publishers.trigger_all();
+        self.in_touch.send_replace(true);
     }
 
     fn put(&self, pod: Pod, lookups: &Arc<Lookups>) {
