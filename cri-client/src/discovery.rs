@@ -107,7 +107,8 @@ impl Discovery {
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` if a variable or the config file holds a bad endpoint. If no candidate
+    /// `InvalidArgument` if a variable or the config file holds a bad endpoint. `PermissionDenied`
+    /// if the file cannot be read, and `NotFound` if `CRI_CONFIG_FILE` names none. If no candidate
     /// answers, the error lists each with its reason; it is `PermissionDenied` if one refused this
     /// user, and otherwise `Unavailable`.
     pub async fn find(self) -> Result<Builder> {

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{self, Poll};
 use std::time::{Duration, SystemTime};
 
+use cri_api::rpc::Rpc;
 use cri_api::time::from_nanos;
 use cri_api::v1::{self, ContainerEventType};
 use cri_api::{ContainerId, Context, Error, ErrorKind, ResponseStream, Result, SandboxId};
@@ -150,9 +151,10 @@ impl Subscription {
                     containers: event.containers_statuses,
                 }));
             }
-            Some(Err(error)) => passing(error)?,
+            Some(Err(error)) => error,
             None => Error::unavailable("the runtime ended the event stream"),
         };
+        let cause = passing(self.client.locate(Rpc::GetContainerEvents, cause))?;
         tracing::debug!(%cause, "subscribing to events again");
         // Runtimes that share events out among subscribers must not keep feeding the old stream.
         self.stream = Box::pin(futures::stream::empty());

@@ -11,6 +11,7 @@ mod host;
 pub mod layer;
 pub mod list;
 pub mod logs;
+mod redact;
 mod socket;
 #[cfg(feature = "streaming")]
 pub mod streaming;

@@ -17,7 +17,7 @@ pub(crate) struct Observation {
 impl Observation {
     pub fn begin(request: &Request, started: Instant) -> Self {
         // A name that came from outside would make the label's values unbounded.
-        let rpc = request.rpc().map_or("Unrecognized", |rpc| rpc.name());
+        let rpc = request.rpc().map_or("other", |rpc| rpc.name());
         let span = tracing::debug_span!(
             "cri_call",
             rpc,
@@ -51,7 +51,7 @@ impl Drop for Observation {
         tracing::debug!(parent: &self.span, outcome = %self.outcome(), elapsed = ?self.started.elapsed(), "call ended");
         #[cfg(feature = "metrics")]
         {
-            metrics::counter!("cri_client_calls_total", "rpc" => self.rpc, "outcome" => self.outcome()).increment(1);
+            metrics::counter!("cri_client_calls_total", "rpc" => self.rpc, "code" => self.outcome()).increment(1);
             metrics::histogram!("cri_client_call_duration_seconds", "rpc" => self.rpc)
                 .record(self.started.elapsed());
         }

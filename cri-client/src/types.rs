@@ -63,7 +63,7 @@ impl std::fmt::Display for PodIdentity {
 }
 
 /// A container in a list. What the runtime left out is empty.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Container {
     /// The full id.
@@ -120,7 +120,7 @@ impl TryFrom<v1::Container> for Container {
 }
 
 /// All that the runtime reports about one container.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct ContainerStatus {
     /// The full id.
@@ -210,7 +210,7 @@ impl TryFrom<v1::ContainerStatus> for ContainerStatus {
 }
 
 /// A pod sandbox in a list. What the runtime left out is empty.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct Sandbox {
     /// The full id.
@@ -250,7 +250,7 @@ impl TryFrom<v1::PodSandbox> for Sandbox {
 }
 
 /// All that the runtime reports about one pod sandbox.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub struct SandboxStatus {
     /// The full id.

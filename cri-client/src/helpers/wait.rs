@@ -18,6 +18,8 @@ impl Client {
     /// It polls, after pauses that grow from 10 ms to 1 s. It takes nothing from the event stream,
     /// because some runtimes hand each event to one subscriber only. Cancel safe.
     ///
+    /// [`with_timeout`](Self::with_timeout) bounds each poll and not the wait, which has no limit.
+    ///
     /// # Errors
     ///
     /// `NotFound` if the container is removed before its exit is seen.
@@ -42,7 +44,10 @@ impl Client {
                 Err(error)
                     if !matches!(
                         error.kind(),
-                        ErrorKind::Unavailable | ErrorKind::TimedOut | ErrorKind::Cancelled
+                        ErrorKind::Unavailable
+                            | ErrorKind::TimedOut
+                            | ErrorKind::Cancelled
+                            | ErrorKind::ResourceExhausted
                     ) =>
                 {
                     return Err(error);

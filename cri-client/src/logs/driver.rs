@@ -10,8 +10,7 @@ use cri_api::rpc::Rpc;
 use cri_api::v1::ContainerState;
 use cri_api::{Error, Result};
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::reader::{Outlook, Reader, SETTLE};
@@ -67,9 +66,22 @@ pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStr
 
     let (sender, batches) = mpsc::channel(1);
     let skipped = opener.skipped.clone();
-    let end = End { exit: options.follow.then_some(exit), closed, outcome: Ok(()) };
+    let (exited, outcome) = oneshot::channel();
+    let end = End { exit: options.follow.then_some(outcome), closed, outcome: Ok(()) };
+    // It is polled even while the consumer is slow: a call left half done keeps its place in a
+    // layer that limits concurrency.
+    let ask_runtime = async move {
+        if options.follow {
+            let _ = exited.send(exit.await);
+        }
+        std::future::pending().await
+    };
     let task = tokio::spawn(async move {
-        if let Err(error) = run(opener, opened, end, &sender).await {
+        let result = tokio::select! {
+            result = run(opener, opened, end, &sender) => result,
+            never = ask_runtime => never,
+        };
+        if let Err(error) = result {
             let _ = sender.send(Err(error)).await;
         }
     });
@@ -125,7 +137,7 @@ impl Opener {
 /// Whether more can come. The runtime is asked alongside the reading, so a hung one holds up no line.
 struct End {
     /// Gone once it has finished, or if the log is not followed.
-    exit: Option<BoxFuture<'static, Result<()>>>,
+    exit: Option<oneshot::Receiver<Result<()>>>,
     closed: Arc<Notify>,
     /// An error from the runtime waits until the lines already written are delivered.
     outcome: Result<()>,
@@ -139,7 +151,7 @@ impl End {
             change = watch.changed() => if change == Change::Closed {
                 self.closed.notify_one();
             },
-            outcome = exit => {
+            Ok(outcome) = exit => {
                 (self.exit, self.outcome) = (None, outcome);
                 // containerd can report the exit just before its last write.
                 sleep(SETTLE).await;

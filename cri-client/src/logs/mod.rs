@@ -187,7 +187,6 @@ impl IntoFuture for Logs {
 /// An error is its last item. Besides those of the file and the runtime, it is `DataLoss` if the file
 /// is not a container log or the reader falls 32 rotations behind, and `TooLarge` for a record of
 /// over 16 MiB in the file.
-#[derive(Debug)]
 #[must_use = "a stream does nothing until it is polled"]
 pub struct LogStream {
     batch: std::vec::IntoIter<LogRecord>,
@@ -229,6 +228,13 @@ impl futures::Stream for LogStream {
                 None => return Poll::Ready(None),
             }
         }
+    }
+}
+
+/// Leaves out the lines that are waiting.
+impl std::fmt::Debug for LogStream {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LogStream").field("skipped", &self.skipped()).finish_non_exhaustive()
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 use cri_api::{Endpoint, Error, ErrorKind, Result};
+use futures::future::{BoxFuture, FutureExt, Shared};
 use h2::client::SendRequest;
 use tokio::net::UnixStream;
-use tokio::sync::Mutex;
 
 use super::status;
 
@@ -19,16 +20,20 @@ const MAX_FRAME: u32 = 256 << 10;
 /// Error messages travel in headers, and some hold a whole plugin's output.
 const MAX_HEADERS: u32 = 1 << 20;
 
+/// Whoever waits for a dial drives it. Behind an async lock, one caller whose future is no longer
+/// polled, such as an unread event stream, would hold up all the others.
+type Dial = Shared<BoxFuture<'static, Result<SendRequest<Bytes>>>>;
+
 pub(super) struct Connection {
     endpoint: Endpoint,
-    sender: Mutex<Option<SendRequest<Bytes>>>,
+    latest: Mutex<Option<Dial>>,
     /// One bit for each streamed list that the runtime has refused on this connection.
     missing_streams: AtomicU8,
 }
 
 impl Connection {
     pub fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, sender: Mutex::new(None), missing_streams: AtomicU8::new(0) }
+        Self { endpoint, latest: Mutex::new(None), missing_streams: AtomicU8::new(0) }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -46,41 +51,54 @@ impl Connection {
     /// A handle that can take one request. Dialling a Unix socket costs microseconds, so there is
     /// no backoff, and the first call after a restart succeeds.
     pub async fn sender(&self) -> Result<SendRequest<Bytes>> {
-        let mut slot = self.sender.lock().await;
+        let known = self.latest().clone();
         // A fresh clone has no request pending, so `ready` only reports the connection's health.
-        if let Some(sender) = slot.clone()
+        if let Some(dial) = known.clone()
+            && let Ok(sender) = dial.await
             && let Ok(sender) = sender.ready().await
         {
             return Ok(sender);
         }
-        *slot = None;
-        let sender = Box::pin(self.dial()).await?;
-        // The runtime may have been upgraded.
-        self.missing_streams.store(0, Ordering::Relaxed);
-        Ok(slot.insert(sender).clone())
+        self.replace(known).await
     }
 
-    async fn dial(&self) -> Result<SendRequest<Bytes>> {
-        let stream = UnixStream::connect(self.endpoint.path()).await.map_err(explain)?;
-        let (sender, connection) = h2::client::Builder::new()
-            .initial_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .max_frame_size(MAX_FRAME)
-            .max_header_list_size(MAX_HEADERS)
-            .enable_push(false)
-            // Late replies to cancelled calls count as resets, and must not add up to a lost connection.
-            .max_local_error_reset_streams(None)
-            .handshake(stream)
-            .await
-            .map_err(status::from_h2)?;
-        // The task ends when the client and all its streams are dropped.
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::debug!(%error, "the connection to the runtime ended");
-            }
-        });
-        Ok(sender)
+    /// The dial that follows `dead`. Another caller may have begun it already.
+    fn replace(&self, dead: Option<Dial>) -> Dial {
+        let mut latest = self.latest();
+        latest.take_if(|latest| dead.is_some_and(|dead| dead.ptr_eq(latest)));
+        let begin = || {
+            // The runtime may have been upgraded.
+            self.missing_streams.store(0, Ordering::Relaxed);
+            dial(self.endpoint.clone()).boxed().shared()
+        };
+        latest.get_or_insert_with(begin).clone()
     }
+
+    fn latest(&self) -> MutexGuard<'_, Option<Dial>> {
+        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn dial(endpoint: Endpoint) -> Result<SendRequest<Bytes>> {
+    let stream = UnixStream::connect(endpoint.path()).await.map_err(explain)?;
+    let (sender, connection) = h2::client::Builder::new()
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_header_list_size(MAX_HEADERS)
+        .enable_push(false)
+        // Late replies to cancelled calls count as resets, and must not add up to a lost connection.
+        .max_local_error_reset_streams(None)
+        .handshake(stream)
+        .await
+        .map_err(status::from_h2)?;
+    // The task ends when the client and all its streams are dropped.
+    tokio::spawn(async move {
+        if let Err(error) = connection.await {
+            tracing::debug!(%error, "the connection to the runtime ended");
+        }
+    });
+    Ok(sender)
 }
 
 fn explain(error: io::Error) -> Error {

@@ -160,3 +160,25 @@ async fn discovery_takes_the_first_socket_that_serves_cri_below_the_host_root() 
         assert!(error.message().contains(part), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_call_that_is_left_unpolled_while_it_dials_holds_up_no_other() {
+    let server = Scripted::answering(vec![]);
+    let cri = server.client();
+    let mut parked = Box::pin(cri.version());
+    assert!(futures::poll!(&mut parked).is_pending());
+    soon(cri.version()).await.unwrap();
+    parked.await.unwrap();
+}
+
+#[tokio::test]
+async fn concurrent_first_calls_share_one_connection() {
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("silent.sock");
+    let listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let cri = Client::builder(socket).request_timeout(Duration::from_millis(20));
+    let cri = cri.connect_lazy().unwrap();
+    futures::future::join_all((0..20).map(|_| cri.version())).await;
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.incoming().map_while(Result::ok).count(), 1);
+}

@@ -87,6 +87,22 @@ async fn the_server_is_told_the_deadline_and_whole_seconds() {
 }
 
 #[tokio::test]
+async fn the_longest_timeouts_fit_a_go_duration() {
+    let server = Scripted::answering(vec![framed(b""), OK]);
+    let cri = server.client();
+    cri.stop_container("c", Duration::MAX).await.unwrap();
+    cri.exec_sync("c", ["x"], Some(Duration::MAX)).await.unwrap();
+    cri.checkpoint_container("c", "/x", Some(Duration::MAX)).await.unwrap();
+    let sent = server.seen().into_iter().map(|seen| match seen.request {
+        Request::StopContainer(request) => request.timeout,
+        Request::ExecSync(request) => request.timeout,
+        Request::CheckpointContainer(request) => request.timeout,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(sent.collect::<Vec<_>>(), [4_294_967_295; 3]);
+}
+
+#[tokio::test]
 async fn dropping_a_future_cancels_the_call() {
     let server = Scripted::answering(vec![Step::Hang]);
     let cri = server.client();

@@ -20,7 +20,10 @@ fn event(id: impl ToString) -> Step {
 async fn next(events: &mut Events) -> String {
     match soon(events.next()).await.unwrap().unwrap() {
         Event::Container(event) => event.id.to_string(),
-        Event::Gap { cause, .. } => format!("gap: {:?}", cause.kind()),
+        Event::Gap { cause, .. } => {
+            assert!(cause.rpc().is_some() && cause.endpoint().is_some(), "{cause}");
+            format!("gap: {:?}", cause.kind())
+        }
         other => panic!("{other:?}"),
     }
 }

@@ -7,10 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use cri_api::v1::{self, ContainerState};
+use cri_client::layer::{Call, Next};
 use cri_client::logs::LogStream;
 use cri_client::{Builder, Client, Error, ErrorKind};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::{sleep, timeout};
+use tower::Service;
+use tower::limit::ConcurrencyLimitLayer;
+use tower::util::MapFutureLayer;
 
 use crate::logs::{records, show};
 use crate::support::*;
@@ -109,7 +113,8 @@ async fn it_ends_after_the_last_line() {
 #[tokio::test(start_paused = true)]
 async fn lines_flow_while_the_runtime_is_down_or_hung() {
     let (node, mut stream) = Node::following("").await;
-    for outage in [Some(Err(ErrorKind::Unavailable)), None] {
+    for outage in [Some(Err(ErrorKind::Unavailable)), Some(Err(ErrorKind::ResourceExhausted)), None]
+    {
         node.answer(outage);
         assert_waits(&mut stream).await;
         node.write("1 out F still here\n");
@@ -203,6 +208,24 @@ async fn a_slow_consumer_keeps_deleted_files_and_is_told_of_any_loss() {
     let mut lines = after_rotations(40).await;
     assert_eq!(lines.pop(), Some(Err(ErrorKind::DataLoss)));
     assert_eq!(lines, numbers(33));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_consumer_keeps_no_call_half_done() {
+    let node = Node::new(ContainerState::Running);
+    let slow = MapFutureLayer::new(|call: <Next as Service<Call>>::Future| async move {
+        sleep(Duration::from_secs(10)).await;
+        call.await
+    });
+    let cri = Builder::from_service(node.cri.clone()).host_root(node.root.path());
+    let cri = cri.layer(ConcurrencyLimitLayer::new(1)).layer(slow).connect_lazy().unwrap();
+    node.write("");
+    let _unread = cri.logs("c").follow().await.unwrap();
+    for _ in 0..3 {
+        sleep(Duration::from_secs(2)).await;
+        node.write("1 out F line\n");
+    }
+    cri.container_status("c").await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

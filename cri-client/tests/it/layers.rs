@@ -6,7 +6,7 @@ use std::time::Duration;
 use cri_api::rpc::{Response, Rpc};
 use cri_api::{Context, Error, v1};
 use cri_client::layer::{Call, Next, Reply};
-use cri_client::{Builder, ErrorKind};
+use cri_client::{Builder, Container, ContainerStatus, ErrorKind, Sandbox, SandboxStatus};
 use tower::layer::layer_fn;
 use tower::service_fn;
 use tower::timeout::TimeoutLayer;
@@ -80,6 +80,25 @@ async fn spans_name_the_call_and_hold_no_secret() {
     assert!(!log.contains("hunter2"), "{log}");
 }
 
+#[test]
+fn debug_output_hides_the_manifest_that_kubectl_applied() {
+    fn shown<T: std::fmt::Debug>(checked: Result<T, Error>) -> String {
+        format!("{:?}", checked.unwrap())
+    }
+    let notes = [("kubectl.kubernetes.io/last-applied-configuration", "hunter2"), ("team", "web")];
+    let pod = v1::PodSandboxMetadata::new().with_name("n").with_namespace("ns").with_uid("u");
+    let sandbox = v1::PodSandboxStatus::new().with_id("s").with_metadata(pod).with_created_at(1);
+    let container = container_status(v1::ContainerState::Running);
+    for text in [
+        shown::<Sandbox>(v1::PodSandbox::new().with_id("s").with_annotations(notes).try_into()),
+        shown::<SandboxStatus>(sandbox.with_annotations(notes).try_into()),
+        shown::<Container>(v1::Container::new().with_id("c").with_annotations(notes).try_into()),
+        shown::<ContainerStatus>(container.with_annotations(notes).try_into()),
+    ] {
+        assert!(text.contains(r#""team": "web""#) && !text.contains("hunter2"), "{text}");
+    }
+}
+
 #[cfg(feature = "metrics")]
 #[tokio::test(start_paused = true)]
 async fn metrics_count_each_outcome() {
@@ -92,9 +111,9 @@ async fn metrics_count_each_outcome() {
     tokio::time::timeout(Duration::from_secs(1), cri.pull("busybox")).await.unwrap_err();
     let text = recorder.handle().render();
     for line in [
-        r#"cri_client_calls_total{rpc="Version",outcome="Ok"} 1"#,
-        r#"cri_client_calls_total{rpc="Status",outcome="TimedOut"} 1"#,
-        r#"cri_client_calls_total{rpc="PullImage",outcome="Cancelled"} 1"#,
+        r#"cri_client_calls_total{rpc="Version",code="Ok"} 1"#,
+        r#"cri_client_calls_total{rpc="Status",code="TimedOut"} 1"#,
+        r#"cri_client_calls_total{rpc="PullImage",code="Cancelled"} 1"#,
         r#"cri_client_call_duration_seconds_sum{rpc="Status"} 120"#,
     ] {
         assert!(text.contains(line), "{text}");

@@ -140,6 +140,7 @@ async fn tail_does_not_read_the_whole_file() {
     write!(log, "\n{filler}{}", records("2 err F lonely\n3 out F last\n")).unwrap();
     let mut stream = Logs::from_file(log.path()).tail(2).await.unwrap();
     assert_eq!(stream.try_next().await.unwrap().map(|line| show(&line)).unwrap(), "lonely");
+    assert_eq!(format!("{stream:?}"), "LogStream { skipped: 0, .. }");
     assert_eq!(
         stream.next_batch().await.unwrap().unwrap().iter().map(show).collect::<Vec<_>>(),
         ["last"]
