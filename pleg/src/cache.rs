@@ -46,7 +46,9 @@ impl Cache {
     /// # Errors
     ///
     /// The runtime's error if the list or the inspection fails, `TimedOut` if either runs out
-    /// of time, and `Cancelled` if the engine has stopped. An old status is never returned.
+    /// of time, and `Cancelled` if the engine has stopped. An old status never stands in for
+    /// a failure, with one exception: what is still listed but whose status is `NotFound` stays
+    /// as it was last seen, so that it cannot block the rest of its pod.
     ///
     /// # Cancel safety
     ///

@@ -32,6 +32,8 @@ impl Update {
 #[non_exhaustive]
 pub struct Lagged {
     /// Each pod that changed, as it is now. One that has gone [is absent](PodStatus::is_absent).
+    ///
+    /// A pod that arrived during the lag is here whichever [kinds](crate::Options::kinds) are wanted.
     pub pods: Vec<Arc<PodStatus>>,
     /// How many pods both came and went during the lag and are left out of `pods`.
     /// This happens only once the summary names more pods than the buffer holds events.

@@ -74,7 +74,10 @@ impl Mailbox {
         let wanted = batch.events.iter().filter(|event| self.options.wants_kind(event.kind));
         let count = wanted.clone().count();
         let mut unread = self.lock();
-        if count == 0 && !unread.missed.contains_key(batch.status.uid()) {
+        // An arrival during a lag is noted whatever its kind: only such a pod can be left out later.
+        let summarised = unread.missed.contains_key(batch.status.uid())
+            || (unread.is_lagging() && batch.was_absent);
+        if count == 0 && !summarised {
             return;
         }
         if !unread.is_lagging() && unread.events.len() + count <= self.options.buffer {

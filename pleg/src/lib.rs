@@ -15,6 +15,7 @@ mod status;
 mod subscription;
 
 pub use cache::Cache;
+pub use cri_api;
 pub use event::{Event, EventKind, Lagged, Subject, Update};
 pub use handle::{Builder, Pleg};
 pub use health::{Health, HealthWatch, Reachability, StalePod};

@@ -66,6 +66,22 @@ async fn a_lag_summary_stays_bounded_and_keeps_every_pod_the_subscriber_knew() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_lag_summary_stays_bounded_when_arrivals_are_filtered_out() {
+    let world = World::streaming();
+    let (pleg, _events) = settled(&world).await;
+    let mut slow = pleg.subscribe(Options::new().kinds([EventKind::Died]).buffer(3));
+    for n in 0..100 {
+        world.pod(&format!("brief-{n}"));
+        pass(1).await;
+        world.remove_sandbox(&format!("brief-{n}"));
+        pass(1).await;
+    }
+    let updates = updates(&mut slow);
+    let [_, _, _, Update::Lagged(lagged)] = &updates[..] else { panic!("{updates:?}") };
+    assert_eq!((lagged.pods.len(), lagged.omitted), (3, 94));
+}
+
+#[tokio::test(start_paused = true)]
 async fn shutdown_ends_subscriptions_after_what_they_hold() {
     let world = with_app(World::polling());
     let (pleg, events) = settled(&world).await;
