@@ -174,7 +174,8 @@ impl<H: Handler> SyncLoop<H> {
     /// Runs the loop until `shutdown` completes.
     ///
     /// Then sources are no longer read, running syncs are cancelled, terminations that are under way
-    /// go on, and last the managers stop.
+    /// go on, and last the managers stop. A termination that is backing off after a failure is waited
+    /// for only with [`terminate_on_shutdown`](Self::terminate_on_shutdown).
     ///
     /// # Errors
     ///

@@ -27,6 +27,9 @@ pub trait Handler: Send + Sync + Sized + 'static {
     /// Names a workload.
     type Key: Key;
     /// Says what a workload should be. An update with an equal spec causes no sync.
+    ///
+    /// Specs and keys are compared and dropped under the loop's lock, so their `PartialEq`, `Hash` and
+    /// `Drop` must not use its [`Handle`] or a [`Feed`](crate::Feed).
     type Spec: PartialEq + Send + Sync + 'static;
     /// What one instance remembers between steps; `()` if nothing.
     ///

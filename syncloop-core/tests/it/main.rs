@@ -9,5 +9,6 @@ mod rig;
 mod scheduling;
 mod shutdown;
 mod sources;
+mod spans;
 #[cfg(unix)]
 mod supervise;
