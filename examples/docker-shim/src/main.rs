@@ -1,3 +1,80 @@
-//! CRI on the Docker Engine API.
+//! A CRI runtime that translates to the Docker Engine API.
 
-fn main() {}
+mod backend;
+mod container;
+mod engine;
+mod events;
+mod exec;
+mod images;
+mod logs;
+mod mounts;
+mod names;
+mod security;
+mod spec;
+mod stats;
+mod stdio;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::Parser;
+use cri_api::Endpoint;
+use cri_server_kit::cni::Cni;
+use cri_server_kit::image_ref::ImageRef;
+use cri_server_kit::{Server, Shim};
+use examples_common::Shutdown;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::backend::DockerBackend;
+use crate::engine::Engine;
+use crate::images::Images;
+use crate::names::Mirror;
+
+/// A CRI runtime on Docker Engine 25 or later, which must run on the same host.
+#[derive(Parser)]
+#[command(name = "docker-shim", version)]
+struct Args {
+    /// The socket to serve on: a path or a unix:// URL.
+    #[arg(long, value_name = "SOCK")]
+    listen: Endpoint,
+    /// The folder for records. Its path also marks the Docker containers that are this shim's.
+    #[arg(long, value_name = "DIR")]
+    root: PathBuf,
+    /// Docker's socket.
+    #[arg(long, value_name = "SOCK", default_value = "/run/docker.sock")]
+    docker: Endpoint,
+    /// A registry that stands in for every other.
+    #[arg(long, value_name = "URL")]
+    registry_mirror: Option<Mirror>,
+    /// The image of the container that holds a pod's namespaces.
+    #[arg(long, value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10")]
+    pause_image: ImageRef,
+    /// The folder of CNI network configurations.
+    #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
+    cni_conf_dir: PathBuf,
+    /// The folder of CNI plugins.
+    #[arg(long, value_name = "DIR", default_value = "/opt/cni/bin")]
+    cni_bin_dir: PathBuf,
+}
+
+fn main() -> ExitCode {
+    examples_common::run(serve)
+}
+
+async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
+    // bollard logs whole requests, which hold environment values.
+    log::set_max_level(log::LevelFilter::Off);
+
+    let root: PathBuf = std::path::absolute(args.root)?.components().collect();
+    let engine = Arc::new(Engine::new(args.docker, &root));
+    let _events = AbortOnDropHandle::new(tokio::spawn(events::follow(engine.clone())));
+    let images = Images::new(engine.clone(), args.registry_mirror, args.pause_image);
+    let cni = Cni::new(root.join("cni")).conf_dir(args.cni_conf_dir).bin_dir(args.cni_bin_dir);
+    let shim = Shim::open(DockerBackend::new(engine.clone(), images, cni).await, root).await?;
+    if let Err(error) = backend::remove_strays(&engine, &shim).await {
+        tracing::warn!(%error, "cannot look for stray containers");
+    }
+    let server = Server::new(shim).reflection().systemd().bind(args.listen).await?;
+    Ok(server.serve(shutdown).await?)
+}

@@ -1,0 +1,144 @@
+//! What critest leaves unchecked.
+
+use cri_api::ErrorKind;
+use cri_api::log::{Record, Stream};
+use cri_api::v1::*;
+use cri_client::Client;
+use cri_e2e::{SCRATCH, eventually, program, sh, try_sh};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::{IMAGE, Node, docker};
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_translation_is_faithful_or_refuses() {
+    let node = Node::start().await;
+    node.cri.pull(IMAGE).await.unwrap();
+    tokio::join!(
+        logs_keep_every_byte(&node),
+        terminals_keep_every_byte(&node.cri),
+        limits_are_set_and_updated(&node),
+        a_removal_behind_its_back_is_noticed(&node),
+        what_docker_cannot_do_is_refused(&node.cri),
+        credentials_reach_the_registry(),
+    );
+}
+
+async fn logs_keep_every_byte(node: &Node) {
+    let script =
+        r"head -c 40960 /dev/zero | tr '\0' x; printf '\n\n\200\377\n'; echo oops >&2; printf tail";
+    let id = node.run(script).await.container_id;
+    let log = std::fs::read(node.cri.wait_for_exit(&id).await.unwrap().log_path.unwrap()).unwrap();
+    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    for line in log.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+        let record = Record::parse(line).unwrap();
+        let stream = if record.stream == Stream::Stdout { &mut stdout } else { &mut stderr };
+        stream.extend(record.content.iter().chain((!record.partial).then_some(&b'\n')));
+    }
+    assert_eq!(stdout.split_off(40960), b"\n\n\x80\xff\ntail");
+    assert_eq!((stdout, stderr), (vec![b'x'; 40960], b"oops\n".to_vec()));
+}
+
+async fn terminals_keep_every_byte(cri: &Client) {
+    let script = r"while read line; do sleep 0.2; printf '\001done'; done";
+    let run = cri.run(IMAGE).command(["sh", "-c", script]);
+    let id = run.container(|it| it.with_tty(true).with_stdin(true)).await.unwrap().container_id;
+    let exec = cri.exec(&id, ["sh", "-c", r"test -t 1 && printf '\001\002'"]).tty(true);
+    assert_eq!(exec.output().await.unwrap().stdout, b"\x01\x02");
+
+    let mut attached = cri.attach(&id).stdin(true).tty(true).await.unwrap();
+    attached.stdin.as_mut().unwrap().write_all(b"go\n").await.unwrap();
+    let mut seen = [0; 9];
+    attached.stdout.as_mut().unwrap().read_exact(&mut seen).await.unwrap();
+    assert_eq!(&seen, b"go\r\n\x01done");
+}
+
+async fn limits_are_set_and_updated(node: &Node) {
+    let id = node.run("head -c 1000000 /dev/zero >/file; sleep 999").await.container_id;
+    let files = "/sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes";
+    for limit in [32 << 20, 64 << 20] {
+        let resources = LinuxContainerResources::new().with_memory_limit_in_bytes(limit);
+        node.cri.update_container_resources(&id, resources).await.unwrap();
+        let read = node.cri.exec_sync(&id, ["sh", "-c", &format!("cat {files}")], None).await;
+        assert_eq!(read.unwrap().stdout, format!("{limit}\n").as_bytes());
+    }
+    let stats = node.cri.container_stats(&id).await.unwrap();
+    assert!(stats.writable_layer().used_bytes().value >= 1_000_000, "{stats:?}");
+}
+
+async fn a_removal_behind_its_back_is_noticed(node: &Node) {
+    let pod = node.run("sleep 999").await;
+    for id in [&*pod.container_id, &*pod.sandbox_id] {
+        docker(&format!("containers/cri-{id}?force=1 -X DELETE"), ".").await;
+    }
+    assert_ne!(node.cri.wait_for_exit(&pod.container_id).await.unwrap().exit_code, Some(0));
+    eventually("the sandbox's death", async || {
+        node.cri.sandbox_status(&pod.sandbox_id).await.unwrap().state == PodSandboxState::NotReady
+    })
+    .await;
+    node.cri.remove_sandbox(&pod.sandbox_id).await.unwrap();
+}
+
+async fn what_docker_cannot_do_is_refused(cri: &Client) {
+    let metadata = PodSandboxMetadata::new().with_name("p").with_namespace("n").with_uid("u");
+    let pod = PodSandboxConfig::new().with_metadata(metadata);
+    let sandbox = cri.run_sandbox(pod.clone(), "").await.unwrap();
+    let base = ContainerConfig::new()
+        .with_metadata(ContainerMetadata::new().with_name("c"))
+        .with_image(IMAGE)
+        .with_command(["true"]);
+    let secured = |context| {
+        base.clone().with_linux(LinuxContainerConfig::new().with_security_context(context))
+    };
+    let context = LinuxContainerSecurityContext::new;
+    let ambient = Capability::new().with_add_ambient_capabilities(["NET_ADMIN"]);
+    let volume = Mount::new().with_container_path("/v").with_image(IMAGE).with_readonly(true);
+    let cases = [
+        (secured(context().with_capabilities(ambient)), "ambient"),
+        (
+            secured(context().with_supplemental_groups_policy(SupplementalGroupsPolicy::Strict)),
+            "Strict",
+        ),
+        (base.clone().with_mounts([volume]), "image volume"),
+        (base.clone().with_envs([("BINARY", vec![0x80, 0x81, 0xff])]), "BINARY"),
+    ];
+    for (config, cause) in cases {
+        let error = cri.create_container(&sandbox, config, pod.clone()).await.unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::InvalidArgument && error.message().contains(cause),
+            "{error}"
+        );
+    }
+    cri.create_container(&sandbox, base, pod).await.unwrap();
+}
+
+/// Uses a second shim on the same Docker, whose mirror asks for a password.
+async fn credentials_reach_the_registry() {
+    let hunter2 = "$2b$04$I4am44IVgNWxV4mLVKP3Wu67txJ7NFjKR1khDaa.ospxnsxY2U8AW";
+    let config = format!(
+        "version: 0.1
+storage: {{ filesystem: {{ rootdirectory: {} }} }}
+http: {{ addr: '127.0.0.1:5001' }}
+auth: {{ htpasswd: {{ realm: lab, path: {SCRATCH}/htpasswd }} }}",
+        sh("echo $LAB_HOME/registry").await
+    );
+    std::fs::write(format!("{SCRATCH}/htpasswd"), format!("me:{hunter2}\n")).unwrap();
+    std::fs::write(format!("{SCRATCH}/private.yml"), config).unwrap();
+    sh(&format!("docker-registry serve {SCRATCH}/private.yml >/run/lab/private.log 2>&1 &")).await;
+    let flags = format!("--root {SCRATCH}/second --registry-mirror http://127.0.0.1:5001");
+    let shim = program("docker-shim");
+    let shim = format!("RUST_LOG=trace {} --listen /run/second.sock {flags}", shim.display());
+    sh(&format!("{shim} >{SCRATCH}/second.log 2>&1 &")).await;
+    eventually("the registry", async || try_sh("curl -s 127.0.0.1:5001/v2/").await.success()).await;
+    let cri = eventually("the shim", async || Client::connect("/run/second.sock").await).await;
+
+    let image = "private.example/library/nginx:1.22";
+    let login = |password| AuthConfig::new().with_username("me").with_password(password);
+    assert!(cri.pull(image).await.is_err());
+    assert!(cri.pull(image).auth(login("wrong")).await.is_err());
+    cri.pull(image).auth(login("hunter2")).await.unwrap();
+    let pulled = cri.image_status(image).await.unwrap().unwrap();
+    assert_eq!(pulled.repo_tags, [image]);
+    assert_eq!(cri.image_status(&*pulled.repo_digests[0]).await.unwrap().unwrap().id, pulled.id);
+    assert!(!std::fs::read_to_string(format!("{SCRATCH}/second.log")).unwrap().contains("hunter2"));
+}

@@ -1,0 +1,77 @@
+//! Docker's event stream, which tells waiters when to look again.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, SystemTime};
+
+use bollard::query_parameters::EventsOptions;
+use cri_api::{Error, Result};
+use futures::StreamExt;
+use tokio::sync::Notify;
+
+use crate::engine::{Engine, OrFail, lock};
+
+const RECONNECT: Duration = Duration::from_millis(250);
+
+/// Those who wait for a container, by its name, or for an exec, by its id.
+#[derive(Default)]
+pub struct Waiters(Mutex<HashMap<String, Weak<Notify>>>);
+
+impl Waiters {
+    pub fn register(&self, key: &str) -> Arc<Notify> {
+        let mut waiters = lock(&self.0);
+        waiters.retain(|_, waiter| waiter.strong_count() > 0);
+        let waiter = waiters.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        waiters.insert(key.into(), Arc::downgrade(&waiter));
+        waiter
+    }
+
+    fn wake(&self, key: &str) {
+        if let Some(waiter) = lock(&self.0).get(key).and_then(Weak::upgrade) {
+            waiter.notify_waiters();
+        }
+    }
+
+    fn wake_all(&self) {
+        lock(&self.0).values().filter_map(Weak::upgrade).for_each(|it| it.notify_waiters());
+    }
+}
+
+pub async fn follow(engine: Arc<Engine>) {
+    let mut was_up = true;
+    loop {
+        let Err(error) = follow_one_session(&engine, &mut was_up).await;
+        if std::mem::take(&mut was_up) {
+            tracing::warn!(%error, "lost Docker; waiting for it");
+        }
+        engine.end_session();
+        tokio::time::sleep(RECONNECT).await;
+    }
+}
+
+async fn follow_one_session(
+    engine: &Engine,
+    was_up: &mut bool,
+) -> Result<std::convert::Infallible> {
+    let api = engine.api().await?;
+    tracing::info!(api = %api.client_version(), "connected to Docker");
+    *was_up = true;
+    // Every waiter looks again now, and Docker replays what happens until the stream is open.
+    let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    engine.waiters.wake_all();
+
+    let mut filters = engine.own_filter();
+    filters.insert("event".into(), ["die", "destroy", "exec_die"].map(String::from).into());
+    let options =
+        EventsOptions { since: Some(since.to_string()), until: None, filters: Some(filters) };
+    let mut events = pin!(api.events(Some(options)));
+    while let Some(event) = events.next().await {
+        let actor = event.or_fail("cannot read events")?.actor;
+        let attributes = actor.and_then(|actor| actor.attributes).unwrap_or_default();
+        if let Some(key) = attributes.get("execID").or(attributes.get("name")) {
+            engine.waiters.wake(key);
+        }
+    }
+    Err(Error::unavailable("Docker ended its event stream"))
+}

@@ -1,0 +1,205 @@
+//! Docker's images.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use bollard::auth::DockerCredentials;
+use bollard::models::{ImageInspect, ImageSummary};
+use bollard::query_parameters::{
+    CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
+};
+use cri_api::v1::{AuthConfig, FilesystemIdentifier, FilesystemUsage};
+use cri_api::{Error, ImageId, Result};
+use cri_server_kit::backend::{ImageDefaults, ImageInfo};
+use cri_server_kit::image_ref::ImageRef;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::engine::{Engine, OrFail, lock, optional};
+use crate::names::{self, Mirror};
+
+const CONCURRENT_INSPECTIONS: usize = 8;
+
+pub struct Images {
+    engine: Arc<Engine>,
+    mirror: Option<Mirror>,
+    pause: ImageRef,
+    last_usage: Mutex<Option<FilesystemUsage>>,
+}
+
+impl Images {
+    pub fn new(engine: Arc<Engine>, mirror: Option<Mirror>, pause: ImageRef) -> Self {
+        Self { engine, mirror, pause, last_usage: Mutex::default() }
+    }
+
+    /// The pause image, pulled if need be.
+    pub async fn pause(&self) -> Result<ImageId> {
+        match self.find(&self.pause.to_string()).await? {
+            Some(image) => Ok(image.id),
+            None => self.pull(&self.pause, None).await,
+        }
+    }
+
+    pub async fn pull(&self, image: &ImageRef, auth: Option<&AuthConfig>) -> Result<ImageId> {
+        let api = self.engine.api().await?;
+        let detour = self.mirror.as_ref().and_then(|mirror| mirror.name_of(image));
+        let source = detour.clone().unwrap_or_else(|| image.name());
+        // Without either, Docker would pull every tag.
+        let version = image.digest().or(image.tag()).unwrap_or("latest");
+        let options = CreateImageOptions {
+            from_image: Some(source.clone()),
+            tag: Some(version.into()),
+            ..Default::default()
+        };
+        let what = format!("cannot pull {image}");
+        let mut progress =
+            pin!(api.create_image(Some(options), None, auth.map(credentials).transpose()?));
+        let mut digest = image.digest().map(String::from);
+        while let Some(step) = progress.try_next().await.or_fail(&what)? {
+            let announced = step.status.as_deref().and_then(|it| it.strip_prefix("Digest: "));
+            digest = digest.or(announced.map(String::from));
+        }
+
+        let separator = if image.digest().is_some() { '@' } else { ':' };
+        let pulled = api.inspect_image(&format!("{source}{separator}{version}")).await;
+        let id = pulled.or_fail(&what)?.id.unwrap_or_default();
+        if detour.is_some() {
+            let tag = image.digest().is_none().then(|| version.to_owned());
+            for tag in digest.as_deref().and_then(names::digest_tag).into_iter().chain(tag) {
+                let options = TagImageOptions { repo: Some(image.name()), tag: Some(tag) };
+                api.tag_image(&id, Some(options)).await.or_fail(&what)?;
+            }
+        }
+        Ok(id.into())
+    }
+
+    pub async fn find(&self, reference: &str) -> Result<Option<ImageInfo>> {
+        let api = self.engine.api().await?;
+        for name in spellings(reference)? {
+            let found = api.inspect_image(&name).await.or_fail("cannot inspect the image");
+            if let Some(image) = optional(found)? {
+                return Ok(Some(self.describe(image)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Docker's list lacks each image's user, so each is inspected.
+    pub async fn list(&self) -> Result<Vec<ImageInfo>> {
+        let images = stream::iter(self.summaries().await?)
+            .map(|summary| async move { self.find(&summary.id).await })
+            .buffered(CONCURRENT_INSPECTIONS);
+        Ok(images.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    pub async fn remove(&self, id: &ImageId) -> Result<()> {
+        // Forcing takes all its tags. Docker still refuses while a running container uses it.
+        let options = RemoveImageOptions { force: true, ..Default::default() };
+        match self.engine.api().await?.remove_image(id, Some(options), None).await {
+            // Docker fails in several ways when another removal gets there first.
+            Err(_) if self.find(id).await?.is_none() => Ok(()),
+            other => other.map(drop).or_fail("cannot remove the image"),
+        }
+    }
+
+    /// While Docker is down this gives the last figure, because clients take an error here for a
+    /// failed connection and would never learn the reason from `Status`.
+    pub async fn disk_usage(&self) -> Option<FilesystemUsage> {
+        if let (Ok(session), Ok(images)) = (self.engine.session().await, self.summaries().await) {
+            let bytes: u64 = images.iter().map(|it| u64::try_from(it.size).unwrap_or(0)).sum();
+            let mountpoint = session.info.docker_root_dir.clone().unwrap_or_default();
+            let usage = FilesystemUsage::new()
+                .with_timestamp(cri_api::time::now_nanos())
+                .with_fs_id(FilesystemIdentifier::new().with_mountpoint(mountpoint))
+                .with_used_bytes(bytes);
+            *lock(&self.last_usage) = Some(usage);
+        }
+        lock(&self.last_usage).clone()
+    }
+
+    async fn summaries(&self) -> Result<Vec<ImageSummary>> {
+        let listed = self.engine.api().await?.list_images(None::<ListImagesOptions>).await;
+        listed.or_fail("cannot list images")
+    }
+
+    fn describe(&self, image: ImageInspect) -> ImageInfo {
+        let names = image.repo_tags.into_iter().chain(image.repo_digests).flatten();
+        let (tags, digests) = names::for_cri(names, self.mirror.as_ref());
+        let pinned = match self.pause.repo_digest() {
+            Some(digest) => digests.contains(&digest),
+            None => self.pause.repo_tag().is_some_and(|tag| tags.contains(&tag)),
+        };
+        let config = image.config.unwrap_or_default();
+        let defaults = ImageDefaults::new()
+            .with_entrypoint(config.entrypoint.unwrap_or_default())
+            .with_cmd(config.cmd.unwrap_or_default())
+            .with_env(config.env.unwrap_or_default())
+            .with_working_dir(config.working_dir.unwrap_or_default())
+            .with_user(config.user.unwrap_or_default())
+            .with_stop_signal(config.stop_signal.and_then(|signal| signal.parse().ok()));
+        let size = image.size.and_then(|size| size.try_into().ok()).unwrap_or(0);
+        ImageInfo::new(image.id.unwrap_or_default(), size)
+            .with_repo_tags(tags)
+            .with_repo_digests(digests)
+            .with_pinned(pinned)
+            .with_defaults(defaults)
+    }
+}
+
+/// The names under which Docker may have an image. They go into a URL, so all are checked.
+fn spellings(reference: &str) -> Result<Vec<String>> {
+    let hex = reference.strip_prefix("sha256:").unwrap_or(reference);
+    if !hex.is_empty() && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+        return Ok(vec![reference.into()]);
+    }
+    let image: ImageRef = reference.parse()?;
+    let as_tag = image.digest().and_then(names::digest_tag);
+    let as_tag = as_tag.map(|tag| format!("{}:{tag}", image.name()));
+    Ok(image.repo_digest().or(image.repo_tag()).into_iter().chain(as_tag).collect())
+}
+
+fn credentials(auth: &AuthConfig) -> Result<DockerCredentials> {
+    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let mut credentials = DockerCredentials {
+        username: given(&auth.username),
+        password: given(&auth.password),
+        serveraddress: given(&auth.server_address),
+        identitytoken: given(&auth.identity_token),
+        registrytoken: given(&auth.registry_token),
+        ..Default::default()
+    };
+    // The daemon ignores the encoded form.
+    if auth.username.is_empty() && !auth.auth.is_empty() {
+        let text = STANDARD.decode(&auth.auth).ok().and_then(|it| String::from_utf8(it).ok());
+        let (username, password) = (text.as_deref().and_then(|text| text.split_once(':')))
+            .ok_or_else(|| Error::invalid_argument("auth is not base64 of user:password"))?;
+        (credentials.username, credentials.password) = (given(username), given(password));
+    }
+    Ok(credentials)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reference_cannot_name_another_of_dockers_urls() {
+        for bad in ["../containers/x", "a?b", "a#b", "sha256:../x", ""] {
+            assert!(spellings(bad).is_err(), "{bad:?}");
+        }
+        assert_eq!(spellings("busybox").unwrap(), ["docker.io/library/busybox:latest"]);
+        assert_eq!(spellings("sha256:1f2e").unwrap(), ["sha256:1f2e"]);
+    }
+
+    #[test]
+    fn encoded_credentials_are_split_and_never_echoed() {
+        let decoded = credentials(&AuthConfig::new().with_auth(STANDARD.encode("me:a:b"))).unwrap();
+        assert_eq!(
+            (decoded.username.unwrap(), decoded.password.unwrap()),
+            ("me".into(), "a:b".into())
+        );
+        let error = credentials(&AuthConfig::new().with_auth("secret")).unwrap_err();
+        assert!(!error.message().contains("secret"));
+    }
+}

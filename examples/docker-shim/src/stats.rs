@@ -1,0 +1,81 @@
+//! Usage figures. They come from the cgroups, because Docker's own take a call for each container.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bollard::query_parameters::InspectContainerOptions;
+use cri_api::v1::{ContainerStats, FilesystemIdentifier, FilesystemUsage, LinuxPodSandboxStats};
+use cri_api::{Error, Result, async_trait};
+use cri_server_kit::backend::{Container, Sandbox, Stats};
+use cri_server_kit::cgroup::Hierarchy;
+use cri_server_kit::netns;
+
+use crate::backend::netns_of;
+use crate::engine::{Engine, docker_name};
+
+/// Docker walks the whole layer to measure it.
+const LAYER_MAX_AGE: Duration = Duration::from_secs(30);
+const LAYER_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Usage {
+    engine: Arc<Engine>,
+    hierarchy: Hierarchy,
+}
+
+struct MeasuredLayer {
+    at: Instant,
+    usage: Option<FilesystemUsage>,
+}
+
+impl Usage {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        Self { engine, hierarchy: Hierarchy::detect() }
+    }
+
+    async fn writable_layer(&self, container: &Container) -> Option<FilesystemUsage> {
+        let last = container.local::<MeasuredLayer>();
+        if let Some(last) = last.as_ref().filter(|last| last.at.elapsed() < LAYER_MAX_AGE) {
+            return last.usage.clone();
+        }
+        let measured = tokio::time::timeout(LAYER_TIMEOUT, self.measure_layer(container)).await;
+        let usage = measured.ok().flatten().or_else(|| last?.usage.clone());
+        container.set_local(MeasuredLayer { at: Instant::now(), usage }).usage.clone()
+    }
+
+    async fn measure_layer(&self, container: &Container) -> Option<FilesystemUsage> {
+        let session = self.engine.session().await.ok()?;
+        let (name, options) = (docker_name(container.id()), InspectContainerOptions { size: true });
+        let bytes = session.api.inspect_container(&name, Some(options)).await.ok()?.size_rw?;
+        let mountpoint = session.info.docker_root_dir.clone()?;
+        let usage = FilesystemUsage::new()
+            .with_timestamp(cri_api::time::now_nanos())
+            .with_fs_id(FilesystemIdentifier::new().with_mountpoint(mountpoint));
+        Some(usage.with_used_bytes(u64::try_from(bytes).ok()?))
+    }
+}
+
+#[async_trait]
+impl Stats for Usage {
+    async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
+        let pid = container.pid().ok_or_else(|| Error::failed_precondition("it is not running"))?;
+        let hierarchy = self.hierarchy.clone();
+        let read = tokio::task::spawn_blocking(move || -> Result<_> {
+            let cgroup = hierarchy.of_process(pid)?;
+            let mut stats =
+                ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?);
+            (stats.swap, stats.io) = (cgroup.swap(), cgroup.io());
+            Ok(stats)
+        });
+        let mut stats = read.await.map_err(|error| Error::internal(error.to_string()))??;
+        stats.writable_layer = self.writable_layer(container).await;
+        Ok(stats)
+    }
+
+    async fn sandbox_stats(&self, sandbox: &Sandbox) -> Result<LinuxPodSandboxStats> {
+        let mut stats = LinuxPodSandboxStats::new();
+        if let Some(netns) = netns_of(sandbox)? {
+            stats.network = Some(netns::usage(&netns).await?);
+        }
+        Ok(stats)
+    }
+}
