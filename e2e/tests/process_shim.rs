@@ -49,16 +49,34 @@ async fn until_container(name: &str, field: &str, wanted: &str) {
     until_field("pod web", &path, wanted).await;
 }
 
-/// The kubelet's errors that came more than twice from one line of its source, with an example.
-fn recurring_errors(log: &str) -> BTreeMap<&str, (usize, &str)> {
-    let mut errors = BTreeMap::new();
-    for line in log.lines().filter(|line| line.starts_with('E')) {
-        if let Some(source) = line.split_whitespace().nth(3) {
-            errors.entry(source).or_insert((0, line)).0 += 1;
-        }
-    }
-    errors.retain(|_, (count, _)| *count > 2);
-    errors
+/// The kubelet's errors that came again from one line of its source, five seconds or more later.
+fn recurring_errors(log: &str) -> Vec<&str> {
+    let mut first_seen = BTreeMap::new();
+    let recurs = |line: &&str| {
+        // E1225 10:03:49.750321     155 server.go:1258] ...
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let [_, time, _, source, ..] = fields[..] else { return false };
+        let parts = time.split(':').filter_map(|part| part.parse::<f64>().ok());
+        let seconds = parts.fold(0.0, |total, part| total * 60.0 + part);
+        (seconds - *first_seen.entry(source.to_owned()).or_insert(seconds)).rem_euclid(86_400.0)
+            >= 5.0
+    };
+    log.lines().filter(|line| line.starts_with('E')).filter(recurs).collect()
+}
+
+/// How often the kubelet has listed the containers, which it does every second.
+async fn relists() -> u32 {
+    let metrics =
+        kubectl(&["get", "--raw", &format!("/api/v1/nodes/{NODE_NAME}/proxy/metrics")]).await;
+    let counter = "kubelet_pleg_relist_duration_seconds_count ";
+    metrics.lines().find_map(|line| line.strip_prefix(counter)?.parse().ok()).unwrap_or(0)
+}
+
+#[test]
+fn only_errors_that_come_back_later_count_as_recurring() {
+    let log = "E1225 23:59:58.0 1 a.go:1] x\nE1225 23:59:59.0 1 a.go:1] x\n\
+               E1226 00:00:08.0 1 b.go:2] y\nE1226 00:00:08.0 1 a.go:1] x";
+    assert_eq!(recurring_errors(log), ["E1226 00:00:08.0 1 a.go:1] x"]);
 }
 
 #[tokio::test]
@@ -68,7 +86,7 @@ async fn the_kubelet_runs_restarts_probes_and_deletes_a_pod() {
     let kubelet = Daemon::kubelet(shim.socket(), &[]).await;
     let ready = r#".status.conditions[?(@.type=="Ready")].status"#;
     until_field(&format!("node {NODE_NAME}"), ready, "True").await;
-    let start_up = kubelet.log().len();
+    let (start_up, at_start) = (kubelet.log().len(), relists().await);
 
     let flags = format!("{SCRATCH}/flags");
     sh(&format!("mkdir {flags}")).await;
@@ -82,6 +100,8 @@ async fn the_kubelet_runs_restarts_probes_and_deletes_a_pod() {
     until_field("pod web", ready, "True").await;
     assert_eq!(kubectl(&["logs", "web", "-c", "server"]).await, "serving gladly");
     assert_eq!(kubectl(&["logs", "web", "-c", "crasher", "--previous"]).await, "boom");
+    // Long enough for its ten-second chores, such as gathering stats, to come round twice.
+    eventually("22 relists", async || relists().await >= at_start + 22).await;
     let summary = format!("/api/v1/nodes/{NODE_NAME}/proxy/stats/summary");
     assert!(kubectl(&["get", "--raw", &summary]).await.contains("\"hanger\""));
     let steady = kubelet.log()[start_up..].to_owned();
@@ -100,7 +120,7 @@ async fn the_kubelet_runs_restarts_probes_and_deletes_a_pod() {
     eventually("the processes to end", async || !try_sh(sleepers).await.success()).await;
 
     let log = steady + &kubelet.log()[restarted..];
-    assert_eq!(recurring_errors(&log), BTreeMap::new());
+    assert_eq!(recurring_errors(&log), Vec::<&str>::new());
     assert_eq!(shim.terminate().await, Some(0));
 }
 

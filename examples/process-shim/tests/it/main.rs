@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use cri_api::v1::*;
 use cri_api::{Context, ErrorKind, ImageService, Result, RuntimeService};
-use cri_server_kit::Shim;
+use cri_client::Client;
+use cri_client::streaming::Child;
+use cri_server_kit::{Shim, contract};
 use process_shim::{IMAGE, ProcessBackend};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 struct Node {
     shim: Shim<ProcessBackend>,
@@ -108,6 +111,12 @@ impl Node {
 }
 
 #[tokio::test]
+async fn it_keeps_the_contract() {
+    let node = Node::new().await;
+    contract::check(&node.shim, &contract::Options::new(IMAGE)).await.assert_passed();
+}
+
+#[tokio::test]
 async fn output_and_exit_code_are_reported() {
     let node = Node::new().await;
     let config = script("echo $HOSTNAME $WORD $(pwd); echo oops >&2; exit 7");
@@ -170,6 +179,49 @@ async fn a_terminal_carries_both_streams() {
     assert_eq!(node.exit_of(&id).await.exit_code, 0);
     let log: Vec<_> = node.log().iter().map(|line| line.trim_end().to_owned()).collect();
     assert_eq!(log, ["stdout F tty"]);
+}
+
+#[tokio::test]
+async fn input_outlasts_one_attached_client_and_all_clients_hear_the_output() {
+    let node = Node::new().await;
+    let id = node.run(script("cat").with_stdin(true)).await;
+    let cri = Client::from_service(node.shim.clone());
+    let say = async |client: &mut Child, line| {
+        let stdin = client.stdin.as_mut().unwrap();
+        stdin.write_all(line).await.unwrap();
+        stdin.flush().await.unwrap();
+    };
+    let hear = async |client: &mut Child| {
+        let mut line = [0; 2];
+        client.stdout.as_mut().unwrap().read_exact(&mut line).await.unwrap();
+        line
+    };
+    let mut first = cri.attach(&id).stdin(true).await.unwrap();
+    say(&mut first, b"a\n").await;
+    assert_eq!(&hear(&mut first).await, b"a\n");
+    let mut second = cri.attach(&id).stdin(true).await.unwrap();
+    say(&mut second, b"b\n").await;
+    assert_eq!([&hear(&mut first).await, &hear(&mut second).await], [b"b\n"; 2]);
+
+    // The end of its input detaches a client.
+    first.wait_with_output().await.unwrap();
+    say(&mut second, b"c\n").await;
+    assert_eq!(&hear(&mut second).await, b"c\n");
+    assert_eq!(node.stop(&id, 0).await.exit_code, 137);
+    assert_eq!(node.log(), ["stdout F a", "stdout F b", "stdout F c"]);
+}
+
+#[tokio::test]
+async fn stdin_once_ends_the_input_and_a_late_reader_loses_nothing() {
+    let node = Node::new().await;
+    let config = script("cat; head -c 100000 /dev/zero; exit 5");
+    let id = node.run(config.with_stdin(true).with_stdin_once(true)).await;
+    let mut client = Client::from_service(node.shim.clone()).attach(&id).stdin(true).await.unwrap();
+    let mut stdin = client.stdin.take().unwrap();
+    stdin.write_all(b"hi").await.unwrap();
+    stdin.shutdown().await.unwrap();
+    assert_eq!(node.exit_of(&id).await.exit_code, 5);
+    assert_eq!(client.wait_with_output().await.unwrap().stdout.len(), 100_002);
 }
 
 #[cfg(target_os = "linux")]
