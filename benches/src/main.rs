@@ -1,11 +1,11 @@
 //! Measures the SDK beside its peers. `benches/run` builds everything and starts this.
-#![allow(dead_code)]
 
 mod benchmark;
+mod chart;
+mod publish;
 mod report;
 mod suite;
 
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
@@ -27,9 +27,9 @@ struct Args {
     /// Use tiny sizes, only to see that the benchmarks run
     #[arg(long)]
     quick: bool,
-    /// Merge the results into this JSON file
-    #[arg(long, value_name = "FILE", conflicts_with = "quick")]
-    save: Option<PathBuf>,
+    /// Update benches/results.json, and from it the table and chart in docs/
+    #[arg(long, conflicts_with = "quick")]
+    save: bool,
     /// Make one trial of the one benchmark named, and print its values
     #[arg(long, hide = true)]
     trial: Option<Side>,
@@ -47,8 +47,8 @@ fn main() -> anyhow::Result<()> {
     let mut rows = Vec::new();
     for benchmark in &chosen {
         let measured = compare(benchmark, &args)?;
-        if let Some(file) = &args.save {
-            save(file, &measured)?;
+        if args.save {
+            publish::save(&measured)?;
         }
         rows.extend(measured);
     }
@@ -109,14 +109,4 @@ fn trial(benchmark: &Benchmark, side: &str, quick: bool) -> anyhow::Result<Vec<f
     let values: Vec<f64> = serde_json::from_str(printed.lines().last().unwrap_or_default())?;
     ensure!(values.len() == benchmark.figures.len(), "{} gave {values:?}", benchmark.name);
     Ok(values)
-}
-
-fn save(file: &PathBuf, measured: &[Row]) -> anyhow::Result<()> {
-    let mut rows: Vec<Row> =
-        if file.exists() { serde_json::from_slice(&std::fs::read(file)?)? } else { Vec::new() };
-    rows.retain(|old| measured.iter().all(|new| new.benchmark != old.benchmark));
-    rows.extend_from_slice(measured);
-    let order = suite::all();
-    rows.sort_by_key(|row| order.iter().position(|benchmark| benchmark.name == row.benchmark));
-    Ok(std::fs::write(file, serde_json::to_string_pretty(&rows)? + "\n")?)
 }
