@@ -25,10 +25,11 @@ impl Context {
         self
     }
 
-    /// Sets the deadline to this long from now, or to none if no clock reaches that far.
+    /// Sets the deadline to this long from now, in place of any that it had. The most is 136
+    /// years.
     #[must_use]
     pub fn with_timeout(mut self, timeout: Duration) -> Self {
-        self.deadline = Instant::now().checked_add(timeout);
+        self.deadline = Instant::now().checked_add(timeout.min(crate::time::LONGEST_TIMEOUT));
         self
     }
 

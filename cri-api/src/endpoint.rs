@@ -96,6 +96,14 @@ impl TryFrom<&str> for Endpoint {
     }
 }
 
+impl TryFrom<&String> for Endpoint {
+    type Error = Error;
+
+    fn try_from(text: &String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
 impl TryFrom<String> for Endpoint {
     type Error = Error;
 

@@ -29,7 +29,7 @@ pub use id::{ContainerId, ImageId, PodUid, SandboxId};
 pub use well_known::{annotations, conditions, labels, reasons};
 pub use wire::Message;
 
-/// The replies of a streaming RPC. An error ends the stream, and dropping it cancels the call.
+/// The replies of a streaming RPC. Stop reading at an error. Dropping it cancels the call.
 pub type ResponseStream<T> = std::pin::Pin<Box<dyn futures::Stream<Item = Result<T>> + Send>>;
 
 /// Anything that offers both services, so that one `Arc<dyn Runtime>` can stand for a runtime.

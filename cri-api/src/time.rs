@@ -5,6 +5,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::fmt::temporal::DateTimeParser;
 
+/// 136 years. Go runtimes multiply a timeout by 10^9, and a much larger one would wrap to none.
+pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
+
 /// The present time as a timestamp.
 pub fn now_nanos() -> i64 {
     to_nanos(SystemTime::now())
@@ -24,10 +27,11 @@ pub fn from_nanos(nanos: i64) -> Option<SystemTime> {
     UNIX_EPOCH.checked_add(Duration::from_nanos(nanos))
 }
 
-/// `timeout` in seconds, rounded up, because zero would mean "never" or "at once".
+/// `timeout` in seconds, rounded up, because zero would mean "never" or "at once". The most is
+/// 136 years, which every runtime can count.
 pub fn to_seconds(timeout: Duration) -> i64 {
-    let seconds = timeout.as_secs().saturating_add(u64::from(timeout.subsec_nanos() > 0));
-    i64::try_from(seconds).unwrap_or(i64::MAX)
+    let timeout = timeout.min(LONGEST_TIMEOUT);
+    timeout.as_secs().cast_signed() + i64::from(timeout.subsec_nanos() > 0)
 }
 
 /// A timeout of this many seconds. A negative one is zero.

@@ -10,7 +10,7 @@
 //! Encoder::new(Stream::Stdout).push(std::time::UNIX_EPOCH, b"hello\n", &mut file);
 //! assert_eq!(file, b"1970-01-01T00:00:00.000000000Z stdout F hello\n");
 //!
-//! let record = Record::parse(file.trim_ascii_end())?;
+//! let record = Record::parse(&file[..file.len() - 1])?;
 //! assert_eq!((record.stream, record.content), (Stream::Stdout, &b"hello"[..]));
 //! # Ok::<(), cri_api::Error>(())
 //! ```

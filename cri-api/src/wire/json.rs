@@ -1,5 +1,5 @@
-//! serde for messages: reads what crictl and protobuf's JSON mapping write, and writes what
-//! crictl reads.
+//! serde for messages: reads the files that people write for crictl, and writes what crictl
+//! reads. Bytes are text, as in those files, and never base64.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -74,9 +74,10 @@ fn times_round_safely_and_saturate() {
     assert_eq!(time::from_nanos(-6_795_364_578_871_345_152), None);
     assert_eq!(time::to_seconds(Duration::ZERO), 0);
     assert_eq!(time::to_seconds(Duration::from_millis(1)), 1);
-    assert_eq!(time::to_seconds(Duration::MAX), i64::MAX);
+    assert_eq!(time::to_seconds(Duration::MAX), 4_294_967_295);
     assert_eq!(time::from_seconds(-1), Duration::ZERO);
-    assert_eq!(Context::new().with_timeout(Duration::MAX).deadline(), None);
+    let deadline = Context::new().with_timeout(Duration::MAX).deadline().unwrap();
+    assert!(deadline > std::time::Instant::now() + Duration::from_secs(1 << 31));
 }
 
 #[test]

@@ -43,7 +43,7 @@ impl Client {
     pub async fn stop_container(&self, id: impl Into<ContainerId>, grace: Duration) -> Result<()> {
         let request = v1::StopContainerRequest::new()
             .with_container_id(id.into())
-            .with_timeout(wire_seconds(grace));
+            .with_timeout(to_seconds(grace));
         self.raw().stop_container(&Context::new(), request).await.map(drop)
     }
 
@@ -102,7 +102,7 @@ impl Client {
         let request = v1::CheckpointContainerRequest::new()
             .with_container_id(id.into())
             .with_location(path_text(location.as_ref())?)
-            .with_timeout(wire_seconds(timeout.unwrap_or_default().max(self.request_timeout())));
+            .with_timeout(to_seconds(timeout.unwrap_or_default().max(self.request_timeout())));
         self.raw().checkpoint_container(&Context::new(), request).await.map(drop)
     }
 
@@ -119,7 +119,7 @@ impl Client {
         timeout: Option<Duration>,
     ) -> Result<v1::ExecSyncResponse> {
         // On the wire, zero means no limit.
-        let seconds = timeout.map_or(0, |timeout| wire_seconds(timeout).max(1));
+        let seconds = timeout.map_or(0, |timeout| to_seconds(timeout).max(1));
         let request = v1::ExecSyncRequest::new()
             .with_container_id(id.into())
             .with_cmd(command)
@@ -138,12 +138,6 @@ impl Client {
         let reply = self.raw().attach(&Context::new(), request).await?;
         self.check(Rpc::Attach, || required("url", reply.url))
     }
-}
-
-/// Go runtimes multiply a timeout into 64 bits of nanoseconds. Past 292 years that wraps, and the
-/// longest grace period becomes none.
-fn wire_seconds(timeout: Duration) -> i64 {
-    to_seconds(timeout).min(u32::MAX.into())
 }
 
 pub(crate) fn path_text(path: &Path) -> Result<&str> {
