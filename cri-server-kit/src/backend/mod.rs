@@ -155,8 +155,8 @@ pub trait Backend: Send + Sync + 'static {
     /// Runs a command in a running container, with the container's user, environment and working
     /// directory. Serves both `ExecSync` and streaming exec.
     ///
-    /// The kit always waits for the process, and first sends `SIGKILL` if the call timed out or
-    /// the client left. Output that is returned but was not asked for is discarded.
+    /// The kit always waits for the process, and first sends `SIGKILL` if the call timed out, the
+    /// client left or the shim closes. Output that is returned but was not asked for is discarded.
     async fn exec(&self, _container: &Container, _spec: &ExecSpec) -> Result<Spawned> {
         Err(Error::unimplemented("this runtime cannot run commands in containers"))
     }

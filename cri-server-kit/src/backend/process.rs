@@ -36,6 +36,9 @@ pub trait Process: Send + Sync + 'static {
 
     /// Sends a signal, possibly while `wait` runs. `SIGKILL` must end the whole container or
     /// exec. If the process has already ended, return `Ok` or `NotFound`.
+    ///
+    /// If a stop signal is refused with `InvalidArgument` or `Unimplemented`, or is still being sent
+    /// when the grace period ends, the kit goes on to `SIGKILL`.
     async fn signal(&self, signal: Signal) -> Result<()>;
 
     /// Changes the size of the process's terminal, if it has one.
@@ -141,7 +144,7 @@ impl fmt::Debug for Spawned {
 }
 
 /// A command to run in a container.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExecSpec {
     /// The program and its arguments. Never empty when it comes from the kit.
@@ -170,6 +173,17 @@ impl ExecSpec {
     pub fn with_tty(mut self, tty: bool) -> Self {
         self.tty = tty;
         self
+    }
+}
+
+impl fmt::Debug for ExecSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The arguments may hold secrets.
+        f.debug_struct("ExecSpec")
+            .field("program", &self.command.first())
+            .field("stdin", &self.stdin)
+            .field("tty", &self.tty)
+            .finish_non_exhaustive()
     }
 }
 

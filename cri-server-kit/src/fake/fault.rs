@@ -10,6 +10,16 @@ use tokio_util::sync::CancellationToken;
 
 use crate::shim::lock;
 
+const BACKEND_RPCS: [Rpc; 7] = [
+    Rpc::RunPodSandbox,
+    Rpc::StopPodSandbox,
+    Rpc::RemovePodSandbox,
+    Rpc::CreateContainer,
+    Rpc::StartContainer,
+    Rpc::StopContainer,
+    Rpc::RemoveContainer,
+];
+
 /// Something that goes wrong with an RPC. See [`FakeRuntime::inject`](super::FakeRuntime::inject).
 ///
 /// By default it strikes every call of the RPC, before the runtime sees it.
@@ -72,8 +82,13 @@ impl Fault {
     /// Strikes inside the runtime, with the consequences that has: a slow `RunPodSandbox` holds its
     /// name and outlives its caller, and a failed `StartContainer` leaves the container exited.
     ///
-    /// For the RPCs that run, create, start, stop or remove a sandbox or container.
+    /// # Panics
+    ///
+    /// Unless the RPC runs, creates, starts, stops or removes a sandbox or container. The fault
+    /// would never strike.
+    #[track_caller]
     pub fn in_backend(mut self) -> Self {
+        assert!(BACKEND_RPCS.contains(&self.rpc), "{} has no backend step to strike", self.rpc);
         self.stage = Stage::Backend;
         self
     }

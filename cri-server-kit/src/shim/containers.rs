@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use cri_api::v1::{
     ContainerConfig, ContainerEventType, LinuxContainerResources, NamespaceMode, Signal,
 };
-use cri_api::{ContainerId, Error, Message, Result, time};
+use cri_api::{ContainerId, Error, ErrorKind, Message, Result, time};
 use tokio::sync::MutexGuard;
 use tokio_util::sync::CancellationToken;
 
@@ -170,19 +170,42 @@ impl Operation {
         drop(changing);
 
         if let Some(grace) = grace {
-            if !live.stop_signal_sent.swap(true, Ordering::Relaxed) {
-                let sent = self.signal(&live, container.stop_signal()).await;
-                sent.inspect_err(|_| live.stop_signal_sent.store(false, Ordering::Relaxed))?;
+            // The clock runs while the signal is sent, so that a hung hook cannot put off the kill.
+            let mut expiry = std::pin::pin!(tokio::time::sleep(grace));
+            tokio::select! {
+                biased;
+                asked = self.ask_to_stop(container, &live) => asked?,
+                () = &mut expiry => {}
             }
             tokio::select! {
                 biased;
                 () = live.exited.cancelled() => return Ok(()),
                 // The client may come back with a longer grace period.
                 () = self.caller_left() => return Ok(()),
-                () = tokio::time::sleep(grace) => {}
+                () = expiry => {}
             }
         }
         self.kill(&live).await
+    }
+
+    /// Sends the stop signal, unless another call has.
+    async fn ask_to_stop(&self, container: &Container, live: &Live) -> Result<()> {
+        if live.stop_signal_sent.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        match self.signal(live, container.stop_signal()).await {
+            // No retry would do better, and the container must still be stopped.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::InvalidArgument | ErrorKind::Unimplemented
+                ) =>
+            {
+                tracing::warn!(container = %container.id(), %error, "it can only be killed");
+                Ok(())
+            }
+            sent => sent.inspect_err(|_| live.stop_signal_sent.store(false, Ordering::Relaxed)),
+        }
     }
 
     async fn signal(&self, live: &Live, signal: Signal) -> Result<()> {
@@ -289,17 +312,24 @@ impl Core {
         }
 
         let (core, container) = (self.clone(), container.clone());
-        self.spawn(async move {
-            let ended = CancellationToken::new();
+        // Not cut short when the shim closes: what it has read from the pipes exists nowhere else.
+        self.tasks.spawn(async move {
+            let (ended, closed) = (CancellationToken::new(), &core.closed);
             let wait = async {
-                let exit = wait_for_exit(&*live.process).await;
+                let exit = closed.run_until_cancelled(wait_for_exit(&*live.process)).await;
                 ended.cancel();
                 exit
             };
-            let pump = output::pump(&container, &live, stdout, stderr, &ended);
+            let pump = output::pump(&container, &live, [stdout, stderr], &ended, closed);
             let (exit, ()) = tokio::join!(wait, pump);
             // Boxed to keep this task small for all the time that the container runs.
             Box::pin(async {
+                let Some(exit) = exit.filter(|_| !closed.is_cancelled()) else {
+                    if live.console.is_some() {
+                        container.0.log.close().await;
+                    }
+                    return;
+                };
                 core.mark_exited(&container, container.0.progress().exited(&exit)).await;
                 lock(&container.0.live).take();
                 live.exited.cancel();

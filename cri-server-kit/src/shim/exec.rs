@@ -18,7 +18,7 @@ use crate::backend::{Container, ExecSpec, Exit, Process, Reader, Sandbox, Spawne
 
 /// For both streams together, so that the reply fits the client's 16 MiB message limit.
 const OUTPUT_LIMIT: usize = (16 << 20) - 1024;
-/// How long a timed-out `ExecSync` waits to see its killed process go.
+/// How long a timed-out `ExecSync` or a closing shim waits to see a killed process go.
 const REAP_WAIT: Duration = Duration::from_secs(2);
 
 impl Core {
@@ -57,19 +57,30 @@ impl Core {
     fn reap(&self, process: Arc<dyn Process>) -> Command {
         let (report, exit) = watch::channel(None);
         let command = Command { process: process.clone(), exit };
-        self.spawn(async move {
+        let closed = self.closed.clone();
+        // Outlasts the shim's closing, because the next shim will know nothing of the command.
+        self.tasks.spawn(async move {
             let kill_if_abandoned = async {
-                report.closed().await;
+                closed.run_until_cancelled(report.closed()).await;
                 if let Err(error) = ok_if_gone(no_panic(process.signal(Signal::Sigkill)).await) {
                     tracing::warn!(%error, "cannot kill an abandoned command");
                 }
                 std::future::pending().await
             };
+            let out_of_time = async {
+                closed.cancelled().await;
+                tokio::time::sleep(REAP_WAIT).await;
+            };
             let exit = tokio::select! {
+                biased;
                 exit = wait_for_exit(&*process) => exit,
                 never = kill_if_abandoned => never,
+                () = out_of_time => return,
             };
-            report.send_replace(Some(exit));
+            // Our own kill must not pass for the command's result.
+            if !closed.is_cancelled() {
+                report.send_replace(Some(exit));
+            }
         });
         command
     }

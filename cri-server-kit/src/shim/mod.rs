@@ -135,9 +135,14 @@ impl<B: Backend> Shim<B> {
     /// Stops the shim's tasks, waits for them and releases the root folder. Containers are left as
     /// they are, and unfinished changes are settled by the next shim. Later changes through any
     /// clone fail with `Unavailable`.
+    ///
+    /// Call it before the program ends: it kills the commands still running in containers, and logs
+    /// the output that the shim has read but not yet written. After a drop, both need the async
+    /// runtime to go on running.
     pub async fn close(&self) {
-        self.core.close();
+        self.core.stop_tasks();
         self.core.tasks.wait().await;
+        self.core.store.close();
     }
 }
 
@@ -166,7 +171,8 @@ pub struct ShimBuilder<B> {
 
 impl<B: Backend> ShimBuilder<B> {
     /// How long a hook may go on once its caller has left, before it is dropped and its work is
-    /// rolled back. Each clean-up hook gets as long again. The default is one minute.
+    /// rolled back. Each clean-up hook gets as long again, and each adoption at least a minute. The
+    /// default is one minute.
     pub fn cancel_grace(mut self, grace: Duration) -> Self {
         self.settings.cancel_grace = grace;
         self
@@ -251,8 +257,7 @@ pub(crate) struct Core {
 }
 
 impl Core {
-    fn close(&self) {
-        self.store.close();
+    fn stop_tasks(&self) {
         self.closed.cancel();
         self.tasks.close();
         #[cfg(feature = "streaming")]
@@ -265,7 +270,8 @@ struct Owner(Arc<Core>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.close();
+        self.0.stop_tasks();
+        self.0.store.close();
     }
 }
 

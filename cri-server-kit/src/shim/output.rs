@@ -153,22 +153,25 @@ impl Log {
     }
 }
 
-/// Copies both streams to the log and to attached clients until they end.
+/// Copies both streams to the log and to attached clients until they end or the shim is `closed`.
 pub(super) async fn pump(
     container: &Container,
     live: &Live,
-    stdout: Option<Reader>,
-    stderr: Option<Reader>,
+    [stdout, stderr]: [Option<Reader>; 2],
     ended: &CancellationToken,
+    closed: &CancellationToken,
 ) {
     let Some(console) = &live.console else { return };
     let copy = |stream, reader| async move {
         let mut drain = Drain::new(reader, ended);
-        while let Some(chunk) = drain.next().await {
+        while let Some(Some(chunk)) = closed.run_until_cancelled(drain.next()).await {
             container.0.log.begin_write(stream, None, chunk.clone()).await;
             console.listeners(stream).send(&chunk, ended).await;
         }
-        console.listeners(stream).close();
+        // Clients would take an end for the container's own.
+        if !closed.is_cancelled() {
+            console.listeners(stream).close();
+        }
     };
     tokio::join!(copy(Stream::Stdout, stdout), copy(Stream::Stderr, stderr));
 }

@@ -229,7 +229,7 @@ impl Operation {
     pub(super) async fn adopt_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
         let mut unadopted = sandbox.0.unadopted.lock().await;
         if *unadopted {
-            match self.hook("adopting the sandbox", self.backend.adopt_sandbox(sandbox)).await {
+            match self.adoption("adopting the sandbox", self.backend.adopt_sandbox(sandbox)).await {
                 Ok(true) => self.watch_sandbox(sandbox),
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 outcome => {
@@ -246,7 +246,7 @@ impl Operation {
     pub(super) async fn adopt_container(&self, container: &Container) -> Result<()> {
         self.adopt_sandbox(container.sandbox()).await?;
         let hook = self.backend.adopt_container(container);
-        let adopted = self.hook("adopting the container", hook).await;
+        let adopted = self.adoption("adopting the container", hook).await;
         let state = container.0.progress();
         match adopted {
             Ok(Adopted::Created) if state.phase == ContainerPhase::Created => {}

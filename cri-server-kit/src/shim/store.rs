@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind as Io, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -342,10 +342,21 @@ fn remove_tree(dir: &Path) -> io::Result<()> {
     while let Some(dir) = pending.pop() {
         // What cannot be listed, such as a very deep tree, is left to the removal below.
         if refuse_mounts(&dir)? {
+            unlock_dir(&dir);
             let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
             let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
             pending.extend(folders.map(|entry| entry.path()));
         }
     }
     ok_if_missing(fs::remove_dir_all(dir))
+}
+
+/// A container may leave read-only folders behind, which only root could empty as they are.
+fn unlock_dir(dir: &Path) {
+    let Ok(found) = fs::symlink_metadata(dir) else { return };
+    let mode = found.permissions().mode();
+    if found.is_dir() && mode & 0o700 != 0o700 {
+        // If it matters, the removal reports it.
+        let _ = fs::set_permissions(dir, fs::Permissions::from_mode(mode | 0o700));
+    }
 }

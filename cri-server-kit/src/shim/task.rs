@@ -17,6 +17,7 @@ use super::Core;
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(1);
+const LEAST_ADOPTION_GRACE: Duration = Duration::from_secs(60);
 
 /// One change in progress, which knows whether its caller still waits.
 pub(super) struct Operation {
@@ -42,7 +43,15 @@ impl Operation {
         what: &str,
         step: impl Future<Output = T>,
     ) -> Result<T> {
-        let grace = self.settings.cancel_grace;
+        self.within_grace(self.settings.cancel_grace, what, step).await
+    }
+
+    async fn within_grace<T>(
+        &self,
+        grace: Duration,
+        what: &str,
+        step: impl Future<Output = T>,
+    ) -> Result<T> {
         let expired = async {
             self.caller_left().await;
             sleep(grace).await;
@@ -59,6 +68,18 @@ impl Operation {
     /// Calls a backend hook [patiently](Self::patiently).
     pub(super) async fn hook<T>(&self, what: &str, hook: BoxFuture<'_, Result<T>>) -> Result<T> {
         self.patiently(what, no_panic(hook)).await?.map_err(|error| error.context(what.to_owned()))
+    }
+
+    /// Calls an adoption hook. Giving up on one costs a running pod, so a short grace period does
+    /// not apply.
+    pub(super) async fn adoption<T>(
+        &self,
+        what: &str,
+        hook: BoxFuture<'_, Result<T>>,
+    ) -> Result<T> {
+        let grace = self.settings.cancel_grace.max(LEAST_ADOPTION_GRACE);
+        let outcome = self.within_grace(grace, what, no_panic(hook)).await?;
+        outcome.map_err(|error| error.context(what.to_owned()))
     }
 }
 

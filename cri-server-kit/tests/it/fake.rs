@@ -179,3 +179,9 @@ async fn the_socket_can_go_away_and_come_back() {
     server.start().await;
     assert!(listens().await);
 }
+
+#[test]
+#[should_panic(expected = "has no backend step")]
+fn a_fault_that_could_never_strike_is_refused() {
+    let _ = Fault::hang(Rpc::ContainerStatus).in_backend();
+}

@@ -26,6 +26,8 @@ fn main() -> ExitCode {
 
 async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let shim = process_shim::open(args.root).await?;
-    let server = Server::new(shim).reflection().systemd().bind(args.listen).await?;
-    Ok(server.serve(shutdown).await?)
+    let server = Server::new(shim.clone()).reflection().systemd().bind(args.listen).await?;
+    let served = server.serve(shutdown).await;
+    shim.close().await;
+    Ok(served?)
 }

@@ -174,3 +174,36 @@ async fn a_daemon_that_is_down_fails_a_stop_and_loses_no_exit() {
     eventually(async || node.shim.state(&id).await == ContainerState::Exited).await;
     assert_eq!(node.shim.ending(&id).await.0, 5);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_signal_that_hangs_or_cannot_be_sent_still_ends_in_a_kill_on_time() {
+    let node = Node::new().await;
+    for (name, trouble) in [("hung", Trouble::Hang), ("refused", Trouble::Refuse)] {
+        let (_, id) = node.running(name).await;
+        node.world.trouble("signal", trouble);
+        let began = tokio::time::Instant::now();
+        let stop = tokio::time::timeout(Duration::from_secs(600), node.shim.stop(&id, 30));
+        stop.await.unwrap().unwrap();
+        assert_eq!((began.elapsed().as_secs(), node.shim.ending(&id).await.0), (30, 137));
+    }
+}
+
+#[tokio::test]
+async fn closing_kills_commands_but_not_containers() {
+    let node = Node::new().await;
+    node.world.state().has_exec = true;
+    let (_, id) = node.running("web").await;
+    let close = async {
+        eventually(async || node.world.has("process", "command")).await;
+        node.shim.close().await;
+    };
+    let (command, ()) = tokio::join!(node.shim.command(&id, 0), close);
+    assert_eq!(command.unwrap_err().kind(), ErrorKind::Unavailable);
+    assert!(!node.world.has("process", "command") && node.world.has("process", &id));
+}
+
+#[test]
+fn a_command_does_not_show_its_arguments() {
+    let shown = format!("{:?}", cri_server_kit::backend::ExecSpec::new(["mysql", "-psecret"]));
+    assert!(shown.contains("mysql") && !shown.contains("secret"), "{shown}");
+}

@@ -98,3 +98,50 @@ async fn a_log_that_cannot_be_opened_fails_the_start() {
     assert!(node.shim.start(&id).await.unwrap_err().message().contains("cannot open the log"));
     assert_eq!(node.shim.ending(&id).await, (128, "StartError".into()));
 }
+
+#[tokio::test]
+async fn closing_logs_a_line_that_is_still_unfinished() {
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let mut stdout = node.world.state().stdout.remove(&id).unwrap();
+    stdout.write_all(b"one\ntw").await.unwrap();
+    eventually(async || !records(&node.log("web")).is_empty()).await;
+    node.shim.close().await;
+    assert_eq!(records(&node.log("web")), ["stdout F one", "stdout P tw"]);
+}
+
+#[cfg(feature = "streaming")]
+#[tokio::test]
+async fn clients_that_leave_a_silent_container_leak_nothing() {
+    use tokio::io::AsyncReadExt;
+
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let mut stdout = node.world.state().stdout.remove(&id).unwrap();
+    let cri = cri_client::Client::from_service(node.shim.clone());
+    // The first URL starts the streaming server.
+    let request = cri_api::v1::AttachRequest::new().with_container_id(&id).with_stdout(true);
+    cri.attach_url(request).await.unwrap();
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let baseline = tasks();
+
+    for _ in 0..10 {
+        // Hearing the container proves that a client is attached. It is silent when they leave.
+        let attached = futures::future::join_all((0..10).map(|_| async {
+            let mut client = cri.attach(&id).await.unwrap();
+            client.stdout.as_mut().unwrap().read_u8().await.unwrap();
+            client
+        }));
+        let chatter = async {
+            while stdout.write_all(b"here\n").await.is_ok() {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        tokio::select! {
+            clients = attached => assert!(tasks() >= baseline + clients.len()),
+            () = chatter => panic!("the shim stopped reading"),
+        }
+        eventually(async || tasks() <= baseline).await;
+    }
+    assert_eq!(node.shim.state(&id).await, ContainerState::Running);
+}

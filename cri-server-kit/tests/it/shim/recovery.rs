@@ -222,3 +222,30 @@ async fn a_root_folder_serves_one_shim_at_a_time() {
     synced.close().await;
     assert_eq!(synced.run(pod("late")).await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_short_cancel_grace_does_not_cost_a_slow_adoption_its_pod() {
+    for hook in ["adopt_sandbox", "adopt_container"] {
+        let mut node = Node::with_cancel_grace(Duration::from_secs(1)).await;
+        let (_, id) = node.running("web").await;
+        node.world.trouble(hook, Trouble::Hang);
+        node.restart().await;
+        node.world.release(hook);
+        eventually(async || node.shim.reopen(&id).await.is_ok()).await;
+        assert_eq!(node.shim.pods().await[0].state, PodSandboxState::Ready);
+    }
+}
+
+/// Root may empty any folder, so only other users can see this fail.
+#[tokio::test]
+async fn read_only_folders_do_not_block_a_removal() {
+    let node = Node::new().await;
+    let (sandbox, id) = node.running("web").await;
+    let cache = node.world.state().containers[&id].dir().join("cache");
+    fs::create_dir_all(cache.join("hidden/inner")).unwrap();
+    for (dir, mode) in [(cache.join("hidden"), 0o000), (cache, 0o555)] {
+        fs::set_permissions(dir, fs::Permissions::from_mode(mode)).unwrap();
+    }
+    node.shim.remove_pod(&sandbox).await.unwrap();
+    node.assert_nothing_is_left();
+}

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 #[derive(Clone)]
 pub(super) enum Trouble {
     Fail,
+    Refuse,
     Panic,
     Hang,
 }
@@ -33,6 +34,8 @@ pub(super) struct State {
     held: BTreeSet<&'static str>,
     /// Every hook answers `Unavailable`.
     pub(super) down: bool,
+    /// Offers exec, whose one process has the id `command` and runs until it is ended.
+    pub(super) has_exec: bool,
     pub(super) hooks: Vec<&'static str>,
     pub(super) signals: Vec<Signal>,
     /// Broken promises of the kit.
@@ -116,6 +119,7 @@ impl World {
         }
         match trouble {
             Some(Trouble::Fail) => return Err(Error::internal(format!("{hook} broke"))),
+            Some(Trouble::Refuse) => return Err(Error::invalid_argument("never")),
             Some(Trouble::Panic) => panic!("{hook} panics on purpose"),
             Some(Trouble::Hang) => {
                 self.change(|state| state.held.insert(hook));
@@ -235,6 +239,14 @@ impl Backend for World {
             None if self.has("rootfs", container.id()) => Adopted::Created,
             None => Adopted::Exited(Exit::unknown()),
         })
+    }
+
+    async fn exec(&self, _: &Container, _: &ExecSpec) -> Result<Spawned> {
+        if !self.state().has_exec {
+            return Err(Error::unimplemented("no exec"));
+        }
+        self.make("process", "command");
+        Ok(Spawned::new(Task { world: self.clone(), id: "command".into() }))
     }
 
     async fn update_container(&self, _: &Container, _: &LinuxContainerResources) -> Result<()> {

@@ -1,13 +1,9 @@
 //! Streaming through a `Shim`, which needs no set-up.
 
 use cri_api::ErrorKind;
-use cri_api::v1::{AttachRequest, ContainerState};
 use cri_client::Client;
 use cri_server_kit::fake::FakeRuntime;
 use tokio::io::AsyncReadExt;
-use tokio::runtime::Handle;
-
-use super::{eventually, wire};
 
 #[tokio::test]
 async fn only_live_targets_get_a_url() {
@@ -27,22 +23,4 @@ async fn only_live_targets_get_a_url() {
     assert_eq!(client.port_forward(&pod).await.unwrap_err().kind(), ErrorKind::FailedPrecondition);
     let error = forwarder.connect(80).await.unwrap().read_u8().await.unwrap_err();
     assert!(error.to_string().to_lowercase().contains("ready"), "{error}");
-}
-
-#[tokio::test]
-async fn attaching_to_a_silent_container_leaks_nothing() {
-    let fake = FakeRuntime::new();
-    let client = Client::from_service(fake.clone());
-    let container = fake.add_container(&fake.add_pod("pod").await, "app").await;
-    let request = AttachRequest::new().with_container_id(container.as_str()).with_stdout(true);
-    client.attach_url(request.clone()).await.unwrap();
-    let tasks = || Handle::current().metrics().num_alive_tasks();
-    let baseline = tasks();
-    for _ in 0..100 {
-        let (mut socket, _) =
-            wire::websocket(&client.attach_url(request.clone()).await.unwrap(), "").await;
-        socket.get_mut().read_u8().await.unwrap();
-    }
-    eventually("the tasks to end", || tasks() <= baseline).await;
-    assert_eq!(client.container_status(&container).await.unwrap().state, ContainerState::Running);
 }
