@@ -1,0 +1,85 @@
+//! cri-proxy in front of containerd and process-shim at once.
+
+use cri_client::Client;
+use cri_e2e::{Containerd, Daemon, NODE_NAME, apply, critest, eventually, kubectl, try_sh};
+use serde_json::{Value, json};
+
+const AUDIT: &str = "/run/lab/audit.json";
+
+/// Returns the proxy, containerd and process-shim.
+async fn start() -> [Daemon; 3] {
+    let (containerd, shim) =
+        tokio::join!(Daemon::containerd(Containerd::V2), Daemon::shim("process-shim", &[]));
+    let default = format!("--backend=default={}", containerd.socket());
+    let process = format!("--backend=process={}", shim.socket());
+    [Daemon::server("cri-proxy", &[&default, &process, "--audit", AUDIT]).await, containerd, shim]
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn critest_passes_through_the_proxy() {
+    let [proxy, ..] = start().await;
+    let Some(specs) = critest(proxy.socket(), &[], &[]).await else { return };
+    assert_eq!(specs.failed, [""; 0]);
+    if std::env::var_os("CRITEST_FOCUS").is_none() {
+        assert!(specs.passed.len() >= 105, "left out: {:#?}", specs.skipped);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
+    let ([mut proxy, containerd, shim], _) = tokio::join!(start(), Daemon::apiserver());
+    Daemon::kubelet(proxy.socket(), &[]).await;
+    let class = json!({
+        "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
+        "metadata": { "name": "process" }, "handler": "process",
+    });
+    apply(&class.to_string()).await;
+    let pods = [("contained", "busybox:1.36", None), ("bare", "host", Some("process"))];
+    for (name, image, class) in pods {
+        let pod = json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": { "name": name },
+            "spec": {
+                "nodeName": NODE_NAME, "runtimeClassName": class, "hostNetwork": class.is_some(),
+                "automountServiceAccountToken": false, "terminationGracePeriodSeconds": 1,
+                "containers": [{
+                    "name": "app", "image": image, "imagePullPolicy": "IfNotPresent",
+                    "command": ["sleep", "3600"],
+                    "env": [{ "name": "TOKEN", "value": "s3cret" }],
+                }],
+            },
+        });
+        apply(&pod.to_string()).await;
+    }
+    kubectl(&["wait", "--for=condition=Ready", "--timeout=60s", "pod/contained", "pod/bare"]).await;
+    let pods_in = async |runtime: &Daemon| -> Vec<String> {
+        let client = Client::connect(runtime.socket()).await.unwrap();
+        let request = cri_api::v1::ListPodSandboxRequest::new();
+        let list = client.raw().list_pod_sandbox(&cri_api::Context::new(), request).await.unwrap();
+        let ready =
+            list.items.iter().filter(|pod| pod.state == cri_api::v1::PodSandboxState::Ready);
+        ready.map(|pod| pod.metadata().name.clone()).collect()
+    };
+    assert_eq!(pods_in(&containerd).await, ["contained"]);
+    assert_eq!(pods_in(&shim).await, ["bare"]);
+
+    proxy.crash_and_restart().await;
+    for (name, ..) in pods {
+        let exec = format!("kubectl exec {name} -- sh -c 'test $TOKEN = s3cret'");
+        eventually("an exec through the new proxy", async || try_sh(&exec).await.success()).await;
+    }
+    let restarts = "-o=jsonpath={.items[*].status.containerStatuses[*].restartCount}";
+    assert_eq!(kubectl(&["get", "pods", restarts]).await, "0 0");
+    kubectl(&["delete", "pods", "--all", "--timeout=60s"]).await;
+    assert_eq!([pods_in(&containerd).await, pods_in(&shim).await].concat(), [""; 0]);
+
+    assert_eq!(proxy.terminate().await, Some(0));
+    let audit = std::fs::read_to_string(AUDIT).unwrap();
+    assert!(!audit.contains("s3cret"));
+    let lines = audit.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut runs: Vec<_> = lines.filter(|line| line["rpc"] == "RunPodSandbox").collect();
+    runs.sort_by_key(|line| line["pod"].to_string());
+    let runs: Vec<_> = runs.iter().map(|line| json!([line["pod"], line["handler"]])).collect();
+    assert_eq!(runs, [json!(["default/bare", "process"]), json!(["default/contained", null])]);
+}
