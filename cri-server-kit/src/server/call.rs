@@ -114,12 +114,12 @@ async fn answer(
         None => reply.unless_cancelled(service.clone().oneshot(call)).await??.encode(),
     };
     match encoded {
-        Encoded::Unary(message) => reply.send_only_message(&message).await,
+        Encoded::Unary(message) => reply.send_only_message(message).await,
         Encoded::Stream(mut messages) => {
             // Clients take the headers as the sign that their subscription is in place.
             reply.start()?;
             while let Some(message) = reply.unless_cancelled(messages.next()).await? {
-                reply.send_message(&message?).await?;
+                reply.send_message(message?).await?;
             }
             Ok(())
         }

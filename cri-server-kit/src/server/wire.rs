@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use cri_api::{Error, ErrorKind, Result};
 use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
@@ -13,8 +13,8 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 
 /// A compression flag and a 32-bit length precede each message.
 const PREFIX_LEN: usize = 5;
-/// A unary reply up to this size is queued without waiting for the client's window.
-const SMALL_REPLY: usize = 16 << 10;
+/// One HTTP/2 frame. A larger message is sent without copying all of it.
+const SMALL_MESSAGE: usize = 16 << 10;
 
 const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -126,24 +126,30 @@ impl Reply {
     }
 
     /// Sends a unary reply. A small one leaves in one write with its headers and status.
-    pub async fn send_only_message(&mut self, message: &[u8]) -> Result<()> {
-        if message.len() > SMALL_REPLY {
+    pub async fn send_only_message(&mut self, message: Bytes) -> Result<()> {
+        if message.len() > SMALL_MESSAGE {
             return self.send_message(message).await;
         }
-        let framed = self.frame(message)?;
-        self.start()?.send_data(framed, false).map_err(|_| cancelled())
+        let framed = [&self.prefix_for(&message)?[..], &message].concat();
+        self.queue(framed.into())
     }
 
-    pub async fn send_message(&mut self, message: &[u8]) -> Result<()> {
-        let framed = self.frame(message)?;
-        self.send_framed(framed).await
+    pub async fn send_message(&mut self, message: Bytes) -> Result<()> {
+        let prefix = self.prefix_for(&message)?;
+        if message.len() <= SMALL_MESSAGE {
+            return self.send_framed([&prefix[..], &message].concat().into()).await;
+        }
+        // The prefix takes some content along, as h2 clients hang up on too many tiny frames.
+        let (head, tail) = (&message[..SMALL_MESSAGE - PREFIX_LEN], SMALL_MESSAGE - PREFIX_LEN..);
+        self.queue([&prefix[..], head].concat().into())?;
+        self.send_framed(message.slice(tail)).await
     }
 
-    /// Waits until the client has room for more, then queues all of `data`. So a client that stops
+    /// Queues all of `data`, then waits until the client has room for more. So a client that stops
     /// reading holds up its own stream only, and a status never follows half a message.
     pub async fn send_framed(&mut self, data: Bytes) -> Result<()> {
+        self.queue(data)?;
         let body = self.start()?;
-        body.send_data(data, false).map_err(|_| cancelled())?;
         body.reserve_capacity(1);
         while body.capacity() == 0 {
             poll_fn(|cx| body.poll_capacity(cx))
@@ -155,15 +161,16 @@ impl Reply {
         Ok(())
     }
 
-    fn frame(&self, message: &[u8]) -> Result<Bytes> {
+    fn queue(&mut self, data: Bytes) -> Result<()> {
+        self.start()?.send_data(data, false).map_err(|_| cancelled())
+    }
+
+    fn prefix_for(&self, message: &[u8]) -> Result<[u8; PREFIX_LEN]> {
         let limit = self.max_message_size;
         let len = u32::try_from(message.len()).ok().filter(|_| message.len() <= limit);
-        let len = len.ok_or_else(|| too_large("reply", message.len(), limit))?;
-        let mut framed = Vec::with_capacity(PREFIX_LEN + message.len());
-        framed.put_u8(0);
-        framed.put_u32(len);
-        framed.put_slice(message);
-        Ok(framed.into())
+        let [a, b, c, d] =
+            len.ok_or_else(|| too_large("reply", message.len(), limit))?.to_be_bytes();
+        Ok([0, a, b, c, d])
     }
 
     /// Sends the call's status. That fails only if the client has gone, and then nobody needs it.

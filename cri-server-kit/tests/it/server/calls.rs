@@ -81,6 +81,16 @@ async fn messages_over_4_mib_pass_by_default() {
 }
 
 #[tokio::test]
+async fn replies_around_the_frame_and_window_sizes_arrive_whole() {
+    let server = start(|server| server).await;
+    let client = Client::connect(&server.path).await;
+    for len in (16_370..16_390).chain(65_520..65_540) {
+        let text: String = ('a'..='z').cycle().take(len).collect();
+        assert!(client.version(&text).await.unwrap() == text, "{len}");
+    }
+}
+
+#[tokio::test]
 async fn size_limits_are_exact_and_name_the_sizes() {
     let server = start(|server| server.max_request_size(102).max_response_size(52)).await;
     let client = Client::connect(&server.path).await;
