@@ -1,4 +1,4 @@
-//! cri-proxy in front of containerd and process-shim at once.
+//! cri-proxy in front of containerd and one of our shims at once.
 
 use cri_client::Client;
 use cri_e2e::{Containerd, Daemon, NODE_NAME, apply, critest, eventually, kubectl, try_sh};
@@ -6,19 +6,20 @@ use serde_json::{Value, json};
 
 const AUDIT: &str = "/run/lab/audit.json";
 
-/// Returns the proxy, containerd and process-shim.
-async fn start() -> [Daemon; 3] {
+/// Returns the proxy, containerd, and the shim, whose handler is `other`.
+async fn start(shim: &str) -> [Daemon; 3] {
     let (containerd, shim) =
-        tokio::join!(Daemon::containerd(Containerd::V2), Daemon::shim("process-shim", &[]));
+        tokio::join!(Daemon::containerd(Containerd::V2), Daemon::shim(shim, &[]));
     let default = format!("--backend=default={}", containerd.socket());
-    let process = format!("--backend=process={}", shim.socket());
-    [Daemon::server("cri-proxy", &[&default, &process, "--audit", AUDIT]).await, containerd, shim]
+    let other = format!("--backend=other={}", shim.socket());
+    [Daemon::server("cri-proxy", &[&default, &other, "--audit", AUDIT]).await, containerd, shim]
 }
 
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn critest_passes_through_the_proxy() {
-    let [proxy, ..] = start().await;
+    // The proxy claims only the features that both runtimes have, and critest skips the rest.
+    let [proxy, ..] = start("oci-shim").await;
     let Some(specs) = critest(proxy.socket(), &[], &[]).await else { return };
     assert_eq!(specs.failed, [""; 0]);
     if std::env::var_os("CRITEST_FOCUS").is_none() {
@@ -29,11 +30,12 @@ async fn critest_passes_through_the_proxy() {
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
-    let ([mut proxy, containerd, shim], _) = tokio::join!(start(), Daemon::apiserver());
+    let ([mut proxy, containerd, shim], _) =
+        tokio::join!(start("process-shim"), Daemon::apiserver());
     Daemon::kubelet(proxy.socket(), &[]).await;
     let class = json!({
         "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
-        "metadata": { "name": "process" }, "handler": "process",
+        "metadata": { "name": "process" }, "handler": "other",
     });
     apply(&class.to_string()).await;
     let pods = [("contained", "busybox:1.36", None), ("bare", "host", Some("process"))];
@@ -81,5 +83,5 @@ async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
     let mut runs: Vec<_> = lines.filter(|line| line["rpc"] == "RunPodSandbox").collect();
     runs.sort_by_key(|line| line["pod"].to_string());
     let runs: Vec<_> = runs.iter().map(|line| json!([line["pod"], line["handler"]])).collect();
-    assert_eq!(runs, [json!(["default/bare", "process"]), json!(["default/contained", null])]);
+    assert_eq!(runs, [json!(["default/bare", "other"]), json!(["default/contained", null])]);
 }
