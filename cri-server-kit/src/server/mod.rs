@@ -4,8 +4,7 @@
 //! use cri_server_kit::Server;
 //!
 //! async fn run(runtime: impl cri_api::Runtime + 'static) -> cri_api::Result<()> {
-//!     let endpoint: cri_api::Endpoint = "unix:///run/my-runtime.sock".parse()?;
-//!     let server = Server::new(runtime).bind(endpoint).await?;
+//!     let server = Server::new(runtime).bind("unix:///run/my-runtime.sock").await?;
 //!     server.serve(std::future::pending()).await
 //! }
 //! ```
@@ -56,7 +55,7 @@ struct Limits {
 pub struct Server {
     service: CallService,
     layers: Vec<Box<dyn FnOnce(CallService) -> CallService + Send>>,
-    image_endpoint: Option<Endpoint>,
+    image_endpoint: Option<Result<Endpoint>>,
     access: Access,
     limits: Limits,
     shutdown_grace: Duration,
@@ -101,8 +100,8 @@ impl Server {
     }
 
     /// Moves the image service to a socket of its own. By default one socket serves both.
-    pub fn image_endpoint(mut self, endpoint: impl Into<Endpoint>) -> Self {
-        self.image_endpoint = Some(endpoint.into());
+    pub fn image_endpoint(mut self, endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Self {
+        self.image_endpoint = Some(endpoint.try_into().map_err(Into::into));
         self
     }
 
@@ -184,11 +183,15 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// `AlreadyExists` if a server is listening on the path or the path is not a socket; another
-    /// kind if the socket cannot be made.
-    pub async fn bind(self, endpoint: impl Into<Endpoint>) -> Result<BoundServer> {
-        let endpoint = endpoint.into();
-        let image_endpoint = self.image_endpoint.clone().filter(|e| e.path() != endpoint.path());
+    /// `AlreadyExists` if a server is listening on the path or the path is not a socket;
+    /// `InvalidArgument` for a bad endpoint; another kind if the socket cannot be made.
+    pub async fn bind(
+        self,
+        endpoint: impl TryInto<Endpoint, Error: Into<Error>>,
+    ) -> Result<BoundServer> {
+        let endpoint = endpoint.try_into().map_err(Into::into)?;
+        let image_endpoint =
+            self.image_endpoint.transpose()?.filter(|e| e.path() != endpoint.path());
         let opener = Opener {
             access: self.access,
             #[cfg(feature = "systemd")]

@@ -58,6 +58,18 @@ async fn a_path_that_is_too_long_is_named() {
 }
 
 #[tokio::test]
+async fn an_endpoint_may_be_text_and_a_bad_one_binds_nothing() {
+    let dir = tempfile::tempdir().unwrap();
+    let url = format!("unix://{}/cri.sock", dir.path().display());
+    let error =
+        Server::new(Puppet::new()).image_endpoint("tcp://a:1").bind(&*url).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
+    let server = Server::new(Puppet::new()).bind(&*url).await.unwrap();
+    assert_eq!(server.endpoint().to_string(), url);
+}
+
+#[tokio::test]
 async fn with_two_sockets_each_serves_its_own_service() {
     let dir = tempfile::tempdir().unwrap();
     let image_path = dir.path().join("images.sock");
