@@ -19,13 +19,23 @@ pub struct RuntimeInfo {
     pub handlers: Vec<RuntimeHandler>,
     /// Features that hold for every handler.
     pub features: RuntimeFeatures,
+    /// Whether `Exec`, `Attach` and `PortForward` are served, from the backend's `exec`, `attach`
+    /// and `dial` hooks. It needs this crate's feature `streaming`. If not, the three answer
+    /// `Unimplemented` and no TCP port is opened; `ExecSync` works either way.
+    pub streaming: bool,
 }
 
 impl RuntimeInfo {
     /// A runtime with only the default handler and no optional features.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
         let (name, version) = (name.into(), version.into());
-        Self { name, version, handlers: Vec::new(), features: RuntimeFeatures::new() }
+        Self {
+            name,
+            version,
+            handlers: Vec::new(),
+            features: RuntimeFeatures::new(),
+            streaming: false,
+        }
     }
 
     /// Sets the handlers.
@@ -39,6 +49,13 @@ impl RuntimeInfo {
     #[must_use]
     pub fn with_features(mut self, features: RuntimeFeatures) -> Self {
         self.features = features;
+        self
+    }
+
+    /// Sets whether exec, attach and port-forward are served.
+    #[must_use]
+    pub fn with_streaming(mut self, streaming: bool) -> Self {
+        self.streaming = streaming;
         self
     }
 }

@@ -118,7 +118,7 @@ fn with_tag(name: &str) -> String {
 #[async_trait]
 impl Backend for FakeBackend {
     fn info(&self) -> RuntimeInfo {
-        RuntimeInfo::new("fake", env!("CARGO_PKG_VERSION"))
+        RuntimeInfo::new("fake", env!("CARGO_PKG_VERSION")).with_streaming(true)
     }
 
     async fn conditions(&self) -> Vec<RuntimeCondition> {

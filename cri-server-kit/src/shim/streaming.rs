@@ -3,11 +3,11 @@
 
 use std::sync::{Arc, Weak};
 
-use cri_api::Result;
 use cri_api::v1::{
     AttachRequest, AttachResponse, ExecRequest, ExecResponse, PortForwardRequest,
     PortForwardResponse, Signal,
 };
+use cri_api::{Error, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -76,6 +76,11 @@ impl Core {
     }
 
     async fn streaming(&self) -> Result<StreamingServer> {
+        if !self.info.streaming {
+            return Err(Error::unimplemented(
+                "this runtime does not stream: its backend has not set RuntimeInfo::with_streaming",
+            ));
+        }
         if let Some(server) = lock(&self.settings.streaming).clone() {
             return Ok(server);
         }

@@ -83,6 +83,7 @@ impl Backend for DockerBackend {
             .with_recursive_read_only_mounts(mounts::kernel_has_recursive_read_only());
         let handler = |name| RuntimeHandler::new().with_name(name).with_features(features.clone());
         RuntimeInfo::new("docker-shim", env!("CARGO_PKG_VERSION"))
+            .with_streaming(true)
             .with_handlers(self.handlers.iter().map(handler))
     }
 

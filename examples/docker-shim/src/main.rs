@@ -75,6 +75,8 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     if let Err(error) = backend::remove_strays(&engine, &shim).await {
         tracing::warn!(%error, "cannot look for stray containers");
     }
-    let server = Server::new(shim).reflection().systemd().bind(args.listen).await?;
-    Ok(server.serve(shutdown).await?)
+    let server = Server::new(shim.clone()).reflection().systemd().bind(args.listen).await?;
+    let served = server.serve(shutdown).await;
+    shim.close().await;
+    Ok(served?)
 }

@@ -87,6 +87,7 @@ impl Backend for Oci {
             RuntimeHandler::new().with_name(name).with_features(it.features.clone())
         });
         RuntimeInfo::new("oci-shim", env!("CARGO_PKG_VERSION"))
+            .with_streaming(true)
             .with_handlers(handlers)
             .with_features(RuntimeFeatures::new().with_supplemental_groups_policy(true))
     }

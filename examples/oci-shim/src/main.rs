@@ -48,6 +48,8 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
     let shim = Shim::open(Oci::open(&args).await?, &args.root).await?;
-    let server = Server::new(shim).reflection().systemd().bind(args.listen).await?;
-    Ok(server.serve(shutdown).await?)
+    let server = Server::new(shim.clone()).reflection().systemd().bind(args.listen).await?;
+    let served = server.serve(shutdown).await;
+    shim.close().await;
+    Ok(served?)
 }

@@ -27,7 +27,7 @@ pub struct ProcessBackend;
 #[async_trait]
 impl Backend for ProcessBackend {
     fn info(&self) -> RuntimeInfo {
-        RuntimeInfo::new(RUNTIME_NAME, env!("CARGO_PKG_VERSION"))
+        RuntimeInfo::new(RUNTIME_NAME, env!("CARGO_PKG_VERSION")).with_streaming(true)
     }
 
     async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {

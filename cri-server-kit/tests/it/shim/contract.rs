@@ -196,6 +196,8 @@ async fn what_the_backend_lacks_is_unimplemented_even_with_nothing_to_list() {
 
     let (_, id) = node.running("web").await;
     assert!(node.shim.command(&id, 0).await.unwrap_err().is_unimplemented());
+    let attach = AttachRequest::new().with_container_id(&id).with_stdout(true);
+    assert!(node.shim.attach(&cx, attach).await.unwrap_err().is_unimplemented());
     let request = CheckpointContainerRequest::new().with_container_id(id).with_location("/a.tar");
     assert!(node.shim.checkpoint_container(&cx, request).await.unwrap_err().is_unimplemented());
 }

@@ -115,7 +115,9 @@ async fn closing_logs_a_line_that_is_still_unfinished() {
 async fn clients_that_leave_a_silent_container_leak_nothing() {
     use tokio::io::AsyncReadExt;
 
-    let node = Node::new().await;
+    let mut node = Node::new().await;
+    node.world.state().streams = true;
+    node.restart().await;
     let (_, id) = node.running("web").await;
     let mut stdout = node.world.state().stdout.remove(&id).unwrap();
     let cri = cri_client::Client::from_service(node.shim.clone());

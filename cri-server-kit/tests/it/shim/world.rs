@@ -36,6 +36,8 @@ pub(super) struct State {
     pub(super) down: bool,
     /// Offers exec, whose one process has the id `command` and runs until it is ended.
     pub(super) has_exec: bool,
+    /// Asks for streaming when a shim next opens.
+    pub(super) streams: bool,
     pub(super) hooks: Vec<&'static str>,
     pub(super) signals: Vec<Signal>,
     /// Broken promises of the kit.
@@ -139,7 +141,9 @@ impl World {
 impl Backend for World {
     fn info(&self) -> RuntimeInfo {
         let handler = cri_api::v1::RuntimeHandler::new().with_name("vm");
-        RuntimeInfo::new("world", "1.0.0").with_handlers([handler])
+        RuntimeInfo::new("world", "1.0.0")
+            .with_handlers([handler])
+            .with_streaming(self.state().streams)
     }
 
     async fn pull_image(&self, _: &PullImageRequest) -> Result<ImageId> {
