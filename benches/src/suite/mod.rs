@@ -1,5 +1,6 @@
 //! The benchmarks. Each module's comment gives its method.
 
+mod agent;
 mod calls;
 mod logs;
 mod pleg;
@@ -28,6 +29,7 @@ pub fn all() -> Vec<Benchmark> {
         // oci-shim.
 
         // node-agent.
+        agent::BENCHMARKS,
     ];
     groups.concat()
 }

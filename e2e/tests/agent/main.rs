@@ -1,0 +1,4 @@
+//! node-agent on real runtimes, and against the real kubelet.
+
+mod differential;
+mod standalone;
