@@ -19,7 +19,7 @@ enum Item {
     Flush(oneshot::Sender<()>),
 }
 
-/// Prints lines from a thread of its own, so that a stalled terminal stalls no pod.
+/// Prints lines from a thread of its own, so that a stalled terminal blocks no task.
 #[derive(Clone, Debug)]
 pub struct Console {
     queue: mpsc::Sender<Item>,

@@ -3,7 +3,7 @@
 //! Pods arrive from an [`Origin`](origin::Origin) and each gets a worker of `syncloop-core`. A
 //! sync reads the pod from `pleg`'s cache, asks [`plan::plan`] what to do, does it through
 //! `cri-client`, and publishes what [`status::compute`] makes of the result. Those two functions
-//! are pure, and need only [`spec`] and [`observed`] to be lifted into another agent.
+//! are pure, and need little more than [`spec`] and [`observed`] to be lifted into another agent.
 
 mod agent;
 pub mod cluster;
@@ -33,6 +33,10 @@ pub use agent::{Agent, run};
 pub use lifecycle::{Lifecycle, Memory};
 pub use options::Options;
 pub use root::Root;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/writing-an-agent.md")]
+struct Guide;
 
 /// Runs file system work off the executor.
 async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -6,10 +6,12 @@ use syncloop_core::Reason;
 
 use crate::config::port_mappings;
 use crate::host::Host;
-use crate::spec::{self, PodExt, given, list, quantity};
+use crate::spec::{self, PodExt, Role, given, list, quantity};
 
 pub(super) fn admit(host: &Host, pod: &Pod, others: &[&Pod]) -> Result<(), Reason> {
-    let mut problems: Vec<_> = spec::validate(pod).iter().map(ToString::to_string).collect();
+    // A faulty ephemeral container fails alone, and must not take a running pod with it.
+    let problems = spec::validate(pod).into_iter().filter(|problem| !problem.is_ephemeral());
+    let mut problems: Vec<_> = problems.map(|problem| problem.to_string()).collect();
     if !host.isolates() {
         let cause = "needs a container runtime; give --runtime-endpoint";
         problems.extend(needs_isolation(pod).map(|field| format!("{field}: {cause}")));
@@ -62,7 +64,7 @@ fn needs_isolation(pod: &Pod) -> Option<String> {
         ("dnsConfig", is_set(&spec.dns_config)),
     ]);
     of_pod.map(|field| format!("spec.{field}")).or_else(|| {
-        pod.members().iter().find_map(|member| {
+        pod.members().iter().filter(|member| member.role != Role::Ephemeral).find_map(|member| {
             let container = &member.container;
             let mut ports = list(&container.ports).iter();
             let field = first(&[

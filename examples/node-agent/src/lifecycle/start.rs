@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use cri_api::v1::PodSandboxConfig;
 use cri_api::{ContainerId, SandboxId};
 use syncloop_core::Grace;
@@ -15,7 +15,7 @@ use crate::images::Request;
 use crate::observed::Sandbox;
 use crate::origin::PodEvent;
 use crate::probes::Target;
-use crate::spec::{Member, PodExt, given, list};
+use crate::spec::{Member, PodExt, given, list, validate};
 use crate::status::Failure;
 use crate::{logs, plan, unblock, volumes};
 
@@ -60,6 +60,7 @@ impl Pass<'_> {
         let (node, pod, observed) = (self.node, self.pod, self.record.observed());
         let scope = Scope { host: &node.host, pod, origin: self.origin, ips: &observed.ips };
         let misconfigured = |error| Failure::new("CreateContainerConfigError", error);
+        self.check_late(member).await.map_err(misconfigured)?;
         let sandbox_config = self.sandbox_config(sandbox.attempt).await.map_err(misconfigured)?;
         let handler = self.handler().await.map_err(misconfigured)?;
 
@@ -129,6 +130,25 @@ impl Pass<'_> {
             tracing::warn!("cannot stop {name} after its hook failed: {error:#}");
         }
         Err(failure)
+    }
+
+    /// What admission cannot know: containers added later, and what the runtime can do.
+    async fn check_late(&self, member: &Member<'_>) -> Result<()> {
+        let spec = self.pod.spec();
+        let ephemeral = list(&spec.ephemeral_containers);
+        if let Some(index) = ephemeral.iter().position(|other| other.name == member.name()) {
+            let own = format!("spec.ephemeralContainers[{index}]");
+            if let Some(problem) = validate(self.pod).iter().find(|p| p.field.starts_with(&own)) {
+                bail!("{problem}");
+            }
+        }
+        let context = spec.security_context.as_ref();
+        if context.and_then(|context| given(&context.supplemental_groups_policy)) == Some("Strict")
+        {
+            let supported = self.node.client.status().await?.features.supplemental_groups_policy;
+            ensure!(supported, "supplementalGroupsPolicy: the runtime does not support Strict");
+        }
+        Ok(())
     }
 
     async fn sandbox_config(&self, attempt: u32) -> Result<PodSandboxConfig> {

@@ -20,8 +20,7 @@ use crate::record::Record;
 use crate::spec::{PodExt, seconds};
 use crate::status::Failure;
 
-/// How long a failed pull shows as `ErrImagePull` before it shows as `ImagePullBackOff`, and how
-/// often the pod looks whether the image has arrived by other means.
+/// How often a pod that waits to pull again looks whether the image has arrived by other means.
 const PULL_RECHECK: Duration = Duration::from_secs(5);
 const PREDECESSOR_RECHECK: Duration = Duration::from_secs(1);
 

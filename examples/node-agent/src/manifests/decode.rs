@@ -142,6 +142,7 @@ fn without_value(message: &str) -> String {
         return message.into();
     };
     let found = found.split(['`', '"']).next().unwrap_or_default().trim();
+    let expected = if matches!(expected, "i32" | "i64") { "a whole number" } else { expected };
     let unquoted = expected == "a string" && !matches!(found, "map" | "sequence" | "null");
     format!(
         "expected {expected}, found {found}{}",

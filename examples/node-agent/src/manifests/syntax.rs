@@ -28,6 +28,19 @@ pub(super) struct Document {
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
+    // Editors allow `//` lines in JSON. Blanking them keeps the line numbers.
+    let code = text.lines().map(|line| if line.trim_start().starts_with("//") { "" } else { line });
+    let is_json = code.clone().flat_map(str::chars).find(|c| !c.is_whitespace()) == Some('{');
+    let parsed = if is_json { yaml(&Vec::from_iter(code).join("\n")) } else { yaml(text) };
+    parsed.map_err(|mut fault| {
+        if let Some(line) = text.lines().position(|line| line.contains('\u{a0}')) {
+            fault.cause += &format!("; note the non-breaking space on line {}", line + 1);
+        }
+        fault
+    })
+}
+
+fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
     let options = serde_saphyr::options! {
         // File modes are written as 0644.
         legacy_octal_numbers: true,
@@ -136,7 +149,13 @@ impl<'de> Visitor<'de> for TreeVisitor {
         f.write_str("a value that JSON can hold")
     }
 
-    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+    visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
+
+    /// Some generators write every number with a point.
+    fn visit_f64<E: de::Error>(self, value: f64) -> Result<Tree, E> {
+        let whole = value as i64;
+        Ok(Tree::Scalar(if whole as f64 == value { whole.into() } else { value.into() }))
+    }
 
     fn visit_unit<E: de::Error>(self) -> Result<Tree, E> {
         Ok(Tree::Scalar(Value::Null))

@@ -54,6 +54,7 @@ fn every_way_of_saving_gives_the_same_pod() {
         POD.replace('\n', "\r\n"),
         format!("# note\n---\n{POD}---\n# nothing\n...\n"),
         JSON.into(),
+        format!("// note\n{}", JSON.replace("\n", "\n  // note\n")),
         format!("[{JSON}]"),
         format!(r#"{{"kind": "List", "items": [{JSON}]}}"#),
         format!(r#"{JSON} {{"kind": "Secret", "apiVersion": "v1", "metadata": {{"name": "s"}}}}"#),
@@ -74,6 +75,7 @@ fn every_way_of_saving_gives_the_same_pod() {
 fn modes_are_octal() {
     let with = |mode| format!("{POD}  volumes: [{{name: v, projected: {{defaultMode: {mode}}}}}]");
     assert_eq!(read(with("0644")), read(with("420")));
+    assert_eq!(read(with("420.0")), read(with("420")));
     assert_eq!(read(with("0o644")), read(with("420")));
 }
 
@@ -94,6 +96,7 @@ fn faults_name_line_and_cause() {
     ] {
         assert!(fault(&text).starts_with(expected), "{}", fault(&text));
     }
+    assert!(fault(POD.replacen(' ', "\u{a0}", 1)).ends_with("non-breaking space on line 1"));
     assert!(fault(b"kind: Pod\nname: caf\xe9").starts_with("2: the text is neither UTF-8"));
 }
 

@@ -23,6 +23,13 @@ pub struct Problem {
     pub cause: String,
 }
 
+impl Problem {
+    /// Whether the field belongs to an ephemeral container.
+    pub fn is_ephemeral(&self) -> bool {
+        self.field.starts_with("spec.ephemeralContainers[")
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.field, self.cause)
