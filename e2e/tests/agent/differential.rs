@@ -7,18 +7,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cri_client::Client;
 use cri_client::logs::Stream;
 use cri_e2e::{
-    Containerd, Daemon, KUBECONFIG, NODE_IP, NODE_NAME, REGISTRY, SCRATCH, eventually,
-    eventually_within, kubectl, run, sh, try_sh,
+    Containerd, Daemon, KUBECONFIG, NODE_IP, NODE_NAME, REGISTRY, SCRATCH, eventually, kubectl,
+    run, sh, try_sh,
 };
 use serde_json::Value;
 
 const PODS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agent/pods");
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(90);
+const UNSETTLED: &str = "never settled: ";
 
 /// Everything that must be the same, by pod.
 type Reports = BTreeMap<String, String>;
@@ -29,22 +30,26 @@ async fn the_agent_does_what_the_kubelet_does() {
     let (containerd, _) = tokio::join!(Daemon::containerd(Containerd::V2), Daemon::apiserver());
     let kubelet = Daemon::kubelet(containerd.socket(), &[]).await;
     let expected = round(NODE_NAME, 30_100, containerd.socket()).await;
-    assert!(expected.len() >= 20);
+    let unsettled = Vec::from_iter(expected.iter().filter(|(_, text)| text.starts_with(UNSETTLED)));
+    assert!(expected.len() >= 20 && unsettled.is_empty(), "under the kubelet: {unsettled:#?}");
     // It would remove the agent's pods as orphans. Its own stay, for the agent to leave alone.
     kubelet.kill().await;
-    let client = Client::connect(containerd.socket()).await.unwrap();
-    let theirs = async || client.sandboxes().namespace(NODE_NAME).await.unwrap().len();
-    let before = theirs().await;
 
     let agent = start_agent("on-containerd", containerd.socket()).await;
-    compare(&expected, &round("on-containerd", 30_200, containerd.socket()).await, "containerd");
-    assert_eq!(theirs().await, before);
+    let on_containerd = round("on-containerd", 30_200, containerd.socket()).await;
+    let client = Client::connect(containerd.socket()).await.unwrap();
+    let theirs = client.containers().namespace(NODE_NAME).pod_name("network-probes").running();
+    assert_eq!(theirs.await.unwrap().len(), 1);
     assert_eq!(agent.terminate().await, Some(0));
 
     let shim =
         Daemon::shim("oci-shim", &["--registry-mirror", REGISTRY, "--handler", "runc=runc"]).await;
     start_agent("on-oci-shim", shim.socket()).await;
-    compare(&expected, &round("on-oci-shim", 30_300, shim.socket()).await, "oci-shim");
+    let on_shim = round("on-oci-shim", 30_300, shim.socket()).await;
+
+    let differences = differences(&expected, &on_containerd, "containerd")
+        + &differences(&expected, &on_shim, "oci-shim");
+    assert!(differences.is_empty(), "\n{differences}");
 }
 
 async fn start_agent(node: &str, socket: &str) -> Daemon {
@@ -57,12 +62,12 @@ async fn start_agent(node: &str, socket: &str) -> Daemon {
     .await
 }
 
-fn compare(expected: &Reports, actual: &Reports, runtime: &str) {
+fn differences(expected: &Reports, actual: &Reports, runtime: &str) -> String {
     let differing = expected.iter().filter(|(pod, report)| actual[*pod] != **report);
-    let shown = |(pod, report)| format!("== {pod}\n-- kubelet\n{report}-- agent\n{}", actual[pod]);
-    let differences: Vec<_> = differing.map(shown).collect();
-    assert!(differences.is_empty(), "on {runtime}:\n{}", differences.concat());
-    println!("NOTE: {} pods under node-agent on {runtime} match the kubelet's", expected.len());
+    let shown = |(pod, report)| {
+        format!("== {pod}: kubelet\n{report}-- agent on {runtime}\n{}", actual[pod])
+    };
+    differing.map(shown).collect()
 }
 
 /// Runs all the pods at once on one node.
@@ -81,10 +86,13 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
 
     let client = Client::connect(socket).await.unwrap();
     let (mut reports, mut acted) = (Reports::new(), BTreeSet::new());
-    eventually_within(PATIENCE, &format!("the pods on {node} to settle"), async || {
+    let began = Instant::now();
+    while reports.len() < pods.len() {
+        // Asking more often would take the CPU that the pods need.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let overdue = began.elapsed() > PATIENCE;
         let list = kubectl(&["get", "--raw", &format!("/api/v1/namespaces/{node}/pods")]).await;
         let list: Value = serde_json::from_str(&list).unwrap();
-        let mut unsettled = Vec::new();
         for pod in items(&list["items"]) {
             let (name, notes) = (text(&pod["metadata"]["name"]), &pod["metadata"]["annotations"]);
             let now = summary(&pod["status"]);
@@ -94,23 +102,21 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
             if now == notes["e2e/first"] && acted.insert(name.to_owned()) {
                 sh(text(&notes["e2e/then"])).await;
             }
-            if now != notes["e2e/expect"] {
-                unsettled.push(format!("{name} is {now:?}, not {}", notes["e2e/expect"]));
-                continue;
-            }
-            match report(&client, pod).await {
+            let report = match now == notes["e2e/expect"] {
+                true => report(&client, pod).await.map_err(|error| error.to_string()),
+                false => Err(format!("{now:?} is not {}: {}", notes["e2e/expect"], pod["status"])),
+            };
+            match report {
                 Ok(report) => _ = reports.insert(name.into(), report.replace(node, "NODE")),
-                Err(error) => unsettled.push(format!("{name}: {error}")),
+                Err(why) if overdue => {
+                    _ = reports.insert(name.into(), format!("{UNSETTLED}{why}\n"))
+                }
+                Err(_) => {}
             }
         }
-        if reports.len() == pods.len() {
-            return Ok(());
-        }
-        // Asking more often would take the CPU that the pods need.
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        Err(unsettled.join("; "))
-    })
-    .await;
+        assert!(!overdue || reports.len() == pods.len(), "some pods have vanished");
+    }
+    println!("NOTE: {} pods settled on {node} in {:.0?}", pods.len(), began.elapsed());
     reports
 }
 
@@ -151,8 +157,9 @@ async fn report(client: &Client, pod: &Value) -> cri_client::Result<String> {
         let (name, end) = (text(&container["name"]), &container["state"]["terminated"]);
         // The text of a start error is the runtime's own.
         let message = if end["reason"] == "StartError" { &Value::Null } else { &end["message"] };
-        let (ready, before) =
-            (&container["ready"], &container["lastState"]["terminated"]["exitCode"]);
+        // When a pod ends, the kubelet may or may not have removed the run before.
+        let last = if end.is_object() { &Value::Null } else { &container["lastState"] };
+        let (ready, before) = (&container["ready"], &last["terminated"]["exitCode"]);
         writeln!(report, "{name}: ready {ready}, exit before {before}, message {message}").unwrap();
 
         let id = text(&container["containerID"]).split_once("://").map(|(_, id)| id);

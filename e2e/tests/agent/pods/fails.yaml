@@ -4,7 +4,7 @@ kind: Pod
 metadata:
   name: fails
   annotations:
-    e2e/expect: Failed good=0:Completed bad=3:Error quiet=4:Error
+    e2e/expect: Failed bad=3:Error good=0:Completed quiet=4:Error
 spec:
   nodeName: NODE
   restartPolicy: Never

@@ -1,4 +1,4 @@
-# Deletion of a container that ignores the signal, with a shorter grace period.
+# Deletion of a container that ignores the signal, with a grace period shorter than the spec's.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -7,7 +7,7 @@ metadata:
   annotations:
     e2e/first: Running ready app=running
     e2e/then: >-
-      kubectl -n NODE delete pod forced --wait=false && kubectl -n NODE delete pod forced --wait=false --grace-period=1
+      kubectl -n NODE delete pod forced --wait=false --grace-period=1
     e2e/expect: Failed app=137:Error
 spec:
   nodeName: NODE

@@ -4,7 +4,7 @@ kind: Pod
 metadata:
   name: image-policies
   annotations:
-    e2e/expect: Pending never=ErrImageNeverPull invalid=InvalidImageName
+    e2e/expect: Pending invalid=InvalidImageName never=ErrImageNeverPull
 spec:
   nodeName: NODE
   containers:

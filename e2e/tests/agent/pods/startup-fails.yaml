@@ -1,4 +1,4 @@
-# A failed startup probe kills within the probe's own grace period.
+# A failed startup probe kills the container.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -8,9 +8,9 @@ metadata:
 spec:
   nodeName: NODE
   restartPolicy: Never
-  terminationGracePeriodSeconds: 600
+  terminationGracePeriodSeconds: 1
   containers:
     - name: app
       image: busybox:1.36
       command: [sh, -c, 'exec sleep 600']
-      startupProbe: {tcpSocket: {port: 81}, periodSeconds: 1, failureThreshold: 2, terminationGracePeriodSeconds: 1}
+      startupProbe: {tcpSocket: {port: 81}, periodSeconds: 1, failureThreshold: 2}

@@ -200,16 +200,20 @@ impl Lifecycle {
         Pass { lifecycle: self, node, record, pod, origin, memory }
     }
 
-    /// Whether an older pod of the same name is on its way out. This covers a manifest that was
-    /// edited while no agent ran, whose old pod no source has ever listed.
-    fn awaits_predecessor(&self, pod: &Pod) -> bool {
-        self.node.cached_pods().iter().any(|old| {
+    /// Waits for any older pod of the same name to stop. This covers a manifest that was edited
+    /// while no agent ran, whose old pod no source has ever listed.
+    async fn outlast_namesakes(&self, pod: &Pod) -> Result<()> {
+        for old in self.node.cached_pods() {
             let namesake = old.pod.name == pod.name() && old.pod.namespace == pod.namespace();
-            namesake && old.uid().as_str() != pod.uid() && {
-                self.pods.terminate_orphan(old.uid().clone(), recorded_grace(old));
-                self.pods.worker(old.uid()).is_some_and(|old| old.phase() == Phase::Terminating)
+            if namesake && old.uid().as_str() != pod.uid() {
+                self.pods.terminate_orphan(old.uid().clone(), recorded_grace(&old));
+                if self.pods.worker(old.uid()).is_some_and(|old| old.phase() == Phase::Terminating)
+                {
+                    self.pods.finished(old.uid()).await?;
+                }
             }
-        })
+        }
+        Ok(())
     }
 }
 

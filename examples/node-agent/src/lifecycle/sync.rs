@@ -22,7 +22,6 @@ use crate::status::Failure;
 
 /// How often a pod that waits to pull again looks whether the image has arrived by other means.
 const PULL_RECHECK: Duration = Duration::from_secs(5);
-const PREDECESSOR_RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct Pass<'a> {
     pub lifecycle: &'a Lifecycle,
@@ -104,9 +103,7 @@ impl Pass<'_> {
         if !wait.is_zero() {
             return Ok(Some(Next::Again(wait)));
         }
-        if self.lifecycle.awaits_predecessor(self.pod) {
-            return Ok(Some(Next::Again(PREDECESSOR_RECHECK)));
-        }
+        self.lifecycle.outlast_namesakes(self.pod).await?;
         let network_fault = lock(&self.node.network_fault).clone();
         if let Some(fault) = network_fault.filter(|_| !self.pod.host_network()) {
             let error = anyhow!("the runtime's network is not ready: {fault}");

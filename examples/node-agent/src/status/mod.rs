@@ -76,7 +76,12 @@ pub fn compute(pod: &Pod, observed: &Observed, notes: &Notes, setting: Setting<'
     let view = View { pod, members: &members, observed, notes, setting, pending };
     let statuses = |wanted: &[Role]| {
         let chosen = members.iter().enumerate().filter(|(_, m)| wanted.contains(&m.role));
-        non_empty(chosen.map(|(index, member)| view.container(index, member)).collect())
+        let mut statuses: Vec<_> = chosen.map(|(i, member)| view.container(i, member)).collect();
+        // Clients are used to the kubelet's order, which is by name except for init containers.
+        if !wanted.contains(&Role::Init) {
+            statuses.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+        non_empty(statuses)
     };
     let phase = view.phase();
     let host_ip = setting.host_ip.to_owned();
@@ -231,9 +236,13 @@ impl View<'_> {
         };
         let gates = self.pod.closed_gates().collect();
         let gated = because("ReadinessGatesNotReady", "readiness gates that are not true", gates);
+        let mut initialised = self.condition("Initialized", uninitialised);
+        if phase == "Succeeded" {
+            initialised.reason = Some("PodCompleted".into());
+        }
         vec![
             self.condition("PodReadyToStartContainers", no_sandbox),
-            self.condition("Initialized", uninitialised),
+            initialised,
             self.condition("Ready", unready.clone().or(gated)),
             self.condition("ContainersReady", unready),
             self.condition("PodScheduled", None),

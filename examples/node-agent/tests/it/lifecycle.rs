@@ -218,3 +218,15 @@ async fn a_large_log_is_rotated() {
     assert_eq!(fs::read_to_string(&log).unwrap().lines().count(), 1);
     assert_eq!(fs::read_dir(log.parent().unwrap()).unwrap().count(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_shorter_grace_period_cuts_a_stop_short() {
+    let rig = Rig::started(&format!("terminationGracePeriodSeconds: 600, {APP}")).await;
+    rig.fake.ignore_signals(&rig.running("app", 0).await);
+    rig.delete();
+    rig.until(async || rig.fake.count(Rpc::StopContainer) == 1).await;
+    let pods = rig.handle.as_ref().unwrap();
+    let reason = syncloop_core::Reason::new("Hurry", "");
+    drop(pods.evict(pods.workers()[0].key(), reason, Some(Duration::from_secs(5))));
+    assert_eq!(rig.emptied().await.as_secs(), 5);
+}

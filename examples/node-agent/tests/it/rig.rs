@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
+use cri_api::PodUid;
 use cri_api::rpc::Request;
 use cri_client::Client;
 use cri_server_kit::fake::FakeRuntime;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use node_agent::console::Console;
 use node_agent::node::Node;
+use node_agent::origin::DesiredPod;
 use node_agent::spec::{PodExt, text};
 use node_agent::{Agent, Options, Root, status};
+use syncloop_core::Handle;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -23,6 +26,7 @@ pub const RUN_ONCE: &str = "restartPolicy: Never, containers: [{name: app, image
 pub struct Rig {
     pub fake: FakeRuntime,
     pub client: Client,
+    pub handle: Option<Handle<PodUid, DesiredPod>>,
     dir: TempDir,
     agent: Option<(Arc<Node>, JoinHandle<anyhow::Result<()>>)>,
 }
@@ -31,7 +35,13 @@ impl Rig {
     /// A stopped agent whose folder holds the pod `web` with this spec.
     pub fn new(spec: &str) -> Self {
         let (fake, dir) = (FakeRuntime::new(), tempfile::tempdir().unwrap());
-        let rig = Self { client: Client::from_service(fake.clone()), fake, dir, agent: None };
+        let rig = Self {
+            client: Client::from_service(fake.clone()),
+            fake,
+            dir,
+            handle: None,
+            agent: None,
+        };
         std::fs::create_dir(rig.path("manifests")).unwrap();
         rig.write(spec);
         rig
@@ -56,6 +66,7 @@ impl Rig {
         ]);
         let (root, console) = (Root::open(&options).unwrap(), Console::new(std::io::sink()));
         let agent = Agent::new(&options, &root, self.client.clone(), console).await.unwrap();
+        self.handle = Some(agent.pods.handle());
         self.agent = Some((agent.node.clone(), tokio::spawn(agent.run(std::future::pending()))));
     }
 
