@@ -1,7 +1,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
-use cri_api::{ContainerId, Error, ErrorKind, Result, SandboxId, labels, v1};
+use cri_api::{ContainerId, Error, ErrorKind, PodUid, Result, SandboxId, labels, v1};
 use futures::future::BoxFuture;
 
 use crate::calls::path_text;
@@ -29,6 +29,7 @@ impl Client {
             sandbox: v1::PodSandboxConfig::new(),
             runtime_handler: String::new(),
             log_directory: None,
+            discard_output: false,
             policy: PullPolicy::IfNotPresent,
             auth: None,
         }
@@ -44,6 +45,7 @@ pub struct Run {
     sandbox: v1::PodSandboxConfig,
     runtime_handler: String,
     log_directory: Option<PathBuf>,
+    discard_output: bool,
     policy: PullPolicy,
     auth: Option<v1::AuthConfig>,
 }
@@ -68,6 +70,12 @@ impl Run {
     /// The pod's namespace. The default is `default`.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.sandbox.metadata.get_or_insert_default().namespace = namespace.into();
+        self
+    }
+
+    /// The pod's uid, by which to find it again. The default is random.
+    pub fn uid(mut self, uid: impl Into<PodUid>) -> Self {
+        self.sandbox.metadata.get_or_insert_default().uid = uid.into().into();
         self
     }
 
@@ -101,8 +109,17 @@ impl Run {
 
     /// The host directory for the log. The default is the kubelet's: `/var/log/pods/<namespace>_<name>_<uid>`.
     /// Removing the sandbox leaves the log there.
+    ///
+    /// A runtime that is not root, such as a fake in a test, cannot write to the default. Give it
+    /// another directory, or [`discard_output`](Self::discard_output).
     pub fn log_directory(mut self, directory: impl Into<PathBuf>) -> Self {
         self.log_directory = Some(directory.into());
+        self
+    }
+
+    /// Asks for no log file, whatever directory or path is set.
+    pub fn discard_output(mut self) -> Self {
+        self.discard_output = true;
         self
     }
 
@@ -125,6 +142,9 @@ impl Run {
     }
 
     /// Changes anything else about the container. Fields left empty get the defaults.
+    ///
+    /// `change` gets the config so far. A `with_` method replaces a whole field, so `with_envs`
+    /// undoes an earlier [`env`](Self::env).
     pub fn container(
         mut self,
         change: impl FnOnce(v1::ContainerConfig) -> v1::ContainerConfig,
@@ -134,6 +154,9 @@ impl Run {
     }
 
     /// Changes anything else about the sandbox. Fields left empty get the defaults.
+    ///
+    /// `change` gets the config so far. A `with_` method replaces a whole field, so `with_metadata`
+    /// undoes an earlier [`name`](Self::name), [`namespace`](Self::namespace) and [`uid`](Self::uid).
     pub fn sandbox(
         mut self,
         change: impl FnOnce(v1::PodSandboxConfig) -> v1::PodSandboxConfig,
@@ -174,6 +197,10 @@ impl Run {
             &mut self.container.log_path,
             format!("{}_{}.log", container.name, container.attempt),
         );
+        if self.discard_output {
+            self.sandbox.log_directory.clear();
+            self.container.log_path.clear();
+        }
         let identity = [
             (labels::POD_NAME, &pod.name),
             (labels::POD_NAMESPACE, &pod.namespace),

@@ -112,6 +112,20 @@ async fn a_run_that_fails_or_is_dropped_leaves_no_sandbox() {
 }
 
 #[tokio::test]
+async fn a_run_takes_a_uid_and_can_keep_no_log() {
+    let (fake, cri) = in_process();
+    let started = cri.run("app").name("web").uid("7").discard_output().await.unwrap();
+    let pod = cri.container_pod(&started.container_id).await.unwrap();
+    assert_eq!((pod.name.as_str(), pod.uid.as_str()), ("web", "7"));
+    let create = fake.calls().into_iter().find_map(|call| match call {
+        Request::CreateContainer(create) => Some(create),
+        _ => None,
+    });
+    let create = create.unwrap();
+    assert_eq!((&*create.sandbox_config().log_directory, &*create.config().log_path), ("", ""));
+}
+
+#[tokio::test]
 async fn a_name_cannot_steer_the_log_out_of_its_directory() {
     let ((fake, cri), logs) = (in_process(), tempfile::tempdir().unwrap());
     let error =
