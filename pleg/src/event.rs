@@ -84,7 +84,7 @@ impl fmt::Display for Event {
         let pod = self.pod();
         let noun = if self.container().is_some() { "container" } else { "sandbox" };
         write!(f, "{} {noun} {}", self.kind, self.subject.id().escape_debug())?;
-        write!(f, " pod={}/{}", pod.namespace.escape_debug(), pod.name.escape_debug())?;
+        write!(f, " pod={pod}")?;
         write!(f, " uid={}", pod.uid.escape_debug())?;
         if let Some(container) = self.container() {
             write!(f, " name={}", container.name().escape_debug())?;

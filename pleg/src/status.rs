@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,6 +13,8 @@ use cri_api::v1::{
 use cri_api::{ContainerId, PodUid, SandboxId, labels};
 
 /// A pod's identity, taken from the first of its sandboxes that was seen.
+///
+/// `Display` gives `namespace/name`, with control characters escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pod {
@@ -23,6 +26,12 @@ pub struct Pod {
     pub namespace: String,
     /// The sandbox's labels.
     pub labels: BTreeMap<String, String>,
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}/{}", self.namespace.escape_debug(), self.name.escape_debug()))
+    }
 }
 
 impl Pod {
