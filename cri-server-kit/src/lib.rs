@@ -25,6 +25,7 @@ pub mod streaming;
 mod unblock;
 
 pub use backend::Backend;
+pub use cri_api;
 pub use server::Server;
 pub use shim::Shim;
 
