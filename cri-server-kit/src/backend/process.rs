@@ -261,6 +261,13 @@ impl Exit {
     }
 }
 
+/// Death by a signal, or [`Exit::unknown`] if this system has no number for it.
+impl From<Signal> for Exit {
+    fn from(signal: Signal) -> Self {
+        signal.to_os().map_or_else(Self::unknown, Self::signal)
+    }
+}
+
 impl From<ExitStatus> for Exit {
     fn from(status: ExitStatus) -> Self {
         let by_signal = || status.signal().map(Self::signal);

@@ -43,6 +43,7 @@ use cri_api::v1::{
     PodSandboxMetadata, RunPodSandboxRequest, RuntimeCondition, StartContainerRequest,
 };
 use cri_api::{ContainerId, Context, Result, RuntimeService, SandboxId, labels};
+use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 pub use self::backend::ExecOutput;
@@ -64,6 +65,7 @@ use crate::shim::lock;
 pub struct FakeRuntime {
     shim: Shim<FakeBackend>,
     front: Arc<Mutex<Front>>,
+    logs: Option<Arc<TempDir>>,
 }
 
 /// What stands between callers and the shim.
@@ -83,7 +85,18 @@ impl FakeRuntime {
 
     /// A ready runtime with no pods and no images.
     pub fn new() -> Self {
-        Self { shim: Shim::in_memory(FakeBackend::default()), front: Arc::default() }
+        Self { shim: Shim::in_memory(FakeBackend::default()), front: Arc::default(), logs: None }
+    }
+
+    /// As [`new`](Self::new), but the pods of [`add_pod`](Self::add_pod) keep their containers' logs
+    /// in a temporary folder, which goes with the last clone.
+    ///
+    /// # Panics
+    ///
+    /// If the folder cannot be made.
+    pub fn with_logs() -> Self {
+        let logs = expect(tempfile::tempdir().map_err(Into::into));
+        Self { logs: Some(Arc::new(logs)), ..Self::new() }
     }
 
     /// Runs a pod in the namespace `default`, with the uid `<name>-uid` and the kubelet's labels.
@@ -94,7 +107,10 @@ impl FakeRuntime {
     pub async fn add_pod(&self, name: &str) -> SandboxId {
         let metadata = PodSandboxMetadata::new().with_name(name).with_namespace("default");
         let metadata = metadata.with_uid(format!("{name}-uid"));
-        let config = PodSandboxConfig::new().with_labels(pod_labels(&metadata));
+        let mut config = PodSandboxConfig::new().with_labels(pod_labels(&metadata));
+        if let Some(logs) = &self.logs {
+            config.log_directory = format!("{}/default_{name}", logs.path().display());
+        }
         self.add_pod_with(config.with_metadata(metadata)).await
     }
 
@@ -108,7 +124,8 @@ impl FakeRuntime {
         expect(self.shim.run_pod_sandbox(&Context::new(), request).await).pod_sandbox_id.into()
     }
 
-    /// Starts a container with the kubelet's labels, as the next attempt of that name.
+    /// Starts a container with the kubelet's labels, as the next attempt of that name. It has a log
+    /// if the sandbox has a log directory.
     ///
     /// # Panics
     ///
@@ -122,7 +139,10 @@ impl FakeRuntime {
         let mut labels = pod_labels(pod.config().metadata());
         labels.insert(labels::CONTAINER_NAME.to_owned(), name.to_owned());
         let metadata = ContainerMetadata::new().with_name(name).with_attempt(attempt);
-        let config = ContainerConfig::new().with_metadata(metadata).with_labels(labels);
+        let mut config = ContainerConfig::new().with_metadata(metadata).with_labels(labels);
+        if !pod.config().log_directory.is_empty() {
+            config.log_path = format!("{name}/{attempt}.log");
+        }
         self.add_container_with(sandbox, config).await
     }
 
@@ -198,20 +218,18 @@ impl FakeRuntime {
     ///
     /// # Panics
     ///
-    /// If the container is not running.
+    /// If the container is not running or has no log; see [`with_logs`](Self::with_logs).
     pub async fn write_stdout(&self, container: &str, output: impl AsRef<[u8]>) {
-        let output = Bytes::copy_from_slice(output.as_ref());
-        self.running(container).write_log(Stream::Stdout, SystemTime::now(), output).await;
+        self.write(container, Stream::Stdout, output.as_ref()).await;
     }
 
     /// As [`write_stdout`](Self::write_stdout), for standard error.
     ///
     /// # Panics
     ///
-    /// If the container is not running.
+    /// If the container is not running or has no log; see [`with_logs`](Self::with_logs).
     pub async fn write_stderr(&self, container: &str, output: impl AsRef<[u8]>) {
-        let output = Bytes::copy_from_slice(output.as_ref());
-        self.running(container).write_log(Stream::Stderr, SystemTime::now(), output).await;
+        self.write(container, Stream::Stderr, output.as_ref()).await;
     }
 
     /// Decides what commands run in containers do. By default they print nothing and exit 0.
@@ -278,6 +296,15 @@ impl FakeRuntime {
         let mut front = lock(&self.front);
         front.calls.clear();
         front.counts.clear();
+    }
+
+    async fn write(&self, container: &str, stream: Stream, output: &[u8]) {
+        let container = self.running(container);
+        assert!(
+            container.log_path().is_some(),
+            "the container has no log: use FakeRuntime::with_logs, or set log_directory and log_path"
+        );
+        container.write_log(stream, SystemTime::now(), Bytes::copy_from_slice(output)).await;
     }
 
     fn running(&self, container: &str) -> Container {

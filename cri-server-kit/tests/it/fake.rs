@@ -185,3 +185,10 @@ async fn the_socket_can_go_away_and_come_back() {
 fn a_fault_that_could_never_strike_is_refused() {
     let _ = Fault::hang(Rpc::ContainerStatus).in_backend();
 }
+
+#[tokio::test]
+#[should_panic(expected = "use FakeRuntime::with_logs")]
+async fn output_with_nowhere_to_go_is_refused() {
+    let (fake, _, container) = running().await;
+    fake.write_stdout(&container, "lost\n").await;
+}
