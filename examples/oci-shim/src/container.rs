@@ -157,12 +157,17 @@ impl Oci {
         container: &Container,
         limits: &LinuxContainerResources,
     ) -> Result<()> {
+        if container.state() == ContainerState::Running {
+            let Err(error) = self.apply(container, limits).await else { return Ok(()) };
+            // The runtime writes one controller after another, and may not undo those before a failure.
+            if let Err(error) = self.apply(container, &undoing(limits, container.resources())).await
+            {
+                tracing::warn!(container = %container.id(), %error, "cannot restore the resources");
+            }
+            return Err(error);
+        }
         let (bundle, mut resources) =
             (self.bundle(container.id()), spec::resources(limits, &self.host)?);
-        if container.state() == ContainerState::Running {
-            let file = unblock(move || bundle.write("resources.json", &resources)).await?;
-            return self.handler(container.sandbox())?.runtime.update(container.id(), &file).await;
-        }
         unblock(move || {
             let mut spec = bundle.read_spec()?;
             resources["devices"] = spec["linux"]["resources"]["devices"].take();
@@ -172,6 +177,13 @@ impl Oci {
         .await
     }
 
+    async fn apply(&self, container: &Container, limits: &LinuxContainerResources) -> Result<()> {
+        let (bundle, resources) =
+            (self.bundle(container.id()), spec::resources(limits, &self.host)?);
+        let file = unblock(move || bundle.write("resources.json", &resources)).await?;
+        self.handler(container.sandbox())?.runtime.update(container.id(), &file).await
+    }
+
     /// Undoes however much of a container exists.
     pub async fn destroy(&self, id: &str) -> Result<()> {
         let bundle = self.bundle(id);
@@ -179,6 +191,23 @@ impl Oci {
         unblock(move || bundle.remove()).await?;
         self.images.release(id).await
     }
+}
+
+/// `old`, with "none" spelled out for each limit that only `new` sets: zero would leave it in force.
+fn undoing(
+    new: &LinuxContainerResources,
+    mut old: LinuxContainerResources,
+) -> LinuxContainerResources {
+    for (old, new, none) in [
+        (&mut old.memory_limit_in_bytes, new.memory_limit_in_bytes, -1),
+        (&mut old.cpu_quota, new.cpu_quota, -1),
+        (&mut old.cpu_shares, new.cpu_shares, 1024),
+    ] {
+        if *old == 0 && new != 0 {
+            *old = none;
+        }
+    }
+    old
 }
 
 fn target_of(container: &Container) -> Result<Option<u32>> {
