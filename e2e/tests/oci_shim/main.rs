@@ -1,0 +1,7 @@
+//! oci-shim with real runc, crun, CNI plugins, critest, kubelet and API server.
+
+mod conformance;
+mod features;
+mod kubelet;
+mod node;
+mod restart;
