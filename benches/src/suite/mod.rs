@@ -3,6 +3,7 @@
 mod agent;
 mod calls;
 mod logs;
+mod oci_shim;
 mod pleg;
 mod streaming;
 mod syncloop;
@@ -27,6 +28,7 @@ pub fn all() -> Vec<Benchmark> {
         streaming::BENCHMARKS,
 
         // oci-shim.
+        oci_shim::BENCHMARKS,
 
         // node-agent.
         agent::BENCHMARKS,
