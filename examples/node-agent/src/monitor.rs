@@ -54,7 +54,7 @@ impl Monitor {
                     (&Method::GET | &Method::HEAD, path) => match path {
                         "/healthz" => verdict(&handle.health(), Component::is_gating),
                         "/readyz" => verdict(&handle.health(), |_| true),
-                        "/metrics" => text(StatusCode::OK, metrics.render()),
+                        "/metrics" => text(StatusCode::OK, render(&metrics)),
                         _ => text(StatusCode::NOT_FOUND, "try /healthz, /readyz or /metrics\n"),
                     },
                     _ => text(StatusCode::METHOD_NOT_ALLOWED, "only GET is served\n"),
@@ -67,6 +67,12 @@ impl Monitor {
         });
         sync_loop.manager("metrics", upkeep).manager("health-endpoint", server)
     }
+}
+
+fn render(metrics: &PrometheusHandle) -> String {
+    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    metrics::gauge!("node_agent_tasks").set(tasks as f64);
+    metrics.render()
 }
 
 /// Lists every component, and fails if one that `counts` is unhealthy.
