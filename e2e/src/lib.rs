@@ -6,11 +6,13 @@
 mod command;
 mod critest;
 mod daemon;
+mod leftovers;
 mod wait;
 
 pub use command::{Outcome, apply, have, kubectl, program, run, sh, try_sh};
 pub use critest::{Critest, critest};
 pub use daemon::{Containerd, Daemon};
+pub use leftovers::{keeper_pid, oci_shim_leftovers};
 pub use wait::{eventually, eventually_within};
 
 /// The lab's registry, which answers for every registry name.

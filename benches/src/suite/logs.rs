@@ -11,6 +11,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use cri_benches::output::{self, LINE_SIZE};
 use cri_client::logs::Logs;
 use cri_client::{Client, ContainerStatus, v1};
 use cri_e2e::{Containerd, Daemon, SCRATCH, eventually, program, sh};
@@ -35,8 +36,6 @@ pub const BENCHMARKS: &[Benchmark] = &[
     },
 ];
 
-const LINE_SIZE: usize = 100;
-
 fn lines(trial: Trial) -> usize {
     trial.size(1_000_000, 20_000)
 }
@@ -51,10 +50,7 @@ fn input() -> String {
 
 /// Runs the container to its end, on `process-shim` or on containerd.
 async fn print_lines(trial: Trial, writer: Side) -> Result<(Daemon, ContainerStatus)> {
-    let text: String = (0..lines(trial))
-        .map(|index| format!("{index:x<width$}\n", width = LINE_SIZE - 1))
-        .collect();
-    std::fs::write(input(), text)?;
+    std::fs::write(input(), output::text(lines(trial)))?;
     let runtime = match writer {
         Side::Ours => Daemon::shim("process-shim", &[]).await,
         Side::Peer => Daemon::containerd(Containerd::V2).await,

@@ -12,21 +12,19 @@
 //! - Hung handlers: our latency with 1,000 syncs that never return, against ours with none.
 
 use std::convert::Infallible;
-use std::future::{pending, ready};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::future::ready;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use cri_benches::dispatch::{Countdown, Name, names, start_ours};
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures::{FutureExt, StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::controller::{Action, Config};
-use kube::runtime::reflector::{self, ObjectRef};
+use kube::runtime::reflector;
 use kube::runtime::scheduler::{ScheduleRequest, scheduler};
 use kube::runtime::{applier, watcher};
-use syncloop_core::{Handler, Key, Outcome, Step, SyncLoop, Update};
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::benchmark::{Benchmark, Figure, Side, Target, Trial, median};
@@ -79,60 +77,8 @@ const DISPATCH: &[Figure] = &[
     },
 ];
 
-type Name = ObjectRef<ConfigMap>;
+/// As [`start_ours`], each has every key handled once.
 type Start = fn(&[Name], UnboundedReceiver<Name>, Arc<Countdown>);
-
-/// Notes when the last of an expected number of handler calls began.
-#[derive(Default)]
-struct Countdown {
-    left: AtomicUsize,
-    ended: Mutex<Option<Instant>>,
-    at_zero: Notify,
-}
-
-impl Countdown {
-    fn count(&self) {
-        if self.left.fetch_sub(1, Ordering::Relaxed) == 1 {
-            *self.ended.lock().unwrap() = Some(Instant::now());
-            self.at_zero.notify_one();
-        }
-    }
-
-    /// Seconds from the start of `cause` to the last of `calls` handler calls.
-    async fn time(&self, calls: usize, cause: impl FnOnce()) -> f64 {
-        self.left.store(calls, Ordering::Relaxed);
-        let began = Instant::now();
-        cause();
-        self.at_zero.notified().await;
-        (self.ended.lock().unwrap().expect("it is set at zero") - began).as_secs_f64()
-    }
-}
-
-struct Counting<K>(Arc<Countdown>, std::marker::PhantomData<K>);
-
-impl<K: Key> Handler for Counting<K> {
-    type Key = K;
-    /// Whether to hang.
-    type Spec = bool;
-    type State = ();
-    type Error = Infallible;
-
-    async fn sync(&self, step: &Step<Self>, (): &mut ()) -> Result<Outcome, Infallible> {
-        self.0.count();
-        if *step.spec() { pending().await } else { Ok(Outcome::done()) }
-    }
-}
-
-/// Each of the three `start` functions has every key handled once.
-fn start_ours<K: Key>(
-    keys: impl Iterator<Item = (K, bool)>,
-    triggers: UnboundedReceiver<K>,
-    countdown: Arc<Countdown>,
-) {
-    let keys = stream::iter([Update::set(keys)]);
-    let sync_loop = SyncLoop::new().source("keys", keys).trigger(triggers);
-    tokio::spawn(sync_loop.run(Counting(countdown, std::marker::PhantomData), pending::<()>()));
-}
 
 fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
     let (store, mut writer) = reflector::store();
@@ -157,10 +103,6 @@ fn start_scheduler(names: &[Name], triggers: UnboundedReceiver<Name>, countdown:
     let queue = stream::iter(names.to_vec()).chain(triggers);
     let due = scheduler(queue.map(|message| ScheduleRequest { message, run_at: Instant::now() }));
     tokio::spawn(due.map(move |_| countdown.count()).for_each(ready));
-}
-
-fn names(count: usize) -> Vec<Name> {
-    (0..count).map(|number| Name::new(&format!("object-{number}"))).collect()
 }
 
 /// In microseconds, sorted.

@@ -1,0 +1,5 @@
+//! The work that both the comparisons and the Criterion benchmarks measure.
+
+pub mod dispatch;
+pub mod lists;
+pub mod output;

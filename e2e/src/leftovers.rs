@@ -1,0 +1,35 @@
+//! Finding what pods have left on a node that runs `oci-shim`.
+
+use crate::{SCRATCH, sh};
+
+/// The process id of `oci-shim`'s keeper, which must be running.
+pub async fn keeper_pid() -> u32 {
+    sh("pgrep --exact oci-keeper --runstates R,S,D").await.parse().expect("there is one keeper")
+}
+
+/// One line for each trace of a pod, so nothing on a clean node. A line starts with its kind:
+/// `process`, `namespace`, `mount`, `veth`, `cgroup`, `lease` or `state`.
+pub async fn oci_shim_leftovers() -> String {
+    let keeper = keeper_pid().await;
+    sh(&format!(
+        r#"set +e
+        root={SCRATCH}/oci-shim
+        kind() {{ sed "s/^/$1: /"; }}
+        ps --no-headers -o stat,args --ppid {keeper} | kind process
+        for process in /proc/[0-9]*; do
+            [ $process/ns/mnt -ef /proc/self/ns/mnt ] || readlink $process/exe
+        done | kind process
+        grep ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind namespace
+        grep -v ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind mount
+        ip -oneline link show type veth | kind veth
+        for tree in /sys/fs/cgroup/{{,*/}}{{kubepods,k8s.io,oci-shim}}; do
+            find $tree ! -fstype tmpfs -regextype egrep -regex '.*/[0-9a-f]{{64}}'
+        done | kind cgroup
+        find /var/lib/cni -name '10.88.*' | kind lease
+        find $root/{{pods,bundles,cni,images/leases,sandboxes,containers}} \
+            /run/oci-shim/*/{{scratch,runtime-*}} -mindepth 1 -maxdepth 1 ! -name .cache | kind state
+        find $root/records -regextype egrep -regex '.*[0-9a-f]{{64}}.*' | kind state
+        true"#
+    ))
+    .await
+}
