@@ -9,9 +9,6 @@ use cri_e2e::{Daemon, REGISTRY, critest, sh};
 
 const IMAGE: &str = "busybox:1.36";
 
-/// `docs/docker-shim.md` gives the reason for each.
-const LEFT_OUT: &[&str] = &[];
-
 struct Node {
     docker: Daemon,
     shim: Daemon,
@@ -42,7 +39,8 @@ async fn docker(call: &str, filter: &str) -> String {
 #[ignore = "needs the lab"]
 async fn critest_passes() {
     let node = Node::start().await;
-    let Some(result) = critest(node.shim.socket(), LEFT_OUT, &[]).await else { return };
+    let Some(result) = critest(node.shim.socket(), &[], &[]).await else { return };
     assert_eq!(result.failed, [""; 0]);
+    // `docs/docker-shim.md` accounts for the rest.
     assert!(result.passed.len() >= 90 || std::env::var_os("CRITEST_FOCUS").is_some());
 }

@@ -14,10 +14,13 @@ mod spec;
 mod stats;
 mod stdio;
 
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use anyhow::Context;
 use clap::Parser;
 use cri_api::Endpoint;
 use cri_server_kit::cni::Cni;
@@ -66,7 +69,10 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     // bollard logs whole requests, which hold environment values.
     log::set_max_level(log::LevelFilter::Off);
 
-    let root: PathBuf = std::path::absolute(args.root)?.components().collect();
+    // The path is the owner label, so every spelling of it must give the same one.
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(&args.root);
+    let root = made.and_then(|()| args.root.canonicalize());
+    let root = root.with_context(|| format!("cannot use {} as the root", args.root.display()))?;
     let engine = Arc::new(Engine::new(args.docker, &root));
     let _events = AbortOnDropHandle::new(tokio::spawn(events::follow(engine.clone())));
     let images = Images::new(engine.clone(), args.registry_mirror, args.pause_image);
