@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use cri_api::log::Stream;
 use cri_api::v1::{PullImageRequest, Signal};
-use cri_api::{Endpoint, Error, ImageId, Result, async_trait};
+use cri_api::{Error, ImageId, Result, async_trait};
 use cri_server_kit::backend::{
     Container, ContainerInfo, Exit, ImageInfo, Process, RuntimeInfo, Spawned,
 };
@@ -19,9 +19,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [endpoint, root] = &args[..] else {
         return Err("usage: script-shim ENDPOINT ROOT_FOLDER".into());
     };
-    let server = Server::new(Shim::open(Scripts::default(), root).await?)
-        .bind(endpoint.parse::<Endpoint>()?)
-        .await?;
+    let server = Server::new(Shim::open(Scripts::default(), root).await?).bind(endpoint).await?;
     println!("{}", server.endpoint());
     Ok(server.serve(std::future::pending()).await?)
 }
