@@ -99,6 +99,7 @@ impl Agent {
             .manager("runtime", runtime.timeout(Duration::from_secs(30)).gating())
             .manager("status", node.status_files.clone().manager())
             .manager("probes", prober)
+            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap))
             .manager("volumes", refresh.wake_on(wakes(node.volumes_stale.clone())))
             .manager(
                 "container-gc",
@@ -172,6 +173,17 @@ where
 {
     let node = node.clone();
     Manager::periodic(Duration::from_secs(seconds), move || pass(node.clone()))
+}
+
+/// A burst of pods leaves freed pages between live ones, which glibc keeps unless it is asked.
+#[allow(unsafe_code)]
+async fn trim_heap() -> Result<()> {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` has no preconditions, and releases only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+    Ok(())
 }
 
 /// Removes the pods that had finished, and any that did not stop in time.
