@@ -9,7 +9,7 @@ use cri_api::v1::{
 };
 use cri_api::{ContainerId, Result, SandboxId};
 use cri_client::Client;
-use cri_e2e::{Daemon, REGISTRY, SCRATCH, eventually, sh};
+use cri_e2e::{Daemon, REGISTRY, eventually, oci_shim_leftovers};
 
 pub const BUSYBOX: &str = "busybox:1.36";
 
@@ -39,10 +39,6 @@ impl Node {
         Ok(Pod { cri: self.cri.clone(), id, config })
     }
 
-    pub async fn keeper_pid(&self) -> u32 {
-        sh("pgrep --exact oci-keeper --runstates R,S,D").await.parse().unwrap()
-    }
-
     pub async fn remove_pods(&self) {
         let pods = self.cri.sandboxes().await.unwrap();
         futures::future::try_join_all(pods.iter().map(|pod| self.cri.remove_sandbox(&pod.id)))
@@ -52,21 +48,7 @@ impl Node {
 
     /// A network namespace that still existed would keep its veth.
     pub async fn assert_clean(&self) {
-        let script = format!(
-            r#"root={SCRATCH}/oci-shim
-            ps --no-headers -o stat,args --ppid {keeper} | sed 's/^/child: /' || true
-            for process in /proc/[0-9]*; do
-                [ $process/ns/mnt -ef /proc/self/ns/mnt ] || readlink $process/exe || true
-            done
-            grep $root/ /proc/self/mountinfo || true
-            ip -oneline link show type veth
-            find /sys/fs/cgroup/*/{{kubepods,k8s.io}} ! -fstype tmpfs -type d -name '{any_id}' || true
-            find /var/lib/cni -name '10.88.*'
-            find $root/{{pods,bundles,cni,images/leases}} /run/oci-shim/*/{{scratch,runtime-*}} -mindepth 1 ! -path '*/.cache*' || true"#,
-            any_id = "[0-9a-f]".repeat(64),
-            keeper = self.keeper_pid().await,
-        );
-        eventually("nothing to be left", async || match sh(&script).await {
+        eventually("nothing to be left", async || match oci_shim_leftovers().await {
             left if left.is_empty() => Ok(()),
             left => Err(left),
         })
