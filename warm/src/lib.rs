@@ -1,1 +1,0 @@
-//! Pins one feature set for all dependencies.
