@@ -32,7 +32,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
         name: "pleg-kill",
         peer: "containerd's raw event stream",
         needs_lab: true,
-        figures: &[Figure { work: "kill to event", unit: "ms", target: Target::AtMost(1.25) }],
+        figures: &[Figure { work: "Kill to PLEG event", unit: "ms", target: Target::AtMost(1.25) }],
         measure: |trial| kill_to_event(trial).boxed_local(),
     },
     Benchmark {
@@ -41,13 +41,13 @@ pub const BENCHMARKS: &[Benchmark] = &[
         needs_lab: false,
         figures: &[
             Figure {
-                work: "idle relist, 1,000 containers",
+                work: "Idle relist, 1,000 containers",
                 unit: "ms CPU",
                 target: Target::AtMost(0.2),
             },
-            Figure { work: "idle relist, 10,000 containers", unit: "ms CPU", target: Target::None },
+            Figure { work: "Idle relist, 10,000 containers", unit: "ms CPU", target: Target::None },
             Figure {
-                work: "cost per container, 10,000 over 1,000",
+                work: "Idle relist cost per container, 10,000 over 1,000",
                 unit: "x",
                 target: Target::Under(1.5),
             },
