@@ -9,7 +9,6 @@ mod telemetry;
 
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::FutureExt;
@@ -28,8 +27,6 @@ pub(crate) struct Shared<K, S> {
     state: Mutex<State<K, S>>,
     timer_moved: Notify,
     progress: watch::Sender<Progress>,
-    /// Counts the steps that ended without ever waiting.
-    quick_steps: AtomicUsize,
 }
 
 pub(crate) struct State<K, S> {
@@ -114,12 +111,7 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
             metrics: Metrics::default(),
         };
         let progress = watch::Sender::default();
-        Arc::new(Self {
-            state: Mutex::new(state),
-            timer_moved: Notify::new(),
-            progress,
-            quick_steps: AtomicUsize::new(0),
-        })
+        Arc::new(Self { state: Mutex::new(state), timer_moved: Notify::new(), progress })
     }
 
     fn lock(&self) -> MutexGuard<'_, State<K, S>> {
@@ -173,8 +165,7 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
                 state.metrics.record_health(component);
             }
             state.spawner = Some(Arc::new(move |shared| {
-                let quick_steps = shared.quick_steps.load(Ordering::Relaxed);
-                runtime.spawn(runner::run(shared, handler.clone(), name.clone(), quick_steps));
+                runtime.spawn(runner::run(shared, handler.clone(), name.clone()));
             }));
             state.machine.handle_start();
         });

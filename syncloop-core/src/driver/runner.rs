@@ -8,7 +8,7 @@ use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
@@ -34,14 +34,13 @@ impl Interrupt {
         self.waker.wake();
     }
 
-    async fn guard(&self, step: impl Future<Output = Report>, waited: &mut bool) -> Report {
+    async fn guard(&self, step: impl Future<Output = Report>) -> Report {
         let mut step = pin!(step);
         poll_fn(|cx| {
             if !self.raised.load(Ordering::SeqCst) {
                 if let Poll::Ready(report) = step.as_mut().poll(cx) {
                     return Poll::Ready(report);
                 }
-                *waited = true;
                 self.waker.register(cx.waker());
             }
             let raised = self.raised.load(Ordering::SeqCst);
@@ -78,25 +77,11 @@ impl<K: Key, S> State<K, S> {
     }
 }
 
-/// Holds a spare runner back while another gets through steps faster than a task can yield, since
-/// the two would only fight over the lock. It returns within a yield of a step that takes longer.
-async fn stand_by(quick_steps: &AtomicUsize, mut seen: usize) {
-    loop {
-        let now = quick_steps.load(Ordering::Relaxed);
-        if std::mem::replace(&mut seen, now) == now {
-            return;
-        }
-        tokio::task::yield_now().await;
-    }
-}
-
 pub(super) async fn run<H: Handler>(
     shared: Arc<Shared<H::Key, H::Spec>>,
     handler: Arc<H>,
     loop_name: Arc<str>,
-    quick_steps_at_spawn: usize,
 ) {
-    stand_by(&shared.quick_steps, quick_steps_at_spawn).await;
     let interrupt = Arc::new(Interrupt::default());
     let mut next = shared.change(|state| {
         state.has_spare_runner = false;
@@ -106,13 +91,11 @@ pub(super) async fn run<H: Handler>(
         let (id, phase) = (job.id, job.phase);
         let span =
             tracing::info_span!("step", of = &*loop_name, key = ?job.key, step = step_name(phase));
-        let mut waited = false;
         let report = async {
             // Steps that never wait must still let other tasks run.
             tokio::task::coop::consume_budget().await;
             // The guard is inside, because dropping a cancelled step runs the handler's code too.
-            let step =
-                interrupt.guard(call(&*handler, &shared, job, grace, &mut kept), &mut waited);
+            let step = interrupt.guard(call(&*handler, &shared, job, grace, &mut kept));
             let report =
                 super::catch_panic(step).await.unwrap_or_else(|p| Report::Failed(p.into()));
             match &report {
@@ -125,9 +108,6 @@ pub(super) async fn run<H: Handler>(
         }
         .instrument(span)
         .await;
-        if !waited {
-            shared.quick_steps.fetch_add(1, Ordering::Relaxed);
-        }
         let now = Instant::now();
         next = shared.change(|state| {
             if !state.stopped {
