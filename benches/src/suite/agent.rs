@@ -1,5 +1,6 @@
 //! node-agent beside the kubelet, each alone on containerd 2 with a manifest folder and no API
 //! server. Every pod is one `sleep` in `busybox:1.36` on the bridge network, with the image present.
+//! The agent is built with the profile `small`.
 //!
 //! - Restart: from SIGKILL to the start time that the runtime gives the next container. Each pod is
 //!   killed once, so that no backoff applies, and the kills are spread over the kubelet's
@@ -41,8 +42,12 @@ pub const BENCHMARKS: &[Benchmark] = &[
         needs_lab: true,
         figures: &[
             Figure { work: "Start a burst of 100 pods", unit: "s", target: Target::AtMost(1.0) },
-            Figure { work: "Memory at 110 pods", unit: "MiB", target: Target::AtMost(0.15) },
-            Figure { work: "Idle CPU at 110 pods", unit: "ms/s", target: Target::AtMost(0.1) },
+            Figure { work: "Agent memory at 110 pods", unit: "MiB", target: Target::AtMost(0.15) },
+            Figure {
+                work: "Agent idle CPU at 110 pods",
+                unit: "ms/s",
+                target: Target::AtMost(0.1),
+            },
         ],
         measure: |trial| density(trial).boxed_local(),
     },
@@ -107,7 +112,7 @@ impl Node {
         let root = format!("{}/agent", cri_e2e::SCRATCH);
         let flags = ["--runtime-endpoint", socket, "--manifests", MANIFESTS, "--root", &root];
         let agent = match side {
-            Side::Ours => Daemon::start("node-agent", &flags).await,
+            Side::Ours => Daemon::start("../small/node-agent", &flags).await,
             Side::Peer => Daemon::kubelet(socket, &[]).await,
         };
         Ok(Self { client, agent })

@@ -61,7 +61,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
         needs_lab: false,
         // "Unchanged", with a tenth allowed for noise.
         figures: &[Figure {
-            work: "Trigger to handler beside 1,000 hung handlers, median",
+            work: "Latency beside 1,000 hung handlers",
             unit: "µs",
             target: Target::AtMost(1.1),
         }],
