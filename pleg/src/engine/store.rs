@@ -1,6 +1,7 @@
 //! What has been published, and the index that makes an idle relist cheap.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -13,6 +14,9 @@ use crate::{PodStatus, Subject, limits};
 pub(crate) struct Store {
     statuses: BTreeMap<PodUid, Arc<PodStatus>>,
     index: HashMap<Key, Entry>,
+    /// The sum of the index's [marks](Self::mark). A list with the same sum holds nothing new, in
+    /// whatever order it comes. The hash has a random key, so two sets agree by chance once in 2^64.
+    checksum: u64,
     /// Statuses of pods that have left the runtime, and when each expires.
     absent: VecDeque<(Instant, PodUid, Weak<PodStatus>)>,
     tombstones: HashSet<Key>,
@@ -60,6 +64,13 @@ impl Store {
         listing: &'a [Item],
         as_of: Seq,
     ) -> (Vec<&'a Item>, Vec<PodUid>) {
+        // Looking each item up would miss the CPU's cache on a large node.
+        if listing.len() == self.index.len() {
+            let marks = listing.iter().map(|item| self.mark(&item.key, item.phase));
+            if marks.fold(0, u64::wrapping_add) == self.checksum {
+                return (Vec::new(), Vec::new());
+            }
+        }
         let mut changed = Vec::new();
         let mut found = 0;
         for item in listing {
@@ -84,13 +95,25 @@ impl Store {
     pub(super) fn put(&mut self, status: Arc<PodStatus>, expires: Instant) {
         let uid = status.uid().clone();
         for subject in status.subjects() {
-            let entry = Entry { uid: uid.clone(), phase: subject.phase(), listed_in: 0 };
-            self.index.insert(subject.key(), entry);
+            let (key, phase) = (subject.key(), subject.phase());
+            self.unindex(&key);
+            self.checksum = self.checksum.wrapping_add(self.mark(&key, phase));
+            self.index.insert(key, Entry { uid: uid.clone(), phase, listed_in: 0 });
         }
         if status.is_absent() {
             self.absent.push_back((expires, uid.clone(), Arc::downgrade(&status)));
         }
         self.statuses.insert(uid, status);
+    }
+
+    fn unindex(&mut self, key: &Key) {
+        if let Some(entry) = self.index.remove(key) {
+            self.checksum = self.checksum.wrapping_sub(self.mark(key, entry.phase));
+        }
+    }
+
+    fn mark(&self, key: &Key, phase: Phase) -> u64 {
+        self.index.hasher().hash_one((key, phase as u8))
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
@@ -107,7 +130,7 @@ impl Store {
     /// Notes that `Removed` has been published for `subject`.
     pub(super) fn bury(&mut self, subject: &Subject) {
         let key = subject.key();
-        self.index.remove(&key);
+        self.unindex(&key);
         if self.tombstones.insert(key.clone()) {
             self.tombstone_order.push_back((key, subject.created_at()));
         }
