@@ -46,13 +46,13 @@ impl Context {
     }
 
     /// Who made the call. `None` if it did not come over a socket.
-    pub fn peer(&self) -> Option<Peer> {
-        self.peer
+    pub fn peer(&self) -> Option<&Peer> {
+        self.peer.as_ref()
     }
 }
 
 /// The process at the other end of a Unix socket, as the kernel saw it when it connected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Peer {
     /// Its effective user id.

@@ -1,7 +1,8 @@
 //! The bridge to tonic and prost, for those who build their own transport.
 //!
-//! No other module names a type of either. Use them through the re-exports here, so that your
-//! versions always match. Every message implements [`prost::Message`].
+//! No other module names a type of either. This one stays on tonic 0.14 and prost 0.14, which it
+//! re-exports; a later version of either will get a module and a feature of its own. Every message
+//! implements this [`prost::Message`], with or without the feature.
 
 use bytes::{Buf, BufMut, Bytes};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};

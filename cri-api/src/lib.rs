@@ -13,6 +13,7 @@ mod id;
 pub mod log;
 pub mod rpc;
 #[cfg(feature = "streaming")]
+#[doc(hidden)]
 pub mod streaming;
 pub mod time;
 pub mod v1;

@@ -1,5 +1,6 @@
 //! The client, and the path that every call takes: deadline, telemetry, layers, transport.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -133,21 +134,23 @@ impl Client {
         if service == Service::Image { &self.shared.image } else { &self.shared.runtime }
     }
 
-    async fn send(&self, cx: &Context, request: Request, brief: bool) -> Result<Payload> {
+    async fn send(&self, mut call: Box<Call>) -> Result<Payload> {
+        let Call { context, request, .. } = &mut *call;
         let (rpc, transport) = (request.rpc(), self.transport(request.service()));
         let started = Instant::now();
         let deadline =
-            deadline::choose(&request, started, cx, self.timeout, self.shared.request_timeout);
-        let context =
-            deadline.map_or_else(|| cx.clone(), |at| cx.clone().with_deadline(at.into_std()));
-        let observation = Observation::begin(&request, started);
-        let call = Call { context, request, brief };
-        let reply = async {
+            deadline::choose(request, started, context, self.timeout, self.shared.request_timeout);
+        if let Some(at) = deadline {
+            *context = std::mem::take(context).with_deadline(at.into_std());
+        }
+        let observation = Observation::begin(request, started);
+        // Pinned here, or each wrapper below would hold a copy.
+        let reply = pin!(async {
             match &self.shared.layered {
-                Some(layered) => layered.clone().oneshot(call).await,
+                Some(layered) => Box::pin(layered.clone().oneshot(*call)).await,
                 None => transport.send(call).await,
             }
-        };
+        });
         let result =
             deadline::enforce(started, deadline, reply.instrument(observation.span())).await;
         let result = result.map_err(|error| transport.locate(rpc, error));
@@ -168,13 +171,25 @@ impl Client {
             (payload, _) => Ok(payload),
         }
     }
+}
 
-    async fn send_full(&self, cx: &Context, request: Request) -> Result<Response> {
-        match self.send(cx, request, false).await? {
-            Payload::Full(response) => Ok(response),
-            _ => Err(mismatched_reply()),
-        }
-    }
+/// Hides the trait's methods of these names without the feature too. Otherwise a call to one would
+/// stop compiling when some other crate turned the feature on.
+#[cfg(not(feature = "streaming"))]
+#[doc(hidden)]
+impl Client {
+    pub fn exec(&self, _needs_the_feature_streaming: std::convert::Infallible) {}
+    pub fn attach(&self, _needs_the_feature_streaming: std::convert::Infallible) {}
+    pub fn port_forward(&self, _needs_the_feature_streaming: std::convert::Infallible) {}
+}
+
+/// A request can take a kilobyte, which every future on its way would otherwise copy.
+fn boxed(cx: &Context, request: Request, brief: bool) -> Box<Call> {
+    Box::new(Call { context: cx.clone(), request, brief })
+}
+
+fn full(payload: Payload) -> Result<Response> {
+    if let Payload::Full(response) = payload { Ok(response) } else { Err(mismatched_reply()) }
 }
 
 fn mismatched_reply() -> Error {
@@ -184,7 +199,7 @@ fn mismatched_reply() -> Error {
 #[async_trait]
 impl RuntimeService for Client {
     async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
-        self.send_full(cx, request).await
+        full(self.send(boxed(cx, request, false)).await?)
     }
 
     async fn list_sandbox_briefs(
@@ -192,7 +207,7 @@ impl RuntimeService for Client {
         cx: &Context,
         request: v1::ListPodSandboxRequest,
     ) -> Result<Vec<SandboxBrief>> {
-        match self.send(cx, request.into(), true).await? {
+        match self.send(boxed(cx, request.into(), true)).await? {
             Payload::Sandboxes(briefs) => Ok(briefs),
             Payload::Full(Response::ListPodSandbox(list)) => {
                 Ok(list.items.iter().map(SandboxBrief::from).collect())
@@ -206,7 +221,7 @@ impl RuntimeService for Client {
         cx: &Context,
         request: v1::ListContainersRequest,
     ) -> Result<Vec<ContainerBrief>> {
-        match self.send(cx, request.into(), true).await? {
+        match self.send(boxed(cx, request.into(), true)).await? {
             Payload::Containers(briefs) => Ok(briefs),
             Payload::Full(Response::ListContainers(list)) => {
                 Ok(list.containers.iter().map(ContainerBrief::from).collect())
@@ -219,7 +234,7 @@ impl RuntimeService for Client {
 #[async_trait]
 impl ImageService for Client {
     async fn image_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
-        self.send_full(cx, request).await
+        full(self.send(boxed(cx, request, false)).await?)
     }
 }
 
@@ -252,20 +267,24 @@ impl Transport {
         crate::socket::locate(error, rpc, self.endpoint())
     }
 
-    pub async fn send(&self, call: Call) -> Result<Reply> {
-        let service = match self {
-            Self::Socket(socket) => return socket.send(call).await.map(Reply),
-            Self::Service(service) => service,
-        };
-        let cx = &call.context;
-        Ok(Reply(match call.request {
-            Request::ListPodSandbox(list) if call.brief => {
-                Payload::Sandboxes(service.list_sandbox_briefs(cx, list).await?)
-            }
-            Request::ListContainers(list) if call.brief => {
-                Payload::Containers(service.list_container_briefs(cx, list).await?)
-            }
-            request => Payload::Full(request.call(service.as_ref(), cx).await?),
-        }))
+    pub async fn send(&self, call: Box<Call>) -> Result<Reply> {
+        match self {
+            Self::Socket(socket) => socket.send(&call).await,
+            Self::Service(service) => Box::pin(call_in_process(service.as_ref(), *call)).await,
+        }
+        .map(Reply)
     }
+}
+
+async fn call_in_process(service: &dyn Runtime, call: Call) -> Result<Payload> {
+    let cx = &call.context;
+    Ok(match call.request {
+        Request::ListPodSandbox(list) if call.brief => {
+            Payload::Sandboxes(service.list_sandbox_briefs(cx, list).await?)
+        }
+        Request::ListContainers(list) if call.brief => {
+            Payload::Containers(service.list_container_briefs(cx, list).await?)
+        }
+        request => Payload::Full(request.call(service, cx).await?),
+    })
 }

@@ -119,6 +119,7 @@ impl Layers {
             let transport =
                 if call.request.service() == rpc::Service::Image { &image } else { &runtime }
                     .clone();
+            let call = Box::new(call);
             async move { transport.send(call).await }
         })));
         Some(self.0.iter().rev().fold(innermost, |next, wrap| wrap(next)))

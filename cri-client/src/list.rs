@@ -28,13 +28,13 @@ impl Client {
     }
 
     /// Lists what running containers use.
-    pub fn list_container_stats(&self) -> ContainerStats {
-        ContainerStats { client: self.clone(), filter: Default::default() }
+    pub fn list_container_stats(&self) -> ContainerStatsList {
+        ContainerStatsList { client: self.clone(), filter: Default::default() }
     }
 
     /// Lists what ready sandboxes use.
-    pub fn list_sandbox_stats(&self) -> SandboxStats {
-        SandboxStats { client: self.clone(), filter: Default::default() }
+    pub fn list_sandbox_stats(&self) -> SandboxStatsList {
+        SandboxStatsList { client: self.clone(), filter: Default::default() }
     }
 
     fn check_items<M, T: TryFrom<M, Error = Error>>(
@@ -170,10 +170,10 @@ awaits!(Sandboxes -> Sandbox, |list| {
 
 filtered_list! {
     /// Made by [`Client::list_container_stats`].
-    ContainerStats, v1::ContainerStatsFilter, ContainerId
+    ContainerStatsList, v1::ContainerStatsFilter, ContainerId
 }
 
-impl ContainerStats {
+impl ContainerStatsList {
     /// Only those in this sandbox.
     pub fn sandbox(mut self, id: impl Into<SandboxId>) -> Self {
         self.filter.pod_sandbox_id = id.into().into();
@@ -181,17 +181,17 @@ impl ContainerStats {
     }
 }
 
-awaits!(ContainerStats -> v1::ContainerStats, |list| {
+awaits!(ContainerStatsList -> v1::ContainerStats, |list| {
     let request = v1::ListContainerStatsRequest::new().with_filter(list.filter);
     Ok(list.client.raw().list_container_stats(&Context::new(), request).await?.stats)
 });
 
 filtered_list! {
     /// Made by [`Client::list_sandbox_stats`].
-    SandboxStats, v1::PodSandboxStatsFilter, SandboxId
+    SandboxStatsList, v1::PodSandboxStatsFilter, SandboxId
 }
 
-awaits!(SandboxStats -> v1::PodSandboxStats, |list| {
+awaits!(SandboxStatsList -> v1::PodSandboxStats, |list| {
     let request = v1::ListPodSandboxStatsRequest::new().with_filter(list.filter);
     Ok(list.client.raw().list_pod_sandbox_stats(&Context::new(), request).await?.stats)
 });

@@ -19,7 +19,7 @@ impl Observation {
         // A name that came from outside would make the label's values unbounded.
         let rpc = request.rpc().map_or("other", |rpc| rpc.name());
         let span = tracing::debug_span!(
-            "cri_call",
+            "cri_client_call",
             rpc,
             container = request.container_id(),
             sandbox = request.sandbox_id()

@@ -22,6 +22,10 @@ pub(crate) fn required(field: &str, text: String) -> Result<String> {
     if text.is_empty() { Err(missing(field)) } else { Ok(text) }
 }
 
+fn image_id(text: String) -> Option<ImageId> {
+    (!text.is_empty()).then(|| text.into())
+}
+
 fn unknown_state(number: i32) -> Error {
     Error::new(
         ErrorKind::MalformedReply,
@@ -78,8 +82,8 @@ pub struct Container {
     pub image: v1::ImageSpec,
     /// The image in use, by digest or id.
     pub image_ref: String,
-    /// The image's id on this node. Older runtimes leave it empty.
-    pub image_id: String,
+    /// The image's id on this node. Older runtimes do not report it.
+    pub image_id: Option<ImageId>,
     /// `Unrecognized` if the runtime is newer than this crate.
     pub state: ContainerState,
     /// When it was created.
@@ -110,7 +114,7 @@ impl TryFrom<v1::Container> for Container {
             attempt: metadata.attempt,
             image: item.image.unwrap_or_default(),
             image_ref: item.image_ref,
-            image_id: item.image_id,
+            image_id: image_id(item.image_id),
             state: item.state,
             created_at: from_nanos(item.created_at).unwrap_or(UNIX_EPOCH),
             labels: item.labels,
@@ -147,8 +151,8 @@ pub struct ContainerStatus {
     pub image: v1::ImageSpec,
     /// The image in use, by digest or id.
     pub image_ref: String,
-    /// The image's id on this node. Older runtimes leave it empty.
-    pub image_id: String,
+    /// The image's id on this node. Older runtimes do not report it.
+    pub image_id: Option<ImageId>,
     /// The labels that it was created with.
     pub labels: BTreeMap<String, String>,
     /// The annotations that it was created with.
@@ -197,7 +201,7 @@ impl TryFrom<v1::ContainerStatus> for ContainerStatus {
                 .filter(|spec| !spec.image.is_empty())
                 .ok_or_else(|| missing("status.image.image"))?,
             image_ref: required("status.image_ref", status.image_ref)?,
-            image_id: status.image_id,
+            image_id: image_id(status.image_id),
             labels: status.labels,
             annotations: status.annotations,
             mounts: status.mounts,

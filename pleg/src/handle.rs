@@ -26,6 +26,7 @@ impl Pleg {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[must_use = "dropping the last handle stops the engine"]
     pub fn spawn(runtime: impl RuntimeService + 'static) -> Self {
         Self::builder(runtime).spawn()
     }
@@ -144,6 +145,7 @@ impl Builder {
     /// # Panics
     ///
     /// Outside a tokio runtime.
+    #[must_use = "dropping the last handle stops the engine"]
     pub fn spawn(self) -> Pleg {
         let owner = Arc::new(driver::spawn(self.runtime, self.config));
         Pleg { cache: Cache::new(owner.clone()), owner }

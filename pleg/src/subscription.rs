@@ -59,7 +59,7 @@ impl Options {
     }
 
     /// Only this pod.
-    pub fn pod(mut self, uid: impl Into<PodUid>) -> Self {
+    pub fn pod_uid(mut self, uid: impl Into<PodUid>) -> Self {
         self.uid = Some(uid.into());
         self
     }

@@ -16,7 +16,7 @@ use crate::machine::Config;
 use crate::{Backoff, ComponentKind, Feed, Handle, Handler, Manager, Update};
 
 /// How many triggers that are already waiting are applied under one lock.
-const TRIGGER_BATCH: usize = 32;
+const TRIGGER_BATCH: usize = 256;
 
 /// A control loop: give it its inputs, then [`run`](Self::run) it with a [`Handler`].
 ///
@@ -26,6 +26,7 @@ pub struct SyncLoop<H: Handler> {
     running: StopOnDrop<H>,
     inputs: Vec<BoxFuture<'static, ()>>,
     managers: Vec<(String, usize, Manager)>,
+    triggers: usize,
     housekeeping_period: Duration,
     shutdown_timeout: Duration,
     terminate_on_shutdown: bool,
@@ -46,6 +47,7 @@ impl<H: Handler> SyncLoop<H> {
             running: StopOnDrop(Shared::new()),
             inputs: Vec::new(),
             managers: Vec::new(),
+            triggers: 0,
             housekeeping_period: Duration::from_secs(2),
             shutdown_timeout: Duration::from_secs(10),
             terminate_on_shutdown: false,
@@ -72,6 +74,7 @@ impl<H: Handler> SyncLoop<H> {
     }
 
     /// Adds a source of desired state that is pushed to.
+    #[must_use = "a source that never reports holds back housekeeping"]
     pub fn feed(&mut self, name: &str) -> Feed<H::Key, H::Spec> {
         let shared = self.running.0.clone();
         let source = shared.change(|state| state.machine.add_source());
@@ -80,8 +83,13 @@ impl<H: Handler> SyncLoop<H> {
     }
 
     /// Adds a stream of keys to sync at once, as by [`Handle::trigger`]. Unknown keys are ignored.
-    pub fn trigger(self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
-        let component = self.component("keys", ComponentKind::Trigger, false);
+    ///
+    /// In [`Handle::health`] and in metrics the first is named `keys`, the next `keys-2`, and so on.
+    pub fn trigger(mut self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
+        self.triggers += 1;
+        let name =
+            if self.triggers == 1 { "keys".into() } else { format!("keys-{}", self.triggers) };
+        let component = self.component(&name, ComponentKind::Trigger, false);
         let shared = self.running.0.clone();
         self.input(component, async move {
             shared.change(|state| state.report_success(component));

@@ -127,7 +127,7 @@ pub trait Handler: Send + Sync + Sized + 'static {
 }
 
 /// When a successful sync wants the next one. An update or a trigger always brings it sooner.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outcome(pub(crate) Next);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -51,6 +51,11 @@ impl Service {
             Self::Image => "runtime.v1.ImageService",
         }
     }
+
+    /// The service with this full gRPC name.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Runtime, Self::Image].into_iter().find(|service| service.name() == name)
+    }
 }
 
 impl fmt::Display for Rpc {
@@ -75,9 +80,7 @@ impl RawRequest {
         };
         let service = (path.strip_prefix('/').and_then(|path| path.split_once('/')))
             .filter(|(_, method)| is_name(method))
-            .and_then(|(name, _)| {
-                [Service::Runtime, Service::Image].into_iter().find(|known| known.name() == name)
-            })
+            .and_then(|(name, _)| Service::from_name(name))
             .ok_or_else(|| Error::unimplemented(format!("{path:?} is not a method of CRI v1")))?;
         Ok(Self { service, path: path.to_owned(), body })
     }

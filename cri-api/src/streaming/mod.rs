@@ -1,11 +1,9 @@
 //! The wire formats of exec, attach and port-forward, with no I/O.
 //!
-//! Most programs want `cri_client::streaming` or `cri_server_kit::streaming`, which are built on
-//! these. Use this module to read or write the bytes yourself.
+//! This is no part of the stable API. It is shared by `cri_client::streaming` and
+//! `cri_server_kit::streaming`, which depend on exactly this version of the crate.
 
 pub mod channel;
-// Shared by the client and the server kit, which are released together with this crate.
-#[doc(hidden)]
 pub mod driver;
 mod resize;
 pub mod spdy;

@@ -65,12 +65,12 @@ impl Socket {
         self.connection.endpoint()
     }
 
-    pub async fn send(&self, call: Call) -> Result<Payload> {
+    pub async fn send(&self, call: &Call) -> Result<Payload> {
         let deadline = call.context.deadline().map(Instant::from_std);
         let outgoing = Outgoing { frame: exchange::frame(&call.request.encode())?, deadline };
         let mut retries = None;
         loop {
-            let error = match self.attempt(&call, &outgoing).await {
+            let error = match self.attempt(call, &outgoing).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 result => return result,
             };

@@ -74,7 +74,7 @@ async fn spans_name_the_call_and_hold_no_secret() {
     cri.start_container("c0ffee").await.unwrap_err();
     cri.pull("busybox").auth(v1::AuthConfig::new().with_password("hunter2")).await.unwrap_err();
     let log = std::fs::read_to_string(log.path()).unwrap();
-    for part in ["cri_call", "StartContainer", "c0ffee", "NotFound", "PullImage"] {
+    for part in ["cri_client_call", "StartContainer", "c0ffee", "NotFound", "PullImage"] {
         assert!(log.contains(part), "{log}");
     }
     assert!(!log.contains("hunter2"), "{log}");

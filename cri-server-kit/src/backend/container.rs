@@ -135,6 +135,10 @@ impl Container {
     ///
     /// Output that cannot be written is dropped with a warning, so that a full disk does not stall
     /// the container.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the chunk may or may not be written.
     pub async fn write_log(&self, stream: Stream, time: SystemTime, output: Bytes) {
         self.0.log.write(stream, time, output).await;
     }
@@ -151,6 +155,10 @@ impl Container {
     /// # Errors
     ///
     /// If the record cannot be written, as on a full disk. The previous state then stands.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the state may be stored although `saved` still returns the previous one.
     pub async fn save<T: Serialize + Sync>(&self, state: &T) -> Result<()> {
         self.0.record.save_backend(serde_json::to_vec(state)).await
     }

@@ -11,18 +11,18 @@ mod process;
 mod sandbox;
 mod stats;
 
-use std::path::Path;
-
 use cri_api::v1::{
-    CgroupDriver, ImageFsInfoResponse, LinuxContainerResources, PullImageRequest, RuntimeCondition,
-    UpdatePodSandboxResourcesRequest,
+    CgroupDriver, CheckpointContainerRequest, ImageFsInfoResponse, PullImageRequest,
+    RuntimeCondition, UpdateContainerResourcesRequest, UpdatePodSandboxResourcesRequest,
 };
 use cri_api::{Error, ImageId, Result, async_trait};
 
 pub use self::container::Container;
 pub use self::image::{ImageDefaults, ImageInfo};
 pub use self::info::{Adopted, ContainerInfo, RuntimeInfo, SandboxInfo};
-pub use self::process::{Connection, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer};
+pub use self::process::{
+    AttachSpec, Connection, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer,
+};
 pub use self::sandbox::Sandbox;
 pub use self::stats::Stats;
 
@@ -41,7 +41,7 @@ pub use self::stats::Stats;
 ///   therefore never undoes its own work: it calls `save` before each side effect, and returns.
 /// - A hook that changes a sandbox or container keeps running when its caller goes away. It is
 ///   dropped, and counts as failed, only after
-///   [`cancel_grace`](crate::shim::ShimBuilder::cancel_grace) more. A panic counts as a failure.
+///   [`cancel_grace`](crate::shim::Builder::cancel_grace) more. A panic counts as a failure.
 ///   Pulls, checkpoints and hooks that only read are dropped as soon as their call is.
 ///
 /// # What the backend promises
@@ -166,7 +166,7 @@ pub trait Backend: Send + Sync + 'static {
     /// The readers end when the container does, and dropping the streams detaches. Terminal sizes
     /// go to [`Process::resize`]. The kit shuts `stdin` down only if the container has
     /// `stdin_once`, so a shutdown should close the container's input.
-    async fn attach(&self, _container: &Container, _stdin: bool) -> Result<Stdio> {
+    async fn attach(&self, _container: &Container, _spec: &AttachSpec) -> Result<Stdio> {
         Err(Error::unimplemented("this runtime cannot attach to containers"))
     }
 
@@ -180,12 +180,12 @@ pub trait Backend: Send + Sync + 'static {
         Err(Error::unimplemented("this runtime cannot forward ports"))
     }
 
-    /// Changes the limits of a created or running container, all or nothing. `resources` is the
-    /// whole new set: the request merged over [`Container::resources`].
+    /// Changes the limits of a created or running container, all or nothing. The request's
+    /// `linux` is the whole new set: what the caller sent, merged over [`Container::resources`].
     async fn update_container(
         &self,
         _container: &Container,
-        _resources: &LinuxContainerResources,
+        _request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
         Err(Error::unimplemented("this runtime cannot update container resources"))
     }
@@ -199,8 +199,13 @@ pub trait Backend: Send + Sync + 'static {
         Err(Error::unimplemented("this runtime cannot update sandbox resources"))
     }
 
-    /// Writes a checkpoint archive of a running container. Dropped at the request's timeout.
-    async fn checkpoint_container(&self, _container: &Container, _archive: &Path) -> Result<()> {
+    /// Writes a checkpoint archive of a running container to the request's `location`, which is
+    /// absolute. Dropped at the request's timeout.
+    async fn checkpoint_container(
+        &self,
+        _container: &Container,
+        _request: &CheckpointContainerRequest,
+    ) -> Result<()> {
         Err(Error::unimplemented("this runtime cannot checkpoint containers"))
     }
 

@@ -187,6 +187,28 @@ impl fmt::Debug for ExecSpec {
     }
 }
 
+/// What a client wants of a container that it attaches to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AttachSpec {
+    /// Whether it writes to the container's input. Never set for a container that has none.
+    pub stdin: bool,
+}
+
+impl AttachSpec {
+    /// A client that only reads.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets whether it writes to the container's input.
+    #[must_use]
+    pub fn with_stdin(mut self, stdin: bool) -> Self {
+        self.stdin = stdin;
+        self
+    }
+}
+
 /// How a process ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -251,7 +273,7 @@ impl Exit {
 
     /// The reason that status reports. It is `OOMKilled` only with code 137, so that a child's
     /// earlier OOM kill does not taint another kind of exit.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> &str {
         match self.code {
             _ if !self.known => reasons::UNKNOWN,
             0 => reasons::COMPLETED,

@@ -31,7 +31,7 @@ impl Sandbox {
     }
 
     /// The RuntimeClass handler: one of [`RuntimeInfo::handlers`](super::RuntimeInfo), or empty.
-    pub fn handler(&self) -> &str {
+    pub fn runtime_handler(&self) -> &str {
         &self.0.handler
     }
 
@@ -71,6 +71,10 @@ impl Sandbox {
     /// # Errors
     ///
     /// If the record cannot be written, as on a full disk. The previous state then stands.
+    ///
+    /// # Cancel safety
+    ///
+    /// If dropped, the state may be stored although `saved` still returns the previous one.
     pub async fn save<T: Serialize + Sync>(&self, state: &T) -> Result<()> {
         self.0.record.save_backend(serde_json::to_vec(state)).await
     }

@@ -12,7 +12,8 @@
 //! Each check makes its own pods and removes them afterwards. Other pods are left alone and do not
 //! disturb it. The image is pulled, and stays. To check a server, pass a client of its socket.
 //!
-//! Later releases may add checks. [`Options::skip`] leaves one out.
+//! [`Options::skip`] leaves a check out. One that a later release adds runs only when an option
+//! asks for it, so a test that passes keeps passing.
 
 /// Fails the check with a message unless the condition holds.
 macro_rules! ensure {

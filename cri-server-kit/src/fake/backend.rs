@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use cri_api::rpc::Rpc;
 use cri_api::v1::{
-    ContainerStats, CpuUsage, LinuxContainerResources, MemoryUsage, PullImageRequest,
-    RuntimeCondition, Signal, UInt64Value, UpdatePodSandboxResourcesRequest,
+    ContainerStats, CpuUsage, MemoryUsage, PullImageRequest, RuntimeCondition, Signal, UInt64Value,
+    UpdateContainerResourcesRequest, UpdatePodSandboxResourcesRequest,
 };
 use cri_api::{ContainerId, Error, ImageId, Result, async_trait};
 use tokio::sync::watch;
@@ -192,7 +192,11 @@ impl Backend for FakeBackend {
         Ok(Spawned::new(command).with_stdio(stdio))
     }
 
-    async fn update_container(&self, _: &Container, _: &LinuxContainerResources) -> Result<()> {
+    async fn update_container(
+        &self,
+        _: &Container,
+        _: &UpdateContainerResourcesRequest,
+    ) -> Result<()> {
         Ok(())
     }
 

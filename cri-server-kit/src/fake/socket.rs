@@ -9,6 +9,7 @@ use crate::Server;
 
 /// A [`FakeRuntime`] being served. Dropping it cuts every connection and removes the socket.
 #[derive(Debug)]
+#[must_use = "dropping it stops the server"]
 pub struct FakeServer {
     runtime: FakeRuntime,
     endpoint: Endpoint,

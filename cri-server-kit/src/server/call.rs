@@ -1,6 +1,10 @@
 //! One call, from its headers to its status.
+//!
+//! Futures are pinned before they are wrapped. A wrapper that took one by value would hold it twice,
+//! and each call would then copy tens of kilobytes.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,7 +14,6 @@ use futures::{FutureExt, StreamExt};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use tokio::time::Instant;
-use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::Call;
@@ -28,9 +31,11 @@ pub(super) async fn serve(
         return reply.refuse_protocol();
     }
     let rpc = Rpc::from_path(request.uri().path());
-    let mut record = CallRecord::begin(rpc, connection.peer);
-    let answer = answer_within_limits(&connection, rpc, request, &mut reply);
-    let outcome = AssertUnwindSafe(answer.instrument(record.span())).catch_unwind().await;
+    let mut record = CallRecord::begin(rpc, connection.peer.as_ref());
+    let outcome = {
+        let answer = pin!(answer_within_limits(&connection, rpc, request, &mut reply));
+        AssertUnwindSafe(answer.instrument(record.span())).catch_unwind().await
+    };
     // The panic's text could quote a request, so it stays out of the reply.
     let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the call's handler panicked")));
     record.end(&outcome);
@@ -54,22 +59,22 @@ async fn answer_within_limits(
     if let Some(reflection) = &server.reflection
         && let Some(service) = reflection.service_for(request.uri().path())
     {
-        return until_shutdown(connection, super::reflection::answer(service, request, reply))
-            .await;
+        let mut answer = Box::pin(super::reflection::answer(service, request, reply));
+        return until_shutdown(connection, answer.as_mut()).await;
     }
 
     let timeout = wire::timeout(request.headers())?;
     let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let mut context = Context::new();
-    if let Some(peer) = connection.peer {
+    if let Some(peer) = connection.peer.clone() {
         context = context.with_peer(peer);
     }
     if let Some(deadline) = deadline {
         context = context.with_deadline(deadline.into_std());
     }
 
+    let answer = pin!(answer(connection, context, request, reply));
     let answer = async {
-        let answer = answer(connection, context, request, reply);
         match rpc {
             Some(Rpc::GetContainerEvents) => until_shutdown(connection, answer).await,
             _ => answer.await,
@@ -86,7 +91,7 @@ async fn answer_within_limits(
 /// For calls that never end by themselves.
 async fn until_shutdown(
     connection: &Connection,
-    answer: impl Future<Output = Result<()>>,
+    answer: Pin<&mut impl Future<Output = Result<()>>>,
 ) -> Result<()> {
     tokio::select! {
         outcome = answer => outcome,
@@ -106,14 +111,11 @@ async fn answer(
     let path = head.uri.path();
     check_route(path, connection.only)?;
     let message = wire::read_message(&mut body, connection.server.limits.request_size).await?;
-    let call = Call { context, request: Request::decode(path, message)? };
-
-    let service = &connection.server.service;
-    let encoded = match service.encoded_reply(&call) {
-        Some(encoded) => encoded,
-        None => reply.unless_cancelled(service.clone().oneshot(call)).await??.encode(),
+    let handling = {
+        let call = Call { context, request: Request::decode(path, message)? };
+        connection.server.service.answer(call)
     };
-    match encoded {
+    match reply.unless_cancelled(handling).await?? {
         Encoded::Unary(message) => reply.send_only_message(message).await,
         Encoded::Stream(mut messages) => {
             // Clients take the headers as the sign that their subscription is in place.
@@ -128,8 +130,8 @@ async fn answer(
 
 fn check_route(path: &str, only: Option<Service>) -> Result<()> {
     let name = path.trim_start_matches('/').split('/').next().unwrap_or_default();
-    let service = [Service::Runtime, Service::Image].into_iter().find(|known| known.name() == name);
-    let service = service.ok_or_else(|| Error::unimplemented(format!("unknown service {name}")))?;
+    let service = Service::from_name(name)
+        .ok_or_else(|| Error::unimplemented(format!("unknown service {name}")))?;
     if only.is_some_and(|only| only != service) {
         return Err(Error::unimplemented(format!(
             "{name} is served on this runtime's other socket"

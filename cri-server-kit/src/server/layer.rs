@@ -7,6 +7,8 @@ use std::task::{self, Poll};
 
 use cri_api::rpc::{Encoded, Request, Response, Service};
 use cri_api::{Context, Error, ErrorKind, ImageService, Result, RuntimeService};
+use futures::TryFutureExt;
+use futures::future::BoxFuture;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, ServiceExt};
 
@@ -29,13 +31,13 @@ impl Call {
 
 /// Everything beneath a [layer](super::Server::layer): later layers, then the CRI services.
 #[derive(Clone)]
-pub struct CallService {
+pub struct Next {
     inner: BoxCloneSyncService<Call, Response, Error>,
     /// The runtime, as long as no layer stands before it.
     unlayered: Option<Arc<dyn RuntimeService>>,
 }
 
-impl CallService {
+impl Next {
     pub(super) fn new(runtime: Arc<dyn RuntimeService>, images: Arc<dyn ImageService>) -> Self {
         let unlayered = Some(runtime.clone());
         let services = Arc::new((runtime, images));
@@ -52,11 +54,20 @@ impl CallService {
         Self { inner, unlayered }
     }
 
-    /// A layer must see every call and its reply, so there is no shortcut past one.
-    pub(super) fn encoded_reply(&self, call: &Call) -> Option<Encoded> {
-        let runtime =
-            self.unlayered.as_ref().filter(|_| call.request.service() == Service::Runtime);
-        runtime?.encoded_reply(&call.context, &call.request)
+    /// Boxed, because a call and its reply are large and the server's own future should not be.
+    pub(super) fn answer(&self, call: Call) -> BoxFuture<'_, Result<Encoded>> {
+        // A layer must see every call and its reply, so there is no shortcut past one.
+        let Some(runtime) =
+            self.unlayered.as_deref().filter(|_| call.request.service() == Service::Runtime)
+        else {
+            return Box::pin(self.clone().oneshot(call).map_ok(Response::encode));
+        };
+        match runtime.encoded_reply(&call.context, &call.request) {
+            Some(encoded) => Box::pin(std::future::ready(Ok(encoded))),
+            None => Box::pin(async move {
+                call.request.call_runtime(runtime, &call.context).await.map(Response::encode)
+            }),
+        }
     }
 
     pub(super) fn erase<S>(service: S) -> Self
@@ -70,7 +81,7 @@ impl CallService {
     }
 }
 
-impl tower::Service<Call> for CallService {
+impl tower::Service<Call> for Next {
     type Response = Response;
     type Error = Error;
     type Future = Pin<Box<dyn Future<Output = Result<Response>> + Send>>;
@@ -84,9 +95,9 @@ impl tower::Service<Call> for CallService {
     }
 }
 
-impl fmt::Debug for CallService {
+impl fmt::Debug for Next {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CallService").finish_non_exhaustive()
+        f.debug_struct("Next").finish_non_exhaustive()
     }
 }
 

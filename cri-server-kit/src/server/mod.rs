@@ -31,7 +31,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-pub use self::layer::{Call, CallService};
+pub use self::layer::{Call, Next};
 use self::socket::{Access, Socket};
 
 /// What the kubelet and containerd allow in either direction.
@@ -53,8 +53,8 @@ struct Limits {
 /// deadline passes, and a handler that panics fails only its own call.
 #[must_use = "a server does nothing until it is bound and served"]
 pub struct Server {
-    service: CallService,
-    layers: Vec<Box<dyn FnOnce(CallService) -> CallService + Send>>,
+    service: Next,
+    layers: Vec<Box<dyn FnOnce(Next) -> Next + Send>>,
     image_endpoint: Option<Result<Endpoint>>,
     access: Access,
     limits: Limits,
@@ -69,7 +69,7 @@ impl Server {
     /// Serves both services of `runtime`.
     pub fn new(runtime: impl Runtime + 'static) -> Self {
         let runtime = Arc::new(runtime);
-        Self::with_service(CallService::new(runtime.clone(), runtime))
+        Self::with_service(Next::new(runtime.clone(), runtime))
     }
 
     /// Serves two separate implementations as one runtime.
@@ -77,10 +77,10 @@ impl Server {
         runtime: impl RuntimeService + 'static,
         images: impl ImageService + 'static,
     ) -> Self {
-        Self::with_service(CallService::new(Arc::new(runtime), Arc::new(images)))
+        Self::with_service(Next::new(Arc::new(runtime), Arc::new(images)))
     }
 
-    fn with_service(service: CallService) -> Self {
+    fn with_service(service: Next) -> Self {
         Self {
             service,
             layers: Vec::new(),
@@ -151,12 +151,12 @@ impl Server {
     /// error `Internal`.
     pub fn layer<L>(mut self, layer: L) -> Self
     where
-        L: tower::Layer<CallService> + Send + 'static,
+        L: tower::Layer<Next> + Send + 'static,
         L::Service: tower::Service<Call, Response = Response> + Clone + Send + Sync + 'static,
         <L::Service as tower::Service<Call>>::Error: Into<Box<dyn std::error::Error + Send + Sync>>,
         <L::Service as tower::Service<Call>>::Future: Send + 'static,
     {
-        self.layers.push(Box::new(move |inner| CallService::erase(layer.layer(inner))));
+        self.layers.push(Box::new(move |inner| Next::erase(layer.layer(inner))));
         self
     }
 
@@ -258,7 +258,7 @@ impl Opener {
 
 /// What all connections of one server have in common.
 struct Shared {
-    service: CallService,
+    service: Next,
     limits: Limits,
     call_slots: Semaphore,
     stopping: CancellationToken,

@@ -14,11 +14,11 @@ pub(super) struct CallRecord {
 }
 
 impl CallRecord {
-    pub fn begin(rpc: Option<Rpc>, peer: Option<Peer>) -> Self {
+    pub fn begin(rpc: Option<Rpc>, peer: Option<&Peer>) -> Self {
         #[cfg(feature = "metrics")]
         metrics::gauge!("cri_server_calls_in_flight").increment(1);
         let pid = peer.and_then(|peer| peer.pid);
-        let span = tracing::info_span!("cri", rpc = label(rpc), pid);
+        let span = tracing::info_span!("cri_server_call", rpc = label(rpc), pid);
         Self { rpc, span, started: Instant::now(), failure: Some(ErrorKind::Cancelled) }
     }
 

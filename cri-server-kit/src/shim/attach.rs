@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::entry::Live;
 use super::{Core, lock};
-use crate::backend::{Container, Exit, Process, Reader, Spawned, Stdio, Writer};
+use crate::backend::{AttachSpec, Container, Exit, Process, Reader, Spawned, Stdio, Writer};
 
 /// How many chunks a client may lag by before the container's writes wait for it.
 const CHUNKS_IN_FLIGHT: usize = 4;
@@ -111,7 +111,7 @@ impl Core {
             stdio.stderr = (!container.config().tty).then(|| console.stderr.add());
             stdio.stdin = stdin.then(|| self.share_stdin(live.clone(), once));
         } else {
-            stdio = self.backend.attach(container, stdin).await?;
+            stdio = self.backend.attach(container, &AttachSpec::new().with_stdin(stdin)).await?;
             if !once {
                 stdio.stdin = stdio.stdin.map(|stdin| Box::new(KeepOpen(stdin)) as Writer);
             }

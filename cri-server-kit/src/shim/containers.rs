@@ -1,12 +1,12 @@
 //! The life of a container.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use cri_api::v1::{
-    ContainerConfig, ContainerEventType, LinuxContainerResources, NamespaceMode, Signal,
+    CheckpointContainerRequest, ContainerConfig, ContainerEventType, LinuxContainerResources,
+    NamespaceMode, Signal, UpdateContainerResourcesRequest,
 };
 use cri_api::{ContainerId, Error, ErrorKind, Message, Result, time};
 use tokio::sync::MutexGuard;
@@ -234,15 +234,17 @@ impl Operation {
     pub(super) async fn update_container(
         &self,
         container: &Container,
-        changes: LinuxContainerResources,
+        request: UpdateContainerResourcesRequest,
     ) -> Result<()> {
         let _changing = self.lock_container(container).await?;
         container.0.require(&[Phase::Created, Phase::Running], "created or running")?;
         let (what, old) = ("updating the container", container.resources());
-        let new = merged(old.clone(), changes);
-        self.hook(what, self.backend.update_container(container, &new)).await?;
+        let new = merged(old.clone(), request.linux().clone());
+        let request = request.with_container_id(container.id()).with_linux(new.clone());
+        self.hook(what, self.backend.update_container(container, &request)).await?;
         if let Err(error) = container.0.record.append(Part::Resources, &new.to_bytes()).await {
-            self.hook(what, self.backend.update_container(container, &old)).await?;
+            let undo = request.with_linux(old);
+            self.hook(what, self.backend.update_container(container, &undo)).await?;
             return Err(error);
         }
         *lock(&container.0.resources) = Some(Box::new(new));
@@ -277,12 +279,12 @@ impl Operation {
 
 impl Core {
     /// Takes no turn, so that a stop can cut a long checkpoint short.
-    pub(super) async fn checkpoint(&self, id: &str, archive: &str) -> Result<()> {
-        let container = self.running_container(id)?;
-        if !archive.starts_with('/') {
+    pub(super) async fn checkpoint(&self, request: &CheckpointContainerRequest) -> Result<()> {
+        let container = self.running_container(&request.container_id)?;
+        if !request.location.starts_with('/') {
             return Err(Error::invalid_argument("location must be an absolute path"));
         }
-        self.backend.checkpoint_container(&container, Path::new(archive)).await
+        self.backend.checkpoint_container(&container, request).await
     }
 
     /// Marks a container as running, serves its streams and awaits its exit.

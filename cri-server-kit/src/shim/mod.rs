@@ -61,7 +61,7 @@ pub struct Shim<B> {
 }
 
 impl<B: Backend> Shim<B> {
-    /// Opens a shim with default settings. See [`ShimBuilder::open`].
+    /// Opens a shim with default settings. See [`Builder::open`].
     ///
     /// # Errors
     ///
@@ -71,8 +71,8 @@ impl<B: Backend> Shim<B> {
     }
 
     /// Starts configuring a shim that keeps its records in `root`.
-    pub fn builder(backend: B, root: impl Into<PathBuf>) -> ShimBuilder<B> {
-        ShimBuilder { backend, root: root.into(), settings: Settings::default() }
+    pub fn builder(backend: B, root: impl Into<PathBuf>) -> Builder<B> {
+        Builder { backend, root: root.into(), settings: Settings::default() }
     }
 
     /// A shim that writes no records and makes no folders.
@@ -163,13 +163,13 @@ impl<B> fmt::Debug for Shim<B> {
 
 /// The settings of a [`Shim`].
 #[must_use]
-pub struct ShimBuilder<B> {
+pub struct Builder<B> {
     backend: B,
     root: PathBuf,
     settings: Settings,
 }
 
-impl<B: Backend> ShimBuilder<B> {
+impl<B: Backend> Builder<B> {
     /// How long a hook may go on once its caller has left, before it is dropped and its work is
     /// rolled back. Each clean-up hook gets as long again, and each adoption at least a minute. The
     /// default is one minute.
@@ -213,9 +213,9 @@ impl<B: Backend> ShimBuilder<B> {
     }
 }
 
-impl<B> fmt::Debug for ShimBuilder<B> {
+impl<B> fmt::Debug for Builder<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ShimBuilder")
+        f.debug_struct("Builder")
             .field("root", &self.root)
             .field("settings", &self.settings)
             .finish_non_exhaustive()

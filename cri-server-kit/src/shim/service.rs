@@ -188,9 +188,8 @@ impl<B: Backend> RuntimeService for Shim<B> {
         request: UpdateContainerResourcesRequest,
     ) -> Result<UpdateContainerResourcesResponse> {
         let container = self.core.index.container(&request.container_id)?;
-        let changes = request.linux.unwrap_or_default();
         self.core
-            .mutate(cx, |op| async move { op.update_container(&container, changes).await })
+            .mutate(cx, |op| async move { op.update_container(&container, request).await })
             .await?;
         Ok(UpdateContainerResourcesResponse::new())
     }
@@ -210,7 +209,7 @@ impl<B: Backend> RuntimeService for Shim<B> {
         cx: &Context,
         request: CheckpointContainerRequest,
     ) -> Result<CheckpointContainerResponse> {
-        let checkpoint = self.core.checkpoint(&request.container_id, &request.location);
+        let checkpoint = self.core.checkpoint(&request);
         let limit = seconds(request.timeout).unwrap_or(Duration::MAX);
         let late = |_| Error::new(ErrorKind::TimedOut, "the checkpoint timed out");
         tokio::time::timeout(limit, by_deadline(cx, checkpoint)).await.map_err(late)??;

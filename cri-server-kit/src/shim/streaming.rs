@@ -12,11 +12,11 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::task::{no_panic, shutting_down};
-use super::{Core, ShimBuilder, lock};
+use super::{Builder, Core, lock};
 use crate::backend::{ExecSpec, Process, Spawned};
 use crate::streaming::{Attachment, Execution, StreamingServer};
 
-impl<B> ShimBuilder<B> {
+impl<B> Builder<B> {
     /// Serves exec, attach and port-forward on this server. By default the first such call starts
     /// one on a free port of 127.0.0.1.
     pub fn streaming(mut self, server: StreamingServer) -> Self {

@@ -74,7 +74,7 @@ pub(super) fn sandbox_item((sandbox, state): (Sandbox, PodSandboxState)) -> PodS
         .with_id(sandbox.id().as_str())
         .with_state(state)
         .with_created_at(sandbox.0.created_at)
-        .with_runtime_handler(sandbox.handler());
+        .with_runtime_handler(sandbox.runtime_handler());
     item.metadata = config.metadata.clone();
     item.labels = config.labels.clone();
     item.annotations = config.annotations.clone();
@@ -89,7 +89,7 @@ pub(super) fn sandbox_status(sandbox: &Sandbox) -> PodSandboxStatus {
         .with_state(phase.reported())
         .with_created_at(sandbox.0.created_at)
         .with_linux(LinuxPodSandboxStatus::new().with_namespaces(namespaces))
-        .with_runtime_handler(sandbox.handler());
+        .with_runtime_handler(sandbox.runtime_handler());
     status.metadata = config.metadata.clone();
     status.labels = config.labels.clone();
     status.annotations = config.annotations.clone();

@@ -23,6 +23,7 @@ use crate::backend::Connection;
 ///
 /// Clones share one server. Dropping the last closes the listener and ends every session.
 #[derive(Clone)]
+#[must_use = "dropping the last clone stops the server"]
 pub struct StreamingServer(pub(super) Arc<Running>);
 
 pub(super) struct Running {

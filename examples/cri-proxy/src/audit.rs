@@ -14,7 +14,7 @@ use cri_api::rpc::{Request, Response};
 use cri_api::v1::{ImageSpec, PodSandboxConfig};
 use cri_api::{Error, Result};
 use cri_server_kit::image_ref::ImageRef;
-use cri_server_kit::server::{Call, CallService};
+use cri_server_kit::server::{Call, Next};
 use serde::Serialize;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -97,7 +97,7 @@ pub struct Audit(mpsc::Sender<Line>);
 
 impl Audit {
     /// Takes a place in the queue first, so a slow disk delays calls and loses no line.
-    pub async fn record(self, call: Call, inner: CallService) -> Result<Response> {
+    pub async fn record(self, call: Call, inner: Next) -> Result<Response> {
         let place =
             self.0.reserve_owned().await.map_err(|_| Error::internal("auditing has ended"))?;
         let mut pending =

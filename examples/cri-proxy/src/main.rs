@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use cri_api::{Endpoint, Error, ErrorKind};
 use cri_server_kit::Server;
-use cri_server_kit::server::{Call, CallService};
+use cri_server_kit::server::{Call, Next};
 use examples_common::Shutdown;
 use tower::ServiceExt;
 use tower::layer::layer_fn;
@@ -51,13 +51,13 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     // First, so that it sees the refused calls too.
     let audit_file = args.audit.as_deref().map(AuditFile::open).transpose()?;
     if let Some(audit) = audit_file.as_ref().map(AuditFile::audit) {
-        server = server.layer(layer_fn(move |inner: CallService| {
+        server = server.layer(layer_fn(move |inner: Next| {
             let audit = audit.clone();
             tower::service_fn(move |call| audit.clone().record(call, inner.clone()))
         }));
     }
     if args.read_only {
-        server = server.layer(layer_fn(|inner: CallService| {
+        server = server.layer(layer_fn(|inner: Next| {
             tower::service_fn(move |call| only_read(call, inner.clone()))
         }));
     }
@@ -70,7 +70,7 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
 }
 
 /// Also refuses RPCs newer than our schema, since nothing says what they do.
-async fn only_read(call: Call, inner: CallService) -> cri_api::Result<cri_api::rpc::Response> {
+async fn only_read(call: Call, inner: Next) -> cri_api::Result<cri_api::rpc::Response> {
     if !call.request.rpc().is_some_and(|rpc| rpc.is_read_only()) {
         let message = format!("this socket is read-only and refuses {}", call.request.name());
         return Err(Error::new(ErrorKind::PermissionDenied, message));

@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use bollard::models::SystemInfoCgroupDriverEnum;
 use cri_api::v1::{
-    CgroupDriver, ImageFsInfoResponse, LinuxContainerResources, ListContainersRequest,
-    ListPodSandboxRequest, PullImageRequest, RuntimeCondition, RuntimeHandler,
-    RuntimeHandlerFeatures, UpdatePodSandboxResourcesRequest,
+    CgroupDriver, ImageFsInfoResponse, ListContainersRequest, ListPodSandboxRequest,
+    PullImageRequest, RuntimeCondition, RuntimeHandler, RuntimeHandlerFeatures,
+    UpdateContainerResourcesRequest, UpdatePodSandboxResourcesRequest,
 };
 use cri_api::{Context, Error, ImageId, Result, RuntimeService, async_trait, conditions};
 use cri_server_kit::backend::{
-    Adopted, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo, Sandbox,
-    SandboxInfo, Spawned, Stats, Stdio,
+    Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo,
+    Sandbox, SandboxInfo, Spawned, Stats, Stdio,
 };
 use cri_server_kit::cni::Cni;
 use cri_server_kit::pod_files::PodFiles;
@@ -186,9 +186,10 @@ impl Backend for DockerBackend {
     async fn update_container(
         &self,
         container: &Container,
-        resources: &LinuxContainerResources,
+        request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
-        let (limits, name) = (spec::limits(resources)?, self.engine.find(container.id()).await?);
+        let limits = spec::limits(request.linux())?;
+        let name = self.engine.find(container.id()).await?;
         let updated = self.engine.api().await?.update_container(&name, limits).await;
         updated.or_fail("Docker cannot update the container")
     }
@@ -197,8 +198,8 @@ impl Backend for DockerBackend {
         exec::start(&self.engine, container, spec).await
     }
 
-    async fn attach(&self, container: &Container, stdin: bool) -> Result<Stdio> {
-        stdio::attach(&self.engine, container, stdin).await
+    async fn attach(&self, container: &Container, spec: &AttachSpec) -> Result<Stdio> {
+        stdio::attach(&self.engine, container, spec.stdin).await
     }
 
     async fn dial(&self, sandbox: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {

@@ -133,7 +133,7 @@ fn in_pod(sandbox: &Sandbox, docker: &SystemInfo) -> HostConfig {
     }
     HostConfig {
         cgroup_parent: Some(parent.into()),
-        runtime: Some(sandbox.handler().to_owned()).filter(|handler| !handler.is_empty()),
+        runtime: Some(sandbox.runtime_handler().to_owned()).filter(|handler| !handler.is_empty()),
         uts_mode: sandbox.host_network().then(|| "host".into()),
         ..Default::default()
     }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cri_api::v1::{
-    CgroupDriver, ImageFsInfoResponse, LinuxContainerResources, PullImageRequest, RuntimeCondition,
-    RuntimeFeatures, RuntimeHandler, RuntimeHandlerFeatures, UpdatePodSandboxResourcesRequest,
+    CgroupDriver, ImageFsInfoResponse, PullImageRequest, RuntimeCondition, RuntimeFeatures,
+    RuntimeHandler, RuntimeHandlerFeatures, UpdateContainerResourcesRequest,
+    UpdatePodSandboxResourcesRequest,
 };
 use cri_api::{Error, ImageId, Result, async_trait, conditions};
 use cri_server_kit::backend::{
-    Adopted, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo, Sandbox,
-    SandboxInfo, Spawned, Stats, Stdio,
+    Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo,
+    Sandbox, SandboxInfo, Spawned, Stats, Stdio,
 };
 use cri_server_kit::cgroup::Hierarchy;
 use cri_server_kit::cni::Cni;
@@ -73,7 +74,7 @@ impl Oci {
     }
 
     pub fn handler(&self, sandbox: &Sandbox) -> Result<&Handler> {
-        let name = sandbox.handler();
+        let name = sandbox.runtime_handler();
         self.handlers.get(name).ok_or_else(|| {
             Error::failed_precondition(format!("the handler {name:?} is no longer configured"))
         })
@@ -176,17 +177,18 @@ impl Backend for Oci {
     async fn update_container(
         &self,
         container: &Container,
-        resources: &LinuxContainerResources,
+        request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
-        self.update(container, resources).await
+        self.update(container, request.linux()).await
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
         self.keeper.exec(self.bundle(container.id()).dir(), spec).await
     }
 
-    async fn attach(&self, container: &Container, stdin: bool) -> Result<Stdio> {
-        self.keeper.attach(self.bundle(container.id()).dir(), stdin, container.config().tty).await
+    async fn attach(&self, container: &Container, spec: &AttachSpec) -> Result<Stdio> {
+        let bundle = self.bundle(container.id());
+        self.keeper.attach(bundle.dir(), spec.stdin, container.config().tty).await
     }
 
     async fn reopen_log(&self, container: &Container) -> Result<()> {

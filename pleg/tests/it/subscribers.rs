@@ -12,7 +12,7 @@ async fn each_subscriber_gets_what_it_asked_for() {
     let world = with_app(World::polling());
     let (pleg, mut all) = settled(&world).await;
     let mut deaths = pleg.subscribe(Options::new().kinds([EventKind::Died]));
-    let mut by_uid = pleg.subscribe(Options::new().pod("q").namespace("ns"));
+    let mut by_uid = pleg.subscribe(Options::new().pod_uid("q").namespace("ns"));
     let mut by_label = pleg.subscribe(Options::new().label(labels::POD_UID, "p"));
     let mut elsewhere = pleg.subscribe(Options::new().namespace("other").replay(true));
     world.exit("app", 0);

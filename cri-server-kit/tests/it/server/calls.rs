@@ -1,4 +1,4 @@
-use cri_server_kit::server::{Call, CallService};
+use cri_server_kit::server::{Call, Next};
 use tower::ServiceExt;
 
 use super::*;
@@ -176,7 +176,7 @@ async fn a_stream_that_is_not_read_holds_up_no_other_call() {
 #[tokio::test]
 async fn layers_run_in_the_order_added() {
     let append = |letter: char| {
-        tower::layer::layer_fn(move |inner: CallService| {
+        tower::layer::layer_fn(move |inner: Next| {
             inner.map_request(move |mut call: Call| {
                 if let Request::Version(request) = &mut call.request {
                     request.version.push(letter);

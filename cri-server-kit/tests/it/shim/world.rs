@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use cri_api::v1::{LinuxContainerResources, LinuxContainerUser, PullImageRequest, Signal};
+use cri_api::v1::{LinuxContainerUser, PullImageRequest, Signal, UpdateContainerResourcesRequest};
 use cri_api::{Error, ImageId, Result, async_trait};
 use cri_server_kit::backend::*;
 use tokio::io::DuplexStream;
@@ -253,7 +253,11 @@ impl Backend for World {
         Ok(Spawned::new(Task { world: self.clone(), id: "command".into() }))
     }
 
-    async fn update_container(&self, _: &Container, _: &LinuxContainerResources) -> Result<()> {
+    async fn update_container(
+        &self,
+        _: &Container,
+        _: &UpdateContainerResourcesRequest,
+    ) -> Result<()> {
         self.step("update_container").await
     }
 }

@@ -40,7 +40,11 @@ async fn free(node: &Node, bytes: u64) -> Result<()> {
     }
     let images = node.client.images().await?;
     let containers = node.client.containers().await?.into_iter();
-    let used = containers.flat_map(|c| [c.image_id, c.image_ref, c.image.image]).collect();
+    let used = containers
+        .flat_map(|c| {
+            [c.image_id.map(String::from).unwrap_or_default(), c.image_ref, c.image.image]
+        })
+        .collect();
     let idle = |id: &ImageId| lock(&node.images.pulled).get(id).map(|used| used.elapsed());
     for image in choose(&images, &used, idle, bytes) {
         // A pod may have asked for it during the removals before.
