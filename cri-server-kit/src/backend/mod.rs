@@ -79,7 +79,11 @@ pub trait Backend: Send + Sync + 'static {
     /// for `user`.
     async fn list_images(&self) -> Result<Vec<ImageInfo>>;
 
-    /// Removes an image that `find_image` returned, with all its tags. `NotFound` counts as done.
+    /// Removes an image that `find_image` returned, with all its tags. An error counts as done if
+    /// `find_image` then no longer finds the id.
+    ///
+    /// Removals never overlap. It need not be atomic: the kit repeats a lookup or a pull that it
+    /// may have disturbed.
     async fn remove_image(&self, _image: &ImageInfo) -> Result<()> {
         Err(Error::unimplemented("this runtime cannot remove images"))
     }

@@ -57,7 +57,7 @@ impl Operation {
         config: ContainerConfig,
     ) -> Result<Container> {
         let name = &config.image().image;
-        let image = self.hook("finding the image", self.backend.find_image(name)).await?;
+        let image = self.hook("finding the image", Box::pin(self.find_image(name))).await?;
         let image = image.ok_or_else(|| {
             Error::not_found(format!("image {name:?} is not on this node; pull it first"))
         })?;

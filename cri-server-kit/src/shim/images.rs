@@ -9,15 +9,15 @@ use cri_api::v1::{
 use cri_api::{Context, Error, ImageService, ResponseStream, Result, async_trait, time};
 use serde_json::json;
 
-use super::task::{by_deadline, ok_if_gone};
+use super::task::by_deadline;
 use super::{Core, Shim, batch, validate, views};
 use crate::backend::{Backend, ImageInfo};
 
 impl Core {
     async fn select_images(&self, filter: &ImageFilter) -> Result<Vec<Image>> {
         let images = match filter.image().image.as_str() {
-            "" => self.backend.list_images().await?,
-            name => self.backend.find_image(name).await?.into_iter().collect(),
+            "" => self.list_images().await?,
+            name => self.find_image(name).await?.into_iter().collect(),
         };
         Ok(images.into_iter().map(ImageInfo::into_message).collect())
     }
@@ -40,7 +40,7 @@ impl<B: Backend> ImageService for Shim<B> {
         name(request.image())?;
         validate::handler(&self.core.info, &request.image().runtime_handler)?;
         // The error stays as it is: the kubelet goes by how some messages start.
-        let id = by_deadline(cx, self.backend.pull_image(&request)).await?;
+        let id = by_deadline(cx, self.core.pull_image(&request)).await?;
         Ok(PullImageResponse::new().with_image_ref(id.as_str()))
     }
 
@@ -50,7 +50,7 @@ impl<B: Backend> ImageService for Shim<B> {
         request: ImageStatusRequest,
     ) -> Result<ImageStatusResponse> {
         let mut response = ImageStatusResponse::new();
-        if let Some(image) = self.backend.find_image(name(request.image())?).await? {
+        if let Some(image) = self.core.find_image(name(request.image())?).await? {
             let defaults = &image.defaults;
             response.info = views::info(request.verbose, || {
                 json!({
@@ -89,12 +89,8 @@ impl<B: Backend> ImageService for Shim<B> {
         cx: &Context,
         request: RemoveImageRequest,
     ) -> Result<RemoveImageResponse> {
-        if let Some(image) = self.backend.find_image(name(request.image())?).await? {
-            let removal = self.core.mutate(cx, |op| async move {
-                ok_if_gone(op.hook("removing the image", op.backend.remove_image(&image)).await)
-            });
-            removal.await?;
-        }
+        let name = name(request.image())?.to_owned();
+        self.core.mutate(cx, |op| async move { op.remove_image(&name).await }).await?;
         Ok(RemoveImageResponse::new())
     }
 

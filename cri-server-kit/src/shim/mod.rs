@@ -14,6 +14,7 @@ mod index;
 mod journal;
 mod output;
 mod recovery;
+mod removals;
 mod runtime;
 mod sandboxes;
 mod service;
@@ -38,6 +39,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::index::Index;
+use self::removals::Removals;
 use self::store::Store;
 #[cfg(feature = "fake")]
 pub(crate) use self::task::by_deadline;
@@ -95,6 +97,7 @@ impl<B: Backend> Shim<B> {
             settings,
             store,
             index: Index::default(),
+            removals: Removals::default(),
             tasks: TaskTracker::new(),
             closed: CancellationToken::new(),
             damage: Mutex::default(),
@@ -250,6 +253,7 @@ pub(crate) struct Core {
     settings: Settings,
     store: Arc<Store>,
     index: Index,
+    removals: Removals,
     events: broadcast::Sender<Arc<ContainerEventResponse>>,
     tasks: TaskTracker,
     closed: CancellationToken,

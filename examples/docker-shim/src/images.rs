@@ -96,11 +96,8 @@ impl Images {
     pub async fn remove(&self, id: &ImageId) -> Result<()> {
         // Forcing takes all its tags. Docker still refuses while a running container uses it.
         let options = RemoveImageOptions { force: true, ..Default::default() };
-        match self.engine.api().await?.remove_image(id, Some(options), None).await {
-            // Docker fails in several ways when another removal gets there first.
-            Err(_) if self.find(id).await?.is_none() => Ok(()),
-            other => other.map(drop).or_fail("cannot remove the image"),
-        }
+        let removed = self.engine.api().await?.remove_image(id, Some(options), None).await;
+        removed.map(drop).or_fail("cannot remove the image")
     }
 
     /// While Docker is down this gives the last figure, because clients take an error here for a
