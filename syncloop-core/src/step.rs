@@ -45,7 +45,7 @@ impl<H: Handler> fmt::Debug for Admission<'_, H> {
 
 /// One call of [`Handler::sync`].
 pub struct Step<H: Handler> {
-    pub(crate) key: H::Key,
+    pub(crate) key: Arc<H::Key>,
     pub(crate) desired: Arc<Desired<H::Spec>>,
     pub(crate) failures: u32,
 }
@@ -75,7 +75,7 @@ impl<H: Handler> fmt::Debug for Step<H> {
 
 /// One call of [`Handler::terminate`] or [`Handler::clean_up`].
 pub struct Ending<H: Handler> {
-    pub(crate) key: H::Key,
+    pub(crate) key: Arc<H::Key>,
     pub(crate) desired: Option<Arc<Desired<H::Spec>>>,
     pub(crate) failures: u32,
     pub(crate) cause: Arc<Cause>,

@@ -31,7 +31,8 @@ pub(super) enum Listing<S> {
 }
 
 pub(super) struct Instance<K, S> {
-    pub key: K,
+    /// Shared with each step, which would otherwise cost a copy.
+    pub key: Arc<K>,
     pub desired: Option<Arc<Desired<S>>>,
     pub listing: Listing<S>,
     pub phase: Phase,
@@ -53,7 +54,7 @@ pub(super) struct Instance<K, S> {
 impl<K: Clone, S> Instance<K, S> {
     pub fn new(key: K, desired: Option<Arc<Desired<S>>>) -> Self {
         Self {
-            key,
+            key: Arc::new(key),
             listing: if desired.is_some() { Listing::Wanted } else { Listing::Gone },
             name: desired.as_ref().and_then(|desired| desired.name.clone()),
             desired,
@@ -72,7 +73,7 @@ impl<K: Clone, S> Instance<K, S> {
 
     pub fn snapshot(&self, now: Instant) -> Worker<K, S> {
         Worker {
-            key: self.key.clone(),
+            key: K::clone(&self.key),
             desired: self.desired.clone(),
             phase: self.phase,
             cause: self.end.as_ref().map(|(cause, _)| cause.clone()),

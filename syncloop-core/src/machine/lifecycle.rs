@@ -177,12 +177,12 @@ impl<K: Key, S> Machine<K, S> {
             return;
         }
         let instance = self.instances.remove(id);
-        self.index.remove(&instance.key);
+        self.index.remove(&*instance.key);
         self.by_phase[Phase::Finished as usize] -= 1;
         if let Listing::Back(desired) = instance.listing
             && !self.stopping
         {
-            self.begin(instance.key, desired, now);
+            self.begin(Arc::unwrap_or_clone(instance.key), desired, now);
         }
     }
 }

@@ -48,7 +48,7 @@ impl Default for Config {
 /// A step to run. Its end must be passed to [`Machine::handle_report`].
 pub(crate) struct Job<K, S> {
     pub id: Id,
-    pub key: K,
+    pub key: Arc<K>,
     /// Which step: each phase but the last has one.
     pub phase: Phase,
     pub desired: Option<Arc<Desired<S>>>,

@@ -1,5 +1,6 @@
 //! The loop through its public API, on a paused clock unless threads or processes are the point.
 
+mod bursts;
 mod known_faults;
 mod lifecycle;
 mod managers;
