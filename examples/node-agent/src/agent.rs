@@ -84,6 +84,10 @@ impl Agent {
         let own_pods = pleg::Options::new().label(OWNER_LABEL, &node.host.owner);
         let runtime = every(5, &node, |node| async move { node.check_runtime().await });
         let max_log = options.container_log_max_size;
+        let image_policy = images::gc::Policy {
+            threshold: options.image_gc_threshold,
+            min_idle: Duration::from_secs(options.image_gc_min_age),
+        };
         let refresh = every(30, &node, |node| async move { volumes::refresh_all(&node).await });
 
         let mut pods = SyncLoop::<Lifecycle>::new()
@@ -107,7 +111,9 @@ impl Agent {
             )
             .manager(
                 "image-gc",
-                every(300, &node, |node| async move { images::gc::collect(&node).await }),
+                every(300, &node, move |node| async move {
+                    images::gc::collect(&node, image_policy).await
+                }),
             )
             .manager(
                 "logs",

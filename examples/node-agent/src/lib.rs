@@ -27,6 +27,7 @@ mod root;
 mod serve;
 pub mod spec;
 pub mod status;
+mod stored;
 mod volumes;
 
 pub use agent::{Agent, run};

@@ -55,6 +55,15 @@ pub struct Options {
     #[arg(long, value_name = "BYTES", default_value_t = 10 << 20)]
     pub container_log_max_size: u64,
 
+    /// The use of the images' disk from which unused images are removed; 100 keeps them all
+    #[arg(long, value_name = "PERCENT", default_value_t = 85)]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+    pub image_gc_threshold: u8,
+
+    /// How long an image is kept after a pod last asked for it, however full the disk
+    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
+    pub image_gc_min_age: u64,
+
     /// Serve /healthz, /readyz and /metrics on this port of 127.0.0.1; 0 picks a free one
     #[arg(long, value_name = "PORT")]
     pub health_port: Option<u16>,

@@ -13,7 +13,7 @@ use crate::host::Host;
 use crate::node::Node;
 use crate::observed::{Instance, Observed, Sandbox};
 use crate::origin::{DesiredPod, PodEvent};
-use crate::spec::{ProbeKind, text};
+use crate::spec::{PodExt, ProbeKind, list, text};
 use crate::status::{self, Notes, STATUS_UNKNOWN, Setting};
 use crate::{lock, volumes};
 
@@ -37,7 +37,8 @@ struct State {
 #[derive(PartialEq)]
 enum Volumes {
     Unprepared,
-    Ready,
+    /// For this many ephemeral containers. One more may mount a volume that nothing did before.
+    Ready(usize),
     Removed,
 }
 
@@ -109,6 +110,7 @@ impl Record {
                 None => {}
             }
         }
+        observed.instances.shrink_to_fit();
         (state.observed, state.observed_at) = (observed, now);
         ended
     }
@@ -122,19 +124,22 @@ impl Record {
         let status = status::compute(&state.desired.pod, &state.observed, &state.notes, setting);
         if status != state.status || !state.published {
             state.desired.origin.status(&state.desired.pod, &status);
-            node.status_files.save(&state.desired.pod, status.clone());
-            (state.status, state.published) = (status, true);
+            // The copy is kept, because its lists have no spare room.
+            (state.status, state.published) = (status.clone(), true);
+            node.status_files.save(&state.desired.pod, status);
         }
     }
 
     /// Makes the volumes unless they are there, or with `refresh` brings them up to date.
     pub(crate) async fn prepare_volumes(&self, host: &Host, refresh: bool) -> anyhow::Result<()> {
         let mut stage = self.volumes.lock().await;
-        if *stage == Volumes::Unprepared || (refresh && *stage == Volumes::Ready) {
-            let (desired, ips) = (self.desired(), self.observed().ips);
+        let desired = self.desired();
+        let ready = Volumes::Ready(list(&desired.pod.spec().ephemeral_containers).len());
+        if *stage != Volumes::Removed && (refresh || *stage != ready) {
+            let ips = self.observed().ips;
             let scope = Scope { host, pod: &desired.pod, origin: &*desired.origin, ips: &ips };
             volumes::prepare(scope).await?;
-            *stage = Volumes::Ready;
+            *stage = ready;
         }
         Ok(())
     }

@@ -2,11 +2,12 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use crate::Options;
+use crate::stored::{self, Nothing};
 
 /// A folder that no other agent is using.
 #[derive(Debug)]
@@ -26,17 +27,17 @@ impl Root {
             None if options.is_embedded() => user_state()?.join("node-agent"),
             None => "/var/lib/node-agent".into(),
         };
+        let unusable = format!("cannot use {} as --root", path.display());
         let open = || {
             fs::create_dir_all(&path)?;
-            // It holds Secrets, and folders that any container's user can write to.
-            DirBuilder::new().recursive(true).mode(0o700).create(path.join("pods"))?;
-            DirBuilder::new().recursive(true).mode(0o700).create(path.join("status"))?;
             std::io::Result::Ok((path.canonicalize()?, File::create(path.join("lock"))?))
         };
-        let (path, lock) =
-            open().with_context(|| format!("cannot use {} as --root", path.display()))?;
+        let (path, lock) = open().context(unusable.clone())?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, temporary, _lock: lock }),
+            Ok(()) => {
+                lay_out(&path).context(unusable)?;
+                Ok(Self { path, temporary, _lock: lock })
+            }
             Err(TryLockError::WouldBlock) => {
                 bail!(
                     "another node-agent is using {}; give this one its own --root",
@@ -55,6 +56,20 @@ impl Drop for Root {
             let _ = fs::remove_dir_all(&self.path);
         }
     }
+}
+
+/// The version in `layout.json` covers what has none of its own: the pods' folders, and the labels
+/// and annotations on this root's containers.
+fn lay_out(root: &Path) -> Result<()> {
+    let marker = root.join("layout.json");
+    if stored::read::<Nothing>(&marker)?.is_none() {
+        stored::replace(&marker, &stored::encode(Nothing {})?)?;
+    }
+    // They hold Secrets, and folders that any container's user can write to.
+    for folder in ["pods", "status"] {
+        DirBuilder::new().recursive(true).mode(0o700).create(root.join(folder))?;
+    }
+    Ok(())
 }
 
 fn user_state() -> Result<PathBuf> {

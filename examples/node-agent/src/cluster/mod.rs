@@ -18,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use cri_api::PodUid;
 use futures::stream;
 use syncloop_core::{Backoff, Handler, Manager, SyncLoop};
@@ -30,6 +30,7 @@ use self::origin::Lookups;
 use self::pods::Pods;
 use crate::host::Host;
 use crate::origin::DesiredPod;
+use crate::spec::is_domain;
 
 /// Short, so that the node catches up soon after an outage.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
@@ -54,7 +55,7 @@ pub struct Options {
 ///
 /// # Errors
 ///
-/// A file is unusable or the port is taken. The API server need not be up.
+/// A file or the node's name is unusable, or the port is taken. The API server need not be up.
 pub async fn join<H>(
     mut pod_loop: SyncLoop<H>,
     options: &Options,
@@ -65,6 +66,11 @@ where
     H: Handler<Key = PodUid, Spec = DesiredPod>,
 {
     let Some(kubeconfig) = &options.kubeconfig else { return Ok(pod_loop) };
+    let name = &host.name;
+    ensure!(
+        is_domain(name),
+        "{name:?} cannot name a node; give --node-name in lower-case letters, digits, dashes and dots"
+    );
     let client = api::connect(kubeconfig).await?;
     let workers = pod_loop.handle();
 

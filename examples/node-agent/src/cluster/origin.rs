@@ -181,7 +181,46 @@ impl Origin for PodOrigin {
 
 #[cfg(test)]
 mod tests {
-    use super::path_segment;
+    use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+    use serde_json::json;
+    use tokio::time::advance;
+
+    use super::*;
+    use crate::cluster::events;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_token_is_renewed_at_four_fifths_of_the_life_that_it_was_granted() {
+        static ISSUED: AtomicU32 = AtomicU32::new(0);
+        static DOWN: AtomicBool = AtomicBool::new(false);
+        let server = tower::service_fn(async |request: http::Request<kube::client::Body>| {
+            assert_eq!(
+                request.uri().path(),
+                "/api/v1/namespaces/shop/serviceaccounts/default/token"
+            );
+            if DOWN.load(Relaxed) {
+                return Err(std::io::Error::other("down"));
+            }
+            let token = (ISSUED.fetch_add(1, Relaxed) + 1).to_string();
+            let status = json!({"token": token, "expirationTimestamp": crate::cluster::api::now()});
+            let reply = json!({"spec": {"expirationSeconds": 1000}, "status": status});
+            Ok(http::Response::new(kube::client::Body::from(reply.to_string().into_bytes())))
+        });
+        let client = Client::new(server, "default");
+        let (recorder, _) = events::recorder(syncloop_core::SyncLoop::new(), client.clone(), "n");
+        let origin = Arc::new(Lookups::new(client, Weak::new(), recorder)).for_new_pod();
+        let (pod, projection) = (spec::test_pod("containers: []"), Default::default());
+        let after = async |seconds| {
+            advance(Duration::from_secs(seconds)).await;
+            origin.token(&pod, &projection).await.unwrap()
+        };
+        assert_eq!([after(0).await, after(799).await, after(1).await], ["1", "1", "2"]);
+
+        DOWN.store(true, Relaxed);
+        assert_eq!(after(800).await, "2");
+        DOWN.store(false, Relaxed);
+        assert_eq!(after(10).await, "3");
+    }
 
     #[test]
     fn a_name_cannot_lead_elsewhere_in_the_api() {

@@ -158,7 +158,9 @@ impl Pods {
 fn runnable(mut pod: Pod) -> Option<Pod> {
     // It is as large as the rest of the pod, and of no use on a node.
     pod.metadata.managed_fields = None;
-    pod.metadata.annotations.as_ref().is_none_or(|all| !all.contains_key(MIRROR)).then_some(pod)
+    let is_mirror = pod.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR));
+    // Parsing leaves room for four items in each list, and a container takes kilobytes. A copy has none.
+    (!is_mirror).then(|| pod.clone())
 }
 
 fn track(before: Option<Tracked>, pod: Pod, lookups: &Arc<Lookups>) -> Tracked {

@@ -6,58 +6,85 @@ use std::time::Duration;
 use anyhow::Result;
 use cri_api::ImageId;
 use cri_client::Image;
+use tokio::time::Instant;
 
 use crate::node::Node;
 use crate::{lock, unblock};
 
-const HIGH_PERCENT: u64 = 85;
-const LOW_PERCENT: u64 = 80;
-/// An image used this recently may be about to get its container.
-const MIN_IDLE: Duration = Duration::from_secs(120);
+/// How far below the threshold a pass brings the disk, in percent.
+const MARGIN: u8 = 5;
+
+/// When images go.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    /// The disk's use, in percent, from which a pass removes any.
+    pub threshold: u8,
+    /// An image used this recently may be about to get its container.
+    pub min_idle: Duration,
+}
 
 /// One pass. Only images that this agent brought to the node are candidates.
-pub(crate) async fn collect(node: &Node) -> Result<()> {
+pub(crate) async fn collect(node: &Node, policy: Policy) -> Result<()> {
     if lock(&node.images.pulled).is_empty() {
         return Ok(());
     }
+    let asked = Instant::now();
+    let images = node.client.images().await?;
+    // Someone else has removed these. If they come back, they are not this agent's.
+    let is_gone = |(id, used): &(&ImageId, &Instant)| {
+        **used < asked && images.iter().all(|image| image.id != **id)
+    };
+    let gone: Vec<_> =
+        lock(&node.images.pulled).iter().filter(is_gone).map(|(id, _)| id.clone()).collect();
+    for id in &gone {
+        node.images.forget(id).await?;
+    }
+
     let filesystems = node.client.image_fs_info().await?.image_filesystems;
     let Some(path) = filesystems.first().map(|usage| usage.fs_id().mountpoint.clone()) else {
         return Ok(());
     };
     let disk = unblock(move || rustix::fs::statvfs(path)).await?;
-    free(node, excess(disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize)).await
+    let (capacity, available) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+    free(node, &images, excess(capacity, available, policy.threshold), policy.min_idle).await
 }
 
 /// How many bytes must go.
-fn excess(capacity: u64, available: u64) -> u64 {
+fn excess(capacity: u64, available: u64, threshold: u8) -> u64 {
     let (used, percent) = (capacity.saturating_sub(available), capacity / 100);
-    if used >= HIGH_PERCENT * percent { used - LOW_PERCENT * percent } else { 0 }
+    let [high, low] = [threshold, threshold.saturating_sub(MARGIN)].map(u64::from);
+    if threshold < 100 && used >= high * percent { used - low * percent } else { 0 }
 }
 
-async fn free(node: &Node, bytes: u64) -> Result<()> {
+async fn free(node: &Node, images: &[Image], bytes: u64, min_idle: Duration) -> Result<()> {
     if bytes == 0 {
         return Ok(());
     }
-    let images = node.client.images().await?;
     let containers = node.client.containers().await?.into_iter();
     let used = containers
         .flat_map(|c| {
             [c.image_id.map(String::from).unwrap_or_default(), c.image_ref, c.image.image]
         })
         .collect();
-    let idle = |id: &ImageId| lock(&node.images.pulled).get(id).map(|used| used.elapsed());
-    for image in choose(&images, &used, idle, bytes) {
+    let idle = |id: &ImageId| {
+        lock(&node.images.pulled).get(id).map(Instant::elapsed).filter(|idle| *idle >= min_idle)
+    };
+    let mut outcome = Ok(());
+    for image in choose(images, &used, idle, bytes) {
         // A pod may have asked for it during the removals before.
-        if idle(&image.id) >= Some(MIN_IDLE) {
+        if idle(&image.id).is_some() {
             tracing::info!(image = %image.id, size = image.size, "removing an unused image");
-            node.client.remove_image(image.id.as_str()).await?;
-            node.images.forget(&image.id).await?;
+            // One that cannot be removed must not shield the rest.
+            match node.client.remove_image(image.id.as_str()).await {
+                Ok(()) => node.images.forget(&image.id).await?,
+                Err(error) => outcome = Err(error.into()),
+            }
         }
     }
-    Ok(())
+    outcome
 }
 
-/// The images to remove, longest idle first. `idle` is `None` for images of others.
+/// The images to remove, longest idle first. `idle` is `None` for those that must stay.
 fn choose<'a>(
     images: &'a [Image],
     used: &HashSet<String>,
@@ -68,8 +95,7 @@ fn choose<'a>(
         let mut names = image.repo_tags.iter().chain(&image.repo_digests);
         used.contains(image.id.as_str()) || names.any(|name| used.contains(name))
     };
-    let spare =
-        |image: &&Image| !image.pinned && !in_use(image) && idle(&image.id) >= Some(MIN_IDLE);
+    let spare = |image: &&Image| !image.pinned && !in_use(image) && idle(&image.id).is_some();
     let mut candidates: Vec<_> = images.iter().filter(spare).collect();
     candidates.sort_by_cached_key(|image| std::cmp::Reverse(idle(&image.id)));
     candidates.retain(|image| {
@@ -88,13 +114,13 @@ mod tests {
 
     #[test]
     fn frees_from_the_high_mark_down_to_the_low() {
-        assert_eq!([excess(1000, 151), excess(1000, 150), excess(1000, 0)], [0, 50, 200]);
+        assert_eq!([151, 150, 0].map(|available| excess(1000, available, 85)), [0, 50, 200]);
+        assert_eq!([0, 100].map(|threshold| excess(1000, 0, threshold)), [1000, 0]);
     }
 
     #[test]
     fn takes_the_longest_idle_of_its_own_and_no_more_than_needed() {
-        let minutes =
-            [("new", 1), ("old", 5), ("older", 6), ("oldest", 7), ("used", 9), ("pinned", 9)];
+        let minutes = [("old", 5), ("older", 6), ("oldest", 7), ("used", 9), ("pinned", 9)];
         let image =
             |id: &str| v1::Image::new().with_id(id).with_size(10).with_pinned(id == "pinned");
         let ids = minutes.iter().map(|(id, _)| *id).chain(["foreign"]);

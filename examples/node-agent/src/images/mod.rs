@@ -20,14 +20,11 @@ use crate::config::Scope;
 use crate::config::env::Object;
 use crate::origin::PodEvent;
 use crate::spec::{Member, PodExt, given, list};
-use crate::status::{Failure, files};
-use crate::{lock, unblock};
-
-const VERSION: u32 = 1;
+use crate::status::Failure;
+use crate::{lock, stored, unblock};
 
 #[derive(Deserialize, Serialize)]
 struct Saved {
-    version: u32,
     pulled: Vec<String>,
 }
 
@@ -54,8 +51,8 @@ pub(crate) struct Request<'a> {
 impl Images {
     pub(crate) async fn open(root: &Path) -> Result<Self> {
         let file = root.join("images.json");
-        let json = tokio::fs::read(&file).await.unwrap_or_default();
-        let saved = serde_json::from_slice::<Saved>(&json).ok().filter(|s| s.version == VERSION);
+        let path = file.clone();
+        let saved = unblock(move || stored::read::<Saved>(&path)).await?;
         let ids = saved.into_iter().flat_map(|saved| saved.pulled);
         let pulled = Mutex::new(ids.map(|id| (id.into(), Instant::now())).collect());
         Ok(Self { file, pulled, saving: Default::default(), turns: Mutex::default() })
@@ -131,9 +128,8 @@ impl Images {
     async fn save(&self) -> io::Result<()> {
         let _saving = self.saving.lock().await;
         let pulled = lock(&self.pulled).keys().map(ToString::to_string).collect();
-        let (file, json) =
-            (self.file.clone(), serde_json::to_vec(&Saved { version: VERSION, pulled })?);
-        unblock(move || files::replace(&file, &json)).await
+        let (file, json) = (self.file.clone(), stored::encode(Saved { pulled })?);
+        unblock(move || stored::replace(&file, &json)).await
     }
 }
 

@@ -6,7 +6,7 @@ mod start;
 mod stop;
 mod sync;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,6 +18,7 @@ use syncloop_core::{Admission, Cause, Ending, Handle, Handler, Outcome, Phase, R
 use tokio::time::{Instant, timeout_at};
 
 use crate::node::Node;
+use crate::observed::Instance;
 use crate::origin::{DesiredPod, PodEvent};
 use crate::probes::{ProbeKey, Probes};
 use crate::record::Record;
@@ -42,6 +43,8 @@ pub struct Lifecycle {
 pub struct Memory {
     record: Option<Arc<Record>>,
     has_observed: bool,
+    /// Runs that have ended and are yet to be reported, which an interrupted step leaves to the next.
+    unreported: VecDeque<Instance>,
     /// The moment that `activeDeadlineSeconds` counts from.
     began: Option<Instant>,
     sandboxes: Retries,

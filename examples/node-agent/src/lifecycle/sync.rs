@@ -75,19 +75,21 @@ impl Pass<'_> {
     /// Reads the pod afresh, reports the runs that have ended, and adjusts the probes.
     pub(super) async fn observe(&mut self, ending: bool) -> Result<pleg::PodStatus> {
         let found = self.node.inspect(&self.record.uid).await?;
-        let adopting = !std::mem::replace(&mut self.memory.has_observed, true);
-        let ended = self.record.observe(&found);
+        self.memory.unreported.extend(self.record.observe(&found));
         self.lifecycle.probes.update(self.record, &mut self.memory.probes, ending);
-        for run in ended {
+        while let Some(run) = self.memory.unreported.front().cloned() {
             let words = output::last_words(self.node, self.pod, &run).await;
             let separator = if run.message.is_empty() || words.is_empty() { "" } else { ": " };
-            self.record
-                .mark(&run.id, |run| run.message = [&run.message, separator, &words].concat());
+            let message = [&run.message, separator, &words].concat();
+            self.record.mark(&run.id, |run| run.message = message);
             self.memory.followers.drain(&run.id).await;
-            if !adopting {
+            self.memory.unreported.pop_front();
+            // The exits in the first look happened under an earlier agent.
+            if self.memory.has_observed {
                 self.record.event(exit_event(&run));
             }
         }
+        self.memory.has_observed = true;
         Ok(found)
     }
 

@@ -41,6 +41,12 @@ fn fault(text: impl AsRef<[u8]>) -> String {
     format!("{}: {}", fault.line.unwrap_or(0), fault.cause)
 }
 
+/// With another UID for the same file, an upgrade would replace every pod.
+#[test]
+fn the_uid_of_a_manifest_is_frozen() {
+    assert_eq!(read(POD), ["78a6cf018872935a0a1a67a3a237d972"]);
+}
+
 #[test]
 fn every_way_of_saving_gives_the_same_pod() {
     let exported = POD.replace("  name: web", "  name: web\n  uid: x\n  resourceVersion: '7'")

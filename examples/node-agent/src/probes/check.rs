@@ -47,6 +47,11 @@ impl Target<'_> {
                 Err(error) => return Answer::Unknown(error.into()),
             }
         } else {
+            let ports = probe.http_get.iter().map(|action| &action.port);
+            let mut ports = ports.chain(probe.tcp_socket.iter().map(|action| &action.port));
+            if let Some(error) = ports.find_map(|port| self.port(port).err()) {
+                return Answer::Unknown(error);
+            }
             let result = tokio::time::timeout(limit, self.over_network(probe)).await;
             result.unwrap_or_else(|_| Err(timed_out()))
         };

@@ -10,7 +10,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod, PodSpec, Probe};
 
 pub use validate::{Problem, validate};
-pub(crate) use validate::{is_domain as is_uid, is_file, is_relative};
+pub(crate) use validate::{is_domain, is_domain as is_uid, is_file, is_relative};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 

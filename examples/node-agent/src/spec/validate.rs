@@ -196,6 +196,12 @@ pub fn validate(pod: &Pod) -> Vec<Problem> {
     }
     check_volumes(&root, &mut problems);
     check_containers(pod, &root, &mut problems);
+    for name in root.present("spec.securityContext.sysctls.name") {
+        let flag = if name.text().starts_with("net") { "hostNetwork" } else { "hostIPC" };
+        if json["spec"][flag] == true {
+            problems.push(name.problem(format!("would change the node, because {flag} is set")));
+        }
+    }
     if pod.spec().host_users == Some(false) {
         let cause = "user namespaces are not supported".into();
         problems.push(Problem { field: "spec.hostUsers".into(), cause });
@@ -414,6 +420,8 @@ mod tests {
             ("restartPolicy: never", "restartPolicy"),
             ("hostAliases: [{ip: 192.0.2.7, hostnames: [\"a\\nb\"]}]", "hostAliases[0].hostnames[0]"),
             ("securityContext: {sysctls: [{name: kernel.panic, value: '1'}]}", "securityContext.sysctls[0].name"),
+            ("hostNetwork: true, securityContext: {sysctls: [{name: net/ipv4/tcp_rmem, value: '1'}]}", "securityContext.sysctls[0].name"),
+            ("hostIPC: true, securityContext: {sysctls: [{name: kernel.shm_rmid_forced, value: '1'}]}", "securityContext.sysctls[0].name"),
             ("initContainers: [{name: a, image: i}]", "containers[0].name"),
             ("initContainers: [{name: b, image: i, livenessProbe: {grpc: {port: 1}}}]", "initContainers[0].livenessProbe"),
         ] {

@@ -18,13 +18,10 @@ use tokio::sync::Notify;
 
 use super::is_terminal;
 use crate::spec::{PodExt, is_uid};
-use crate::{lock, unblock, wakes};
-
-const VERSION: u32 = 1;
+use crate::{lock, stored, unblock, wakes};
 
 #[derive(Deserialize, Serialize)]
 struct Saved {
-    version: u32,
     namespace: String,
     name: String,
     status: PodStatus,
@@ -33,7 +30,7 @@ struct Saved {
 pub(crate) struct StatusFiles {
     dir: PathBuf,
     /// The pods that an earlier agent left files of, until a worker claims or removes them.
-    inherited: Mutex<HashMap<PodUid, Option<PodStatus>>>,
+    inherited: Mutex<HashMap<PodUid, Option<Box<PodStatus>>>>,
     unwritten: Mutex<HashMap<PodUid, Vec<u8>>>,
     /// Held while files change, so that a late write cannot undo a removal.
     disk: Mutex<()>,
@@ -44,7 +41,7 @@ impl StatusFiles {
     pub(crate) async fn open(root: &Path) -> Result<Self> {
         let (dir, pods) = (root.join("status"), root.join("pods"));
         let context = format!("cannot read the state in {}", root.display());
-        let open = move || -> io::Result<Self> {
+        let open = move || -> Result<Self> {
             let mut inherited = HashMap::new();
             for folder in [&pods, &dir] {
                 fs::create_dir_all(folder)?;
@@ -52,7 +49,8 @@ impl StatusFiles {
                     let name = entry?.file_name().to_string_lossy().into_owned();
                     let uid = name.trim_end_matches(".tmp").trim_end_matches(".json");
                     if is_uid(uid) {
-                        inherited.insert(uid.into(), read(&dir.join(format!("{uid}.json"))));
+                        let saved = stored::read::<Saved>(&dir.join(format!("{uid}.json")))?;
+                        inherited.insert(uid.into(), saved.map(|saved| Box::new(saved.status)));
                     }
                 }
             }
@@ -67,20 +65,20 @@ impl StatusFiles {
     }
 
     pub(crate) fn claim(&self, uid: &str) -> Option<PodStatus> {
-        lock(&self.inherited).remove(uid).flatten()
+        lock(&self.inherited).remove(uid).flatten().map(|status| *status)
     }
 
     /// Whether an earlier agent saw the pod to its end.
     pub(crate) fn was_over(&self, uid: &str) -> bool {
-        lock(&self.inherited).get(uid).and_then(Option::as_ref).is_some_and(is_terminal)
+        lock(&self.inherited).get(uid).and_then(Option::as_deref).is_some_and(is_terminal)
     }
 
     /// Queues a status for writing, in place of any that is still queued.
     pub(crate) fn save(&self, pod: &Pod, status: PodStatus) {
         let (namespace, name) = (pod.namespace().into(), pod.name().into());
-        let saved = Saved { version: VERSION, namespace, name, status };
+        let saved = Saved { namespace, name, status };
         if is_uid(pod.uid())
-            && let Ok(json) = serde_json::to_vec(&saved)
+            && let Ok(json) = stored::encode(saved)
         {
             lock(&self.unwritten).insert(pod.uid().into(), json);
             self.changed.notify_one();
@@ -110,7 +108,7 @@ impl StatusFiles {
             let mut outcome = Ok(());
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             for (uid, json) in batch {
-                if let Err(error) = replace(&self.dir.join(format!("{uid}.json")), &json) {
+                if let Err(error) = stored::replace(&self.dir.join(format!("{uid}.json")), &json) {
                     lock(&self.unwritten).entry(uid).or_insert(json);
                     outcome = Err(error);
                 }
@@ -124,17 +122,4 @@ impl StatusFiles {
         let changes = wakes(self.changed.clone());
         Manager::periodic(Duration::from_secs(60), move || self.clone().flush()).wake_on(changes)
     }
-}
-
-/// Replaces a JSON file in one step.
-pub(crate) fn replace(path: &Path, json: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("json.tmp");
-    fs::write(&draft, json)?;
-    fs::rename(draft, path)
-}
-
-/// A file that is damaged or of another version counts as absent: the runtime has the essentials.
-fn read(path: &Path) -> Option<PodStatus> {
-    let saved: Saved = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-    (saved.version == VERSION).then_some(saved.status)
 }

@@ -36,18 +36,19 @@ use crate::unblock;
 const HOSTS: &str = "/etc/hosts";
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Makes the volumes that containers mount, or brings their files up to date.
+/// Makes the volumes that containers mount, or brings their files up to date. A failure does not
+/// hold up the other volumes, or a deleted ConfigMap would let the pod's token expire.
 pub(crate) async fn prepare(scope: Scope<'_>) -> Result<()> {
     let members = scope.pod.members();
     let mounts = || members.iter().flat_map(|member| list(&member.container.volume_mounts));
+    let mut outcome = Ok(());
     for volume in list(&scope.pod.spec().volumes) {
         if mounts().any(|mount| mount.name == volume.name) {
-            prepare_one(scope, volume)
-                .await
-                .with_context(|| format!("volume {:?}", volume.name))?;
+            let prepared = prepare_one(scope, volume).await;
+            outcome = outcome.and(prepared.with_context(|| format!("volume {:?}", volume.name)));
         }
     }
-    Ok(())
+    outcome
 }
 
 async fn prepare_one(scope: Scope<'_>, volume: &Volume) -> Result<()> {

@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Duration;
@@ -7,12 +8,18 @@ use cri_api::Error;
 use cri_api::rpc::{Request, Rpc};
 use cri_server_kit::fake::{ExecOutput, Fault};
 use node_agent::spec::text;
+use serde_json::json;
+use syncloop_core::Update;
 use tokio::time::{Instant, sleep};
 
 use crate::rig::{APP, RUN_ONCE, Rig, idle};
 
 fn app_with(fields: &str) -> String {
     format!("containers: [{{name: app, image: 'app:1', {fields}}}]")
+}
+
+fn config_map(name: &str, value: &str) -> String {
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}, data: {{k: {value}}}}}")
 }
 
 /// Makes every command exit with the code in the returned cell.
@@ -186,14 +193,11 @@ async fn a_config_map_volume_waits_for_its_object_and_follows_it() {
     let rig = Rig::started(&format!("volumes: [{{name: v, configMap: {{name: c}}}}], {app}")).await;
     idle().await;
     assert_eq!(rig.fake.count(Rpc::RunPodSandbox), 0);
-    let map = |value| {
-        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{k: {value}}}}}")
-    };
-    rig.write_file("map.yaml", &map("one"));
+    rig.write_file("map.yaml", &config_map("c", "one"));
     let status = rig.client.container_status(rig.running("app", 0).await).await.unwrap();
     let read = || fs::read_to_string(format!("{}/k", status.mounts[0].host_path)).unwrap();
     assert_eq!((read().as_str(), status.mounts[0].readonly), ("one", true));
-    rig.write_file("map.yaml", &map("two"));
+    rig.write_file("map.yaml", &config_map("c", "two"));
     rig.until(async || read() == "two").await;
     assert_eq!(rig.created().len(), 1);
 }
@@ -229,4 +233,74 @@ async fn a_shorter_grace_period_cuts_a_stop_short() {
     let reason = syncloop_core::Reason::new("Hurry", "");
     drop(pods.evict(pods.workers()[0].key(), reason, Some(Duration::from_secs(5))));
     assert_eq!(rig.emptied().await.as_secs(), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_config_map_does_not_freeze_the_other_volumes() {
+    let app = app_with("volumeMounts: [{name: a, mountPath: /a}, {name: b, mountPath: /b}]");
+    let volumes = "volumes: [{name: a, configMap: {name: a}}, {name: b, configMap: {name: b}}]";
+    let mut rig = Rig::new(&format!("{volumes}, {app}"));
+    rig.write_file(
+        "maps.yaml",
+        &format!("[{}, {}]", config_map("a", "one"), config_map("b", "one")),
+    );
+    rig.start().await;
+    let status = rig.client.container_status(rig.running("app", 0).await).await.unwrap();
+    let read =
+        |at: usize| fs::read_to_string(format!("{}/k", status.mounts[at].host_path)).unwrap();
+    rig.write_file("maps.yaml", &config_map("b", "two"));
+    rig.until(async || read(1) == "two").await;
+    assert_eq!(read(0), "one");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ephemeral_container_gets_a_volume_that_nothing_mounted_before() {
+    let mut rig = Rig::started(&format!("volumes: [{{name: spare, emptyDir: {{}}}}], {APP}")).await;
+    rig.running("app", 0).await;
+    let mut desired = rig.handle.as_ref().unwrap().workers()[0].spec().unwrap().clone();
+    rig.kill().await;
+    rig.delete();
+    // A manifest's edit would be a new pod, so the change comes from a source of the test's own.
+    let mut feed = None;
+    rig.start_with(|agent| feed = Some(agent.pods.feed("test"))).await.unwrap();
+    let feed = feed.unwrap();
+    feed.send(Update::set([(desired.uid(), desired.clone())]));
+    idle().await;
+    rig.fake.exit(&rig.running("app", 0).await, 1).await;
+    rig.running("app", 1).await;
+
+    let mounts = json!([{"name": "spare", "mountPath": "/spare"}]);
+    let added = json!([{"name": "debug", "image": "app:1", "volumeMounts": mounts}]);
+    let spec = Arc::make_mut(&mut desired.pod).spec.as_mut().unwrap();
+    spec.ephemeral_containers = serde_json::from_value(added).unwrap();
+    feed.send(Update::put(desired.uid(), desired));
+    let status = rig.client.container_status(rig.running("debug", 0).await).await.unwrap();
+    assert_eq!(fs::metadata(&status.mounts[0].host_path).unwrap().mode() & 0o777, 0o777);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_termination_message_survives_an_interrupted_sync() {
+    // Finding the log takes a status call, and one of these moments falls within it.
+    for moment in [500, 1500, 2500, 3500].map(Duration::from_millis) {
+        let app = app_with("terminationMessagePolicy: FallbackToLogsOnError");
+        let rig = Rig::started(&format!("restartPolicy: Never, {app}")).await;
+        let id = rig.running("app", 0).await;
+        rig.fake.write_stdout(&id, "last words\n").await;
+        idle().await;
+        rig.fake.inject(Fault::delay(Rpc::ContainerStatus, Duration::from_secs(1)));
+        rig.fake.exit(&id, 1).await;
+        sleep(moment).await;
+        let pods = rig.handle.as_ref().unwrap();
+        drop(pods.evict(pods.workers()[0].key(), syncloop_core::Reason::new("Hurry", ""), None));
+        rig.phase("Failed").await;
+        let end = rig.container("app").state.unwrap().terminated.unwrap();
+        assert_eq!(text(&end.message), "last words\n", "{moment:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_of_a_port_that_has_no_such_name_kills_nothing() {
+    let rig = Rig::started(&app_with("livenessProbe: {tcpSocket: {port: misspelt}}")).await;
+    idle().await;
+    assert_eq!(rig.created(), ["app#0"]);
 }

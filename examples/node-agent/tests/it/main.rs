@@ -4,3 +4,4 @@ mod known_faults;
 mod lifecycle;
 mod program;
 mod rig;
+mod stored;

@@ -54,6 +54,11 @@ impl Rig {
     }
 
     pub async fn start(&mut self) {
+        self.start_with(|_| {}).await.unwrap();
+    }
+
+    /// Lets the caller add to the agent before it runs.
+    pub async fn start_with(&mut self, add: impl FnOnce(&mut Agent)) -> anyhow::Result<()> {
         let path = |name| self.path(name).display().to_string();
         let options = Options::parse_from([
             "node-agent".into(),
@@ -64,10 +69,12 @@ impl Rig {
             format!("--root={}", path("root")),
             format!("--pod-logs-dir={}", path("logs")),
         ]);
-        let (root, console) = (Root::open(&options).unwrap(), Console::new(std::io::sink()));
-        let agent = Agent::new(&options, &root, self.client.clone(), console).await.unwrap();
+        let (root, console) = (Root::open(&options)?, Console::new(std::io::sink()));
+        let mut agent = Agent::new(&options, &root, self.client.clone(), console).await?;
+        add(&mut agent);
         self.handle = Some(agent.pods.handle());
         self.agent = Some((agent.node.clone(), tokio::spawn(agent.run(std::future::pending()))));
+        Ok(())
     }
 
     /// Ends the agent with no chance to tidy up.

@@ -11,17 +11,20 @@ use hyper::body::Frame;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Query, Refusal, bare_id};
+use super::{Query, Refusal, bare_id, confirm_owner};
 use crate::serve::Reply;
 use crate::spec::text;
 
 pub(super) async fn serve(
     runtime: &cri_client::Client,
+    uid: &str,
     status: &ContainerStatus,
     query: &Query,
 ) -> Result<Reply, Refusal> {
+    let id = instance(status, query.flag("previous"))?;
+    confirm_owner(runtime, uid, id).await?;
     // A prompt with no newline should show at once, so pieces of lines are not held back.
-    let mut logs = runtime.logs(instance(status, query.flag("previous"))?).max_line_size(0);
+    let mut logs = runtime.logs(id).max_line_size(0);
     if let Some(Ok(lines)) = query.value::<i64>("tailLines")?.map(u64::try_from) {
         logs = logs.tail(lines);
     }

@@ -219,7 +219,10 @@ impl NodeApi {
             (pod.ok_or_else(missing)?, Query::parse(uri.query().unwrap_or_default()));
         if route.action == Action::Logs {
             let status = container_status(&pod, route.container)?;
-            return Ok((logs::serve(&self.runtime, status, &query).await?, None));
+            return Ok((
+                logs::serve(&self.runtime, pod.desired.pod.uid(), status, &query).await?,
+                None,
+            ));
         }
         tracing::debug!(user = caller.user, ?route, "opening a stream");
         streams::open(&self.runtime, &route, &pod, &query, request).await
@@ -241,6 +244,15 @@ fn container_status<'a>(pod: &'a Tracked, name: &str) -> Result<&'a ContainerSta
     });
     let found = lists.flat_map(list).find(|status| status.name == name);
     found.ok_or_else(|| Refusal::bad_request(format!("container {name:?} is waiting to start")))
+}
+
+/// A status can come from the API server, where others may write it, so its ids are not trusted.
+async fn confirm_owner(runtime: &cri_client::Client, uid: &str, id: &str) -> Result<(), Refusal> {
+    let owner = runtime.container_status(id).await?.pod();
+    match owner.is_some_and(|owner| owner.uid.as_str() == uid) {
+        true => Ok(()),
+        false => Err(Refusal::not_found(format!("the pod has no container with the id {id:?}"))),
+    }
 }
 
 /// The runtime's id within a status's `runtime://id`.
@@ -265,6 +277,16 @@ mod tests {
         for path in ["/", "*", "/exec/ns/web", "/containerLogs/ns/web/u1/app", "/run/ns/web/app"] {
             assert_eq!(read(path), None, "{path}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_status_cannot_lead_to_a_container_of_another_pod() {
+        let fake = cri_server_kit::fake::FakeRuntime::new();
+        let id = fake.add_container(&fake.add_pod("web").await, "app").await;
+        let runtime = cri_client::Client::from_service(fake);
+        assert_eq!(confirm_owner(&runtime, "web-uid", &id).await, Ok(()));
+        let refusal = confirm_owner(&runtime, "other-uid", &id).await.unwrap_err();
+        assert_eq!(refusal.0, StatusCode::NOT_FOUND);
     }
 
     #[test]

@@ -18,7 +18,7 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Action, Query, Refusal, Relay, Route, bare_id, container_status};
+use super::{Action, Query, Refusal, Relay, Route, bare_id, confirm_owner, container_status};
 use crate::cluster::pods::Tracked;
 use crate::serve::{GREETING_TIMEOUT, Reply};
 use crate::spec::PodExt;
@@ -66,6 +66,7 @@ async fn stream_url(
     let is_running = status.state.as_ref().is_some_and(|state| state.running.is_some());
     let stopped = || Refusal::bad_request(format!("container {:?} is not running", status.name));
     let id = bare_id(&status.container_id).filter(|_| is_running).ok_or_else(stopped)?;
+    confirm_owner(runtime, pod.desired.pod.uid(), id).await?;
     let (stdin, stdout, tty) = (query.flag("input"), query.flag("output"), query.flag("tty"));
     // A terminal has one output.
     let stderr = query.flag("error") && !tty;
