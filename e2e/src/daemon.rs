@@ -42,6 +42,11 @@ impl Daemon {
         Self::peer("containerd", &[release], Some("/run/containerd/containerd.sock")).await
     }
 
+    /// Starts the registry at [`PRIVATE_REGISTRY`](crate::PRIVATE_REGISTRY).
+    pub async fn private_registry() -> Self {
+        Self::peer("private-registry", &[], None).await
+    }
+
     /// Starts Docker Engine on its default socket.
     pub async fn docker() -> Self {
         Self::peer("docker", &[], Some("/run/docker.sock")).await

@@ -17,6 +17,8 @@ pub use wait::{eventually, eventually_within};
 
 /// The lab's registry, which answers for every registry name.
 pub const REGISTRY: &str = "http://127.0.0.1:5000";
+/// The same images for the user `lab` with the password `open-sesame`, once that is started.
+pub const PRIVATE_REGISTRY: &str = "127.0.0.1:5001";
 /// The name of the lab's node.
 pub const NODE_NAME: &str = "lab-node";
 /// The address of the lab's node.

@@ -1,7 +1,7 @@
 //! The pods in `pods/` under the kubelet, then under the agent, through one API server.
 //!
 //! A pod's `e2e/expect` annotation is the summary at which it has settled, and the kubelet is held
-//! to it too. With `e2e/first` and `e2e/then`, a command is run when it reaches that first summary.
+//! to it too. The command in `e2e/then` is run once for each summary in a line of `e2e/first`.
 //! In the files, `NODE` stands for the node and its namespace, and `PORT1` and `PORT2` for its ports.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,9 +27,6 @@ type Reports = BTreeMap<String, String>;
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn the_agent_does_what_the_kubelet_does() {
-    if std::env::var_os("E2E_UNSTABLE").is_none() {
-        return println!("SKIPPED: it fails now and then, cause unknown; set E2E_UNSTABLE=1");
-    }
     let (containerd, _) = tokio::join!(Daemon::containerd(Containerd::V2), Daemon::apiserver());
     let kubelet = Daemon::kubelet(containerd.socket(), &[]).await;
     let expected = round(NODE_NAME, 30_100, containerd.socket()).await;
@@ -89,7 +86,7 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
 
     let client = Client::connect(socket).await.unwrap();
     let (mut reports, mut acted) = (Reports::new(), BTreeSet::new());
-    let began = Instant::now();
+    let (began, mut last) = (Instant::now(), String::new());
     while reports.len() < pods.len() {
         // Asking more often would take the CPU that the pods need.
         tokio::time::sleep(Duration::from_millis(500)).await;
@@ -102,7 +99,9 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
             if reports.contains_key(name) {
                 continue;
             }
-            if now == notes["e2e/first"] && acted.insert(name.to_owned()) {
+            name.clone_into(&mut last);
+            let is_cue = text(&notes["e2e/first"]).lines().any(|cue| cue == now);
+            if is_cue && acted.insert((name.to_owned(), now.clone())) {
                 sh(text(&notes["e2e/then"])).await;
             }
             let report = match now == notes["e2e/expect"] {
@@ -119,7 +118,7 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
         }
         assert!(!overdue || reports.len() == pods.len(), "some pods have vanished");
     }
-    println!("NOTE: {} pods settled on {node} in {:.0?}", pods.len(), began.elapsed());
+    println!("NOTE: {} pods settled on {node} in {:.0?}, {last} last", pods.len(), began.elapsed());
     reports
 }
 

@@ -1,4 +1,5 @@
 //! node-agent on real runtimes, and against the real kubelet.
 
 mod differential;
+mod managers;
 mod standalone;

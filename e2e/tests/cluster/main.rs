@@ -1,4 +1,5 @@
-//! `node-agent` as a node of a real API server, on containerd, with a kubelet's permissions.
+//! `node-agent` as a node of a real API server, on containerd with a kubelet's permissions, and on
+//! its embedded runtime.
 
 mod control_plane;
 
@@ -6,7 +7,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use cri_e2e::{
-    CLIENT_CA, Containerd, Daemon, NODE_IP, NODE_NAME, apply, eventually, kubectl, sh, try_sh,
+    CLIENT_CA, Containerd, Daemon, KUBECONFIG, NODE_IP, NODE_NAME, apply, eventually, kubectl, sh,
+    try_sh,
 };
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -33,8 +35,9 @@ async fn the_agent_is_a_node() {
     waits_for_the_api_server().await;
     control_plane.start().await;
     apply(include_str!("objects.yaml")).await;
+    apply(&stubborn_pod("stubborn", "busybox:1.36")).await;
 
-    tokio::join!(registers(), publishes_status());
+    tokio::join!(registers(), publishes_status(), a_second_delete_shortens_the_grace_period());
     tokio::join!(logs(), exec(), attach(), port_forward(), access(), events(), metrics());
     survives_an_outage(&mut control_plane).await;
     restarts_during_an_outage(&mut control_plane, &mut agent).await;
@@ -55,6 +58,47 @@ async fn the_agent_is_a_node() {
     runtime.kill().await;
     until("node/lab-node", READY, "False").await;
     eventually("ill health", async || monitor("/healthz").await.ends_with("503")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_embedded_runtime_runs_the_pods_of_a_cluster() {
+    Daemon::apiserver().await;
+    #[rustfmt::skip]
+    let flags =
+        ["--root", ROOT, "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG, "--client-ca", CLIENT_CA];
+    let agent = Daemon::start("node-agent", &flags).await;
+    apply(&stubborn_pod("stubborn", "host")).await;
+    apply(&stubborn_pod("lasting", "host")).await;
+    until("node/lab-node", READY, "True").await;
+    until("pod/lasting", READY, "True").await;
+    assert_eq!(sh("echo in | kubectl exec -i lasting -- cat").await, "in");
+    a_second_delete_shortens_the_grace_period().await;
+
+    assert_eq!(agent.terminate().await, Some(0));
+    assert!(!try_sh("pgrep -f 'echo (signalled)'").await.success());
+    // Or the cluster would go on sending traffic to it.
+    assert_eq!(field("pod/lasting", READY).await, "False");
+}
+
+/// It notes the stop signal and carries on.
+fn stubborn_pod(name: &str, image: &str) -> String {
+    let script = "trap 'echo signalled' TERM; echo up; while true; do sleep 1 & wait; done";
+    format!(
+        r#"{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{
+          nodeName: {NODE_NAME}, terminationGracePeriodSeconds: 600,
+          containers: [{{name: app, image: "{image}", command: [sh, -c, "{script}"]}}]}}}}"#
+    )
+}
+
+async fn a_second_delete_shortens_the_grace_period() {
+    let said = async |word| try_sh("kubectl logs stubborn").await.stdout.contains(word);
+    eventually("the trap", async || said("up").await).await;
+    kubectl(&["delete", "pod", "stubborn", "--wait=false"]).await;
+    eventually("the signal", async || said("signalled").await).await;
+    assert_eq!(field("pod/stubborn", "{.status.phase}").await, "Running");
+    // The pod goes only once the agent has stopped it and said so.
+    kubectl(&["delete", "pod", "stubborn", "--grace-period=1", "--timeout=60s"]).await;
 }
 
 async fn field(object: &str, path: &str) -> String {

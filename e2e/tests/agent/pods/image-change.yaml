@@ -10,8 +10,8 @@ metadata:
     e2e/expect: Running ready app#1=running
 spec:
   nodeName: NODE
-  terminationGracePeriodSeconds: 1
   containers:
     - name: app
       image: busybox:1.36
-      command: [sh, -c, 'trap "exit 9" TERM; echo up; sleep 600 & wait']
+      command: [sh, -c, 'trap "exit 9" TERM; touch /tmp/up; sleep 600 & wait']
+      readinessProbe: {exec: {command: [cat, /tmp/up]}, periodSeconds: 1, timeoutSeconds: 30}

@@ -11,9 +11,9 @@ spec:
   containers:
     - name: app
       image: busybox:1.36
-      command: [sh, -c, 'trap "exit 6" TERM; echo run >> /shared/runs; cat /shared/runs; sleep 600 & wait']
+      command: [sh, -c, 'trap "exit 6" TERM; mkdir /shared/first && touch /tmp/sick; sleep 600 & wait']
       livenessProbe:
-        exec: {command: [sh, -c, 'test $(cat /shared/runs | wc -l) -ne 1']}
+        exec: {command: [test, '!', -e, /tmp/sick]}
         periodSeconds: 1
         timeoutSeconds: 30
         failureThreshold: 2
