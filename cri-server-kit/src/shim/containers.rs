@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use cri_api::v1::{
-    CheckpointContainerRequest, ContainerConfig, ContainerEventType, LinuxContainerResources,
-    NamespaceMode, Signal, UpdateContainerResourcesRequest,
+    CheckpointContainerRequest, ContainerConfig, ContainerEventType, NamespaceMode, Signal,
+    UpdateContainerResourcesRequest,
 };
 use cri_api::{ContainerId, Error, ErrorKind, Message, Result, time};
 use tokio::sync::MutexGuard;
@@ -19,7 +19,7 @@ use super::journal::{Contents, Part};
 use super::store::{Key, Record};
 use super::stored::{ContainerOrigin, ContainerPhase as Phase, ContainerProgress, User, json};
 use super::task::{Operation, ok_if_gone, until_available};
-use super::{Core, lock, output, validate};
+use super::{Core, lock, output, resources, validate};
 use crate::backend::{Container, Exit, Process, Sandbox, Spawned, Stdio};
 
 impl Operation {
@@ -239,7 +239,7 @@ impl Operation {
         let _changing = self.lock_container(container).await?;
         container.0.require(&[Phase::Created, Phase::Running], "created or running")?;
         let (what, old) = ("updating the container", container.resources());
-        let new = merged(old.clone(), request.linux().clone());
+        let new = resources::merged(&old, request.linux().clone())?;
         let request = request.with_container_id(container.id()).with_linux(new.clone());
         self.hook(what, self.backend.update_container(container, &request)).await?;
         if let Err(error) = container.0.record.append(Part::Resources, &new.to_bytes()).await {
@@ -365,27 +365,4 @@ pub(super) async fn wait_for_exit(process: &dyn Process) -> Exit {
     let mut exit = exit.unwrap_or_else(|error| Exit::unknown().with_message(error.message()));
     exit.finished_at.get_or_insert_with(SystemTime::now);
     exit
-}
-
-/// In an update, zero and empty mean "leave as it is".
-fn merged(
-    mut current: LinuxContainerResources,
-    changes: LinuxContainerResources,
-) -> LinuxContainerResources {
-    fn set<T: Default + PartialEq>(current: &mut T, change: T) {
-        if change != T::default() {
-            *current = change;
-        }
-    }
-    set(&mut current.cpu_period, changes.cpu_period);
-    set(&mut current.cpu_quota, changes.cpu_quota);
-    set(&mut current.cpu_shares, changes.cpu_shares);
-    set(&mut current.memory_limit_in_bytes, changes.memory_limit_in_bytes);
-    set(&mut current.memory_swap_limit_in_bytes, changes.memory_swap_limit_in_bytes);
-    set(&mut current.oom_score_adj, changes.oom_score_adj);
-    set(&mut current.cpuset_cpus, changes.cpuset_cpus);
-    set(&mut current.cpuset_mems, changes.cpuset_mems);
-    set(&mut current.hugepage_limits, changes.hugepage_limits);
-    current.unified.extend(changes.unified);
-    current
 }

@@ -15,6 +15,7 @@ mod journal;
 mod output;
 mod recovery;
 mod removals;
+mod resources;
 mod runtime;
 mod sandboxes;
 mod service;
