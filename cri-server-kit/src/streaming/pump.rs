@@ -17,6 +17,8 @@ use crate::backend::{Reader, Stdio, Writer};
 /// How long a terminal may be silent, after its command has exited, before its output counts as
 /// ended.
 const TERMINAL_QUIET: Duration = Duration::from_secs(1);
+/// How long an attached client may take no output. The container and its log wait meanwhile.
+const ATTACH_PATIENCE: Duration = Duration::from_secs(10);
 /// The time for each step that follows a client's departure.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
@@ -39,6 +41,7 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
         Kind::Exec { .. } => true,
         Kind::Attach { stdin_once } => stdin_once && !tty && client.stdin.is_some(),
     };
+    let patience = matches!(kind, Kind::Attach { .. }).then_some(ATTACH_PATIENCE);
     let exited = CancellationToken::new();
 
     let input = async {
@@ -62,8 +65,8 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
         };
         let ended = tokio::try_join!(
             exit,
-            drain(&mut stdout, &mut client.stdout, tty, &exited),
-            drain(&mut stderr, &mut client.stderr, tty, &exited)
+            drain(&mut stdout, &mut client.stdout, tty, patience, &exited),
+            drain(&mut stderr, &mut client.stderr, tty, patience, &exited)
         );
         Some(ended.map_or_else(
             |error| Status::Failed(error.message().to_owned()),
@@ -128,11 +131,12 @@ async fn close(stdin: &mut Option<Writer>) {
 }
 
 /// Copies one output to its end. What the client will not take is discarded, so that the process is
-/// not held up.
+/// not held up. Fails if one write takes longer than `patience`.
 async fn drain(
     output: &mut Option<Reader>,
     stream: &mut Option<Stream>,
     tty: bool,
+    patience: Option<Duration>,
     exited: &CancellationToken,
 ) -> cri_api::Result<()> {
     let Some(output) = output else { return Ok(()) };
@@ -156,9 +160,15 @@ async fn drain(
             Err(error) => {
                 return Err(cri_api::Error::from(error).context("reading the command's output"));
             }
-            Ok(_) => match stream {
-                Some(open) => drop(open.writer.write_all(&buffer).await),
-                None => tokio::task::coop::consume_budget().await,
+            Ok(_) => match (&mut *stream, patience) {
+                (Some(open), None) => drop(open.writer.write_all(&buffer).await),
+                (Some(open), Some(limit)) => {
+                    if timeout(limit, open.writer.write_all(&buffer)).await.is_err() {
+                        let why = format!("detached: the client took no output for {limit:?}");
+                        return Err(cri_api::Error::new(cri_api::ErrorKind::TimedOut, why));
+                    }
+                }
+                (None, _) => tokio::task::coop::consume_budget().await,
             },
         }
     }

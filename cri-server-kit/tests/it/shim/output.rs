@@ -147,3 +147,36 @@ async fn clients_that_leave_a_silent_container_leak_nothing() {
     }
     assert_eq!(node.shim.state(&id).await, ContainerState::Running);
 }
+
+#[cfg(feature = "streaming")]
+#[tokio::test]
+async fn a_client_that_stops_reading_is_detached_and_the_container_goes_on() {
+    use tokio::io::AsyncReadExt;
+
+    let mut node = Node::new().await;
+    node.world.state().streams = true;
+    node.restart().await;
+    let sandbox = node.shim.run(pod("web")).await.unwrap();
+    let id = node.shim.create(&sandbox, app("app")).await.unwrap();
+    node.shim.start(&id).await.unwrap();
+    let mut stdout = node.world.state().stdout.remove(&id).unwrap();
+    let mut client = cri_client::Client::from_service(node.shim.clone()).attach(&id).await.unwrap();
+    let chatter = async {
+        while stdout.write_all(b"here\n").await.is_ok() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::select! {
+        heard = client.stdout.as_mut().unwrap().read_u8() => assert_eq!(heard.unwrap(), b'h'),
+        () = chatter => panic!("the shim stopped reading"),
+    }
+
+    tokio::time::pause();
+    // Far more than the sockets and queues on the way hold.
+    let flood = vec![b'x'; 128 << 20];
+    let written = tokio::time::timeout(Duration::from_secs(600), stdout.write_all(&flood)).await;
+    written.expect("the container is stalled").unwrap();
+    tokio::time::resume();
+    assert!(client.wait_with_output().await.is_err(), "it must not look like the container's end");
+    assert_eq!(node.shim.state(&id).await, ContainerState::Running);
+}
