@@ -8,7 +8,7 @@ use cri_api::v1::AuthConfig;
 use cri_api::{Error, ErrorKind, Result};
 use cri_server_kit::image_ref::ImageRef;
 use http_auth::ChallengeRef;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, LOCATION, WWW_AUTHENTICATE};
 use reqwest::{Certificate, Client, RequestBuilder, Response, StatusCode, Url, redirect};
 use serde::Deserialize;
 
@@ -116,8 +116,7 @@ fn client_for(server: &Url, authorities: Vec<Certificate>) -> Result<Client> {
             .user_agent(concat!("oci-shim/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
-            .redirect(redirect::Policy::limited(MAX_REDIRECTS))
-            .referer(false)
+            .redirect(redirect::Policy::none())
             // Also binds redirects and the token service, so nothing falls back to plain text.
             .https_only(server.scheme() == "https");
         if is_local { builder.no_proxy() } else { builder }
@@ -284,8 +283,35 @@ impl Download {
     }
 }
 
+/// Follows redirects itself. reqwest would post a token's form to any server, and would put
+/// `Authorization` back when another server redirects to itself.
 async fn send(request: RequestBuilder) -> Result<Response> {
-    request.send().await.map_err(unreachable_registry)
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(unreachable_registry)?;
+    let asked = request.url().clone();
+    let refused = |why| Error::new(ErrorKind::Unknown, format!("{} {why}", place(&asked)));
+    for _ in 0..=MAX_REDIRECTS {
+        let again = request.try_clone();
+        let response = client.execute(request).await.map_err(unreachable_registry)?;
+        let Some((mut again, next)) = again.zip(redirection(&response)) else {
+            return Ok(response);
+        };
+        if next.origin() != asked.origin() {
+            if again.body().is_some() {
+                return Err(refused("redirects the login to another server"));
+            }
+            again.headers_mut().remove(AUTHORIZATION);
+        }
+        *again.url_mut() = next;
+        request = again;
+    }
+    Err(refused("redirects too often"))
+}
+
+fn redirection(response: &Response) -> Option<Url> {
+    let location =
+        response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(str::from_utf8(location.as_bytes()).ok()?).ok()
 }
 
 /// The kubelet recognises this prefix, and only under the code `Unknown`.

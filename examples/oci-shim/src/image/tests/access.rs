@@ -124,6 +124,41 @@ async fn credentials_do_not_follow_a_redirect() {
 }
 
 #[tokio::test]
+async fn credentials_do_not_come_back_on_a_second_redirect() {
+    let (registry, storage) = (Mock::plain().await, Mock::plain().await);
+    let blob = digest_of(&registry.push("app:1", &["a"])["layers"][0]);
+    storage.push("app:1", &["a"]);
+    registry.state().auth = Auth::Basic;
+    let pull = async |detour| {
+        registry.state().faults.insert(blob.clone(), Fault::Redirect(detour));
+        Node::mirroring(&registry).await.pull_as("x.example/app:1", password("hunter2")).await
+    };
+
+    pull(format!("{0}/goto/{0}", storage.url)).await.unwrap();
+    let shown: Vec<_> = storage.state().requests.iter().map(|(_, it)| it.clone()).collect();
+    assert_eq!(shown, ["", ""]);
+    let error = pull(registry.url.clone()).await.unwrap_err();
+    assert!(error.message().contains("redirects too often"), "{error}");
+}
+
+#[tokio::test]
+async fn an_identity_token_follows_a_redirect_only_within_its_server() {
+    let (registry, other) = (Mock::plain().await, Mock::plain().await);
+    registry.push("app:1", &["a"]);
+    registry.state().auth = Auth::Token { uses: 100 };
+    let pull = async |server: &str| {
+        registry.state().realm = format!("{}/goto/{server}/token", registry.url);
+        let auth = AuthConfig::new().with_identity_token("re&fresh");
+        Node::mirroring(&registry).await.pull_as("x.example/app:1", auth).await
+    };
+
+    pull(&registry.url).await.unwrap();
+    let error = pull(&other.url).await.unwrap_err();
+    assert_eq!(other.requests_for(""), 0);
+    assert!(error.message().contains("another server"), "{error}");
+}
+
+#[tokio::test]
 async fn a_tls_registry_cannot_send_us_to_plain_http() {
     let (registry, plain) = (Mock::tls().await, Mock::plain().await);
     let blob = digest_of(&registry.push("app:1", &["a"])["layers"][0]);

@@ -1,4 +1,5 @@
 //! A registry on the loopback interface, with switches for TLS, authentication and faults.
+//! `/goto/URL` redirects to `URL`.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -177,6 +178,9 @@ async fn answer(
         head.headers.get("authorization").map_or("", |value| value.to_str().unwrap());
     let mut state = state.lock().unwrap();
     state.requests.push((head.uri.to_string(), authorization.to_owned()));
+    if let Some(location) = head.uri.to_string().strip_prefix("/goto/") {
+        return Ok(redirect(location));
+    }
     if head.uri.path() == "/token" {
         let query = head.uri.query().map_or(&form[..], str::as_bytes);
         return Ok(
@@ -238,11 +242,9 @@ impl State {
             None => return whole(first),
             Some(Fault::Status(status)) => return refusal(status),
             Some(Fault::Redirect(server)) => {
-                let location =
-                    format!("{server}/v2/{repository}/blobs/{reference}?signature=s3cret");
-                let mut response = refusal(307);
-                response.headers_mut().insert("location", location.parse().unwrap());
-                return response;
+                return redirect(&format!(
+                    "{server}/v2/{repository}/blobs/{reference}?signature=s3cret"
+                ));
             }
             Some(Fault::Stall(gate)) => Some(gate),
             Some(Fault::Cut) => None,
@@ -261,6 +263,12 @@ impl State {
 
 fn whole(content: Bytes) -> Response {
     Response::new(Full::new(content).map_err(|never| match never {}).boxed_unsync())
+}
+
+fn redirect(location: &str) -> Response {
+    let mut response = refusal(307);
+    response.headers_mut().insert("location", location.parse().unwrap());
+    response
 }
 
 fn refusal(status: u16) -> Response {
