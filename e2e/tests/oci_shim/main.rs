@@ -5,3 +5,4 @@ mod features;
 mod kubelet;
 mod node;
 mod restart;
+mod volumes;

@@ -26,11 +26,16 @@ pub struct Pod {
 
 impl Node {
     pub async fn start() -> Self {
+        let node = Self::mirroring(REGISTRY).await;
+        node.cri.pull(BUSYBOX).await.unwrap();
+        node
+    }
+
+    pub async fn mirroring(registry: &str) -> Self {
         let shim =
-            Daemon::shim("oci-shim", &["--registry-mirror", REGISTRY, "--handler", "crun=crun"])
+            Daemon::shim("oci-shim", &["--registry-mirror", registry, "--handler", "crun=crun"])
                 .await;
         let cri = Client::connect(shim.socket()).await.unwrap();
-        cri.pull(BUSYBOX).await.unwrap();
         Self { shim, cri }
     }
 
@@ -82,7 +87,9 @@ impl Pod {
     pub fn log(&self, name: &str) -> Vec<String> {
         let log =
             std::fs::read_to_string(format!("{}/{name}.log", self.config.log_directory)).unwrap();
-        log.lines().filter_map(|record| record.splitn(4, ' ').nth(3)).map(Into::into).collect()
+        // The last one may be half written.
+        let whole = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
+        whole.filter_map(|record| record.splitn(4, ' ').nth(3)).map(Into::into).collect()
     }
 }
 

@@ -10,7 +10,10 @@ use std::path::{Path, PathBuf};
 use cri_api::Result;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
-use rustix::mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind,
+    mount_change, move_mount, open_tree,
+};
 use serde_json::Value;
 
 use crate::error::{Cannot, if_present};
@@ -83,6 +86,18 @@ impl Bundle {
         };
         mount().cannot("mount an image volume")?;
         Ok(volume)
+    }
+
+    /// Gives a folder a second path, which no mount below the first can change the meaning of.
+    pub fn bind(&self, name: &str, folder: &Path) -> Result<PathBuf> {
+        let point = self.mount_point(name)?;
+        let mount = || {
+            fs::create_dir(&point)?;
+            mount_bind(folder, &point)?;
+            io::Result::Ok(mount_change(&point, MountPropagationFlags::PRIVATE)?)
+        };
+        mount().cannot_at("mount", &point)?;
+        Ok(point)
     }
 
     pub fn read_spec(&self) -> Result<Value> {

@@ -86,7 +86,7 @@ impl Oci {
             let user = Accounts::read(&rootfs)?.resolve(security, &image.config.user)?;
             let mut mounts = mount_image_volumes(&bundle, mounts, view)?;
             if security.readonly_rootfs {
-                keep_writable(&rootfs, &image.config.volumes, &mut mounts);
+                keep_writable(&bundle, &rootfs, &image.config.volumes, &mut mounts)?;
             }
             let target_pid_namespace =
                 target.map(|pid| pin_pid_namespace(&bundle, pid)).transpose()?;
@@ -251,18 +251,28 @@ fn mount_image_volumes(
 }
 
 /// An image's `VOLUME` folders stay writable under a read-only root, by being mounted on themselves.
-fn keep_writable(rootfs: &Path, volumes: &[String], mounts: &mut Vec<Mount>) {
-    for volume in volumes {
+fn keep_writable(
+    bundle: &Bundle,
+    rootfs: &Path,
+    volumes: &[String],
+    mounts: &mut Vec<Mount>,
+) -> Result<()> {
+    for (index, volume) in volumes.iter().enumerate() {
         let covered = mounts
             .iter()
             .any(|mount| Path::new("/").join(volume).starts_with(&mount.container_path));
         if !covered
             && let Ok(source) = resolve_in(rootfs, volume)
             && source != rootfs
+            && source.is_dir()
         {
+            // By the time that the OCI runtime looked up `source`, another mount could cover it and
+            // hold a link to anywhere on the node.
+            let source = bundle.bind(&format!("writable-{index}"), &source)?;
             mounts.push(
                 Mount::new().with_container_path(volume).with_host_path(source.to_string_lossy()),
             );
         }
     }
+    Ok(())
 }

@@ -1,0 +1,54 @@
+//! The folders that an image declares as `VOLUME`.
+
+use cri_api::v1::{LinuxContainerSecurityContext as Security, Mount};
+use cri_e2e::{SCRATCH, eventually, sh, try_sh};
+
+use crate::node::{Node, container, pod, secured, separate_pids};
+
+/// Pushes an image with the volumes `/plain` and `/linked`, a link to `/data/inner`.
+const PUSH: &str = r#"
+    mkdir -p root/bin root/plain root/data/inner && ln -s /data/inner root/linked
+    touch root/data/inner/from-the-image && ln -s busybox root/bin/sh
+    cp --parents /bin/busybox $(ldd /bin/busybox | grep -o '/[^ ]*') root
+    tar -C root -cf layer .
+    api=http://127.0.0.1:5001/v2/volumes
+    digest() { echo "sha256:$(sha256sum <"$1" | cut -c -64)"; }
+    upload() {
+        url=$(curl -sf -X POST -o /dev/null -w '%header{location}' $api/blobs/uploads/)
+        curl -sf -T "$1" "$url&digest=$(digest "$1")"
+        echo "{\"mediaType\":\"$2\",\"digest\":\"$(digest "$1")\",\"size\":$(wc -c <"$1")}"
+    }
+    oci=application/vnd.oci.image
+    echo "{\"config\":{\"Volumes\":{\"/plain\":{},\"/linked\":{}}},
+        \"rootfs\":{\"diff_ids\":[\"$(digest layer)\"]}}" >config
+    echo "{\"schemaVersion\":2,\"config\":$(upload config $oci.config.v1+json),
+        \"layers\":[$(upload layer $oci.layer.v1.tar)]}" >manifest
+    curl -sf -T manifest -H "Content-Type: $oci.manifest.v1+json" $api/manifests/1
+"#;
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn an_images_volume_is_writable_and_stays_inside_the_image() {
+    let dir = format!("{SCRATCH}/volumes");
+    sh(&format!(
+        "mkdir -p {dir}/shared {dir}/private && cd {dir} && touch private/from-the-node
+        ln -s {dir}/private shared/inner
+        echo '{{version: 0.1, storage: {{inmemory: {{}}}}, http: {{addr: \"127.0.0.1:5001\"}}}}' >config.yml
+        docker-registry serve config.yml >/run/lab/second-registry.log 2>&1 &"
+    ))
+    .await;
+    eventually("the registry", async || try_sh("curl -s 127.0.0.1:5001/v2/").await.success()).await;
+    sh(&format!("cd {dir}; {PUSH}")).await;
+    let node = Node::mirroring("http://127.0.0.1:5001").await;
+    node.cri.pull("x.example/volumes:1").await.unwrap();
+
+    let shared = Mount::new().with_host_path(format!("{dir}/shared")).with_container_path("/data");
+    let config = container("app", "exec busybox sleep 600").with_image("x.example/volumes:1");
+    let config = secured(config.with_mounts([shared]), Security::new().with_readonly_rootfs(true));
+    let pod = node.run(pod("volumes", separate_pids()), "").await.unwrap();
+    let id = pod.start(config).await;
+    let script = "echo >/plain/new; (echo >/new) || busybox ls /linked/";
+    assert_eq!(pod.exec(&id, script).await, "from-the-image");
+    node.remove_pods().await;
+    node.assert_clean().await;
+}
