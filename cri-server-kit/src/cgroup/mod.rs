@@ -14,6 +14,7 @@
 //! `spawn_blocking`.
 
 mod figures;
+mod oom;
 #[cfg(test)]
 mod tests;
 
@@ -23,6 +24,7 @@ use std::{fs, io};
 use cri_api::{Error, ErrorKind, Result};
 
 pub use self::figures::{Cgroup, Throttling};
+pub use self::oom::lowest_oom_score_adj;
 
 /// The node's cgroup file system.
 #[derive(Clone, Debug)]

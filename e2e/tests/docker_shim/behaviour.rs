@@ -54,7 +54,8 @@ async fn terminals_keep_every_byte(cri: &Client) {
 }
 
 async fn limits_are_set_and_updated(node: &Node) {
-    let id = node.run("head -c 1000000 /dev/zero >/file; sleep 999").await.container_id;
+    let id = node.run("sleep 999").await.container_id;
+    node.cri.exec_sync(&id, ["sh", "-c", "head -c 1000000 /dev/zero >/file"], None).await.unwrap();
     let files = "/sys/fs/cgroup/memory.max /sys/fs/cgroup/memory/memory.limit_in_bytes";
     for limit in [32 << 20, 64 << 20] {
         let resources = LinuxContainerResources::new().with_memory_limit_in_bytes(limit);
@@ -62,8 +63,12 @@ async fn limits_are_set_and_updated(node: &Node) {
         let read = node.cri.exec_sync(&id, ["sh", "-c", &format!("cat {files}")], None).await;
         assert_eq!(read.unwrap().stdout, format!("{limit}\n").as_bytes());
     }
-    let stats = node.cri.container_stats(&id).await.unwrap();
-    assert!(stats.writable_layer().used_bytes().value >= 1_000_000, "{stats:?}");
+    // A busy Docker may miss the first measurement.
+    eventually("the writable layer", async || {
+        let stats = node.cri.container_stats(&id).await.unwrap();
+        stats.writable_layer().used_bytes().value >= 1_000_000
+    })
+    .await;
 }
 
 async fn a_removal_behind_its_back_is_noticed(node: &Node) {
@@ -99,6 +104,7 @@ async fn what_docker_cannot_do_is_refused(cri: &Client) {
             secured(context().with_supplemental_groups_policy(SupplementalGroupsPolicy::Strict)),
             "Strict",
         ),
+        (secured(context().with_selinux_options(SeLinuxOption::new().with_level("s0"))), "SELinux"),
         (base.clone().with_mounts([volume]), "image volume"),
         (base.clone().with_envs([("BINARY", vec![0x80, 0x81, 0xff])]), "BINARY"),
     ];
@@ -109,7 +115,15 @@ async fn what_docker_cannot_do_is_refused(cri: &Client) {
             "{error}"
         );
     }
-    cri.create_container(&sandbox, base, pod).await.unwrap();
+
+    let both = Capability::new()
+        .with_add_capabilities(["ALL", "KILL", "CHOWN"])
+        .with_drop_capabilities(["ALL", "KILL"]);
+    let config = secured(context().with_capabilities(both)).with_command(["sleep", "999"]);
+    let id = cri.create_container(&sandbox, config, pod).await.unwrap();
+    cri.start_container(&id).await.unwrap();
+    let granted = cri.exec_sync(&id, ["grep", "CapEff", "/proc/self/status"], None).await.unwrap();
+    assert_eq!(granted.stdout, b"CapEff:\t0000000000000001\n", "a drop beats an add");
 }
 
 /// Uses a second shim on the same Docker, whose mirror asks for a password.
@@ -136,6 +150,8 @@ auth: {{ htpasswd: {{ realm: lab, path: {SCRATCH}/htpasswd }} }}",
     let login = |password| AuthConfig::new().with_username("me").with_password(password);
     assert!(cri.pull(image).await.is_err());
     assert!(cri.pull(image).auth(login("wrong")).await.is_err());
+    let not_the_mirrors = login("hunter2").with_server_address("private.example");
+    assert!(cri.pull(image).auth(not_the_mirrors).await.is_err());
     cri.pull(image).auth(login("hunter2")).await.unwrap();
     let pulled = cri.image_status(image).await.unwrap().unwrap();
     assert_eq!(pulled.repo_tags, [image]);

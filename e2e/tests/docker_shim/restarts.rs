@@ -107,3 +107,18 @@ async fn pods_and_their_output_survive_the_shim_and_docker_is_waited_for() {
     assert_eq!(docker("containers/json?all=1", ".[].Names[0]").await, "/cri-stranger");
     assert_eq!(sh("find /var/lib/cni/networks -name '[0-9]*.*.*.*'").await, "", "no address leaks");
 }
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_newer_shims_pod_is_left_running() {
+    let mut node = Node::start().await;
+    let pod = node.run("sleep 999").await;
+    node.shim.kill().await;
+    let file = format!("{SCRATCH}/docker-shim/records/{}.sandbox", pod.sandbox_id);
+    let mut record = std::fs::read(&file).unwrap();
+    record[6] = 2;
+    std::fs::write(&file, record).unwrap();
+    node.shim.start_again().await;
+    assert!(eventually("the shim", async || node.cri.sandboxes().await).await.is_empty());
+    assert_eq!(docker("containers/json", "length").await, "2");
+}

@@ -15,14 +15,15 @@ use cri_server_kit::backend::{
     Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo,
     Sandbox, SandboxInfo, Spawned, Stats, Stdio,
 };
+use cri_server_kit::cgroup::Hierarchy;
 use cri_server_kit::cni::Cni;
 use cri_server_kit::pod_files::PodFiles;
-use cri_server_kit::{Backend, netns};
+use cri_server_kit::{Backend, Shim, netns};
 
 use crate::engine::{self, Engine, OrFail};
 use crate::images::Images;
 use crate::stats::Usage;
-use crate::{container, exec, mounts, spec, stdio};
+use crate::{container, exec, mounts, spec, stdio, unified};
 
 pub struct DockerBackend {
     engine: Arc<Engine>,
@@ -45,7 +46,11 @@ impl DockerBackend {
 
 /// Removes this shim's containers that it has no record of. Docker finishes a create even if the
 /// shim has died, so one can appear after the kit has cleaned up. Must run before serving.
-pub async fn remove_strays(engine: &Engine, shim: &impl RuntimeService) -> Result<()> {
+pub async fn remove_strays(engine: &Engine, shim: &Shim<DockerBackend>) -> Result<()> {
+    // A record that is a newer shim's, or that could not be opened, is in no list.
+    if !shim.damaged_records().is_empty() {
+        return Err(Error::failed_precondition("some records could not be read"));
+    }
     let cx = Context::new();
     let sandboxes = shim.list_sandbox_briefs(&cx, ListPodSandboxRequest::new()).await?;
     let containers = shim.list_container_briefs(&cx, ListContainersRequest::new()).await?;
@@ -188,10 +193,14 @@ impl Backend for DockerBackend {
         container: &Container,
         request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
-        let limits = spec::limits(request.linux())?;
+        let resources = request.linux();
+        let limits = spec::limits(resources, &Hierarchy::detect())?;
         let name = self.engine.find(container.id()).await?;
         let updated = self.engine.api().await?.update_container(&name, limits).await;
-        updated.or_fail("Docker cannot update the container")
+        updated.or_fail("Docker cannot update the container")?;
+        // After Docker's update, which sets a swap limit of its own.
+        unified::apply(&self.engine, container.id(), container.pid(), resources.unified.clone())
+            .await
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {

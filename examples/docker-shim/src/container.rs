@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 
 use crate::engine::{self, Engine, OrFail};
 use crate::logs::LogCopier;
+use crate::unified;
 
 struct Running {
     engine: Arc<Engine>,
@@ -22,6 +23,7 @@ struct Running {
 
 pub async fn start(engine: &Arc<Engine>, container: &Container) -> Result<Spawned> {
     let state = engine.start(container.id()).await?;
+    set_unified(engine, container, &state).await?;
     Ok(spawned(engine, container, &state, LogCopier::after(None)))
 }
 
@@ -34,10 +36,18 @@ pub async fn adopt(engine: &Arc<Engine>, container: &Container) -> Result<Adopte
     }
     let mut log = LogCopier::after(container.last_logged().await);
     if engine::is_running(Some(&state)) {
+        // The last shim may have died just after the start. Failing would cost a running container.
+        if let Err(error) = set_unified(engine, container, &state).await {
+            tracing::warn!(container = %container.id(), %error, "while adopting it");
+        }
         return Ok(Adopted::Running(spawned(engine, container, &state, log)));
     }
     log.finish(engine, container).await?;
     Ok(Adopted::Exited(exit(Some(state))))
+}
+
+async fn set_unified(engine: &Engine, container: &Container, state: &ContainerState) -> Result<()> {
+    unified::apply(engine, container.id(), engine::pid(state), container.resources().unified).await
 }
 
 fn spawned(

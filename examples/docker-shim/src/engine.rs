@@ -17,6 +17,9 @@ use crate::events::Waiters;
 
 /// Its value is the shim's root folder, so that several shims can share one Docker.
 const OWNER_LABEL: &str = "docker-shim.owner";
+/// The version of the way in which sandboxes and containers are laid out in Docker.
+const FORMAT_LABEL: &str = "docker-shim.format";
+const FORMAT: &str = "1";
 const NAME_PREFIX: &str = "cri-";
 /// Docker 25, the first that can make a read-only mount recursive or not as asked.
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 44 };
@@ -108,7 +111,8 @@ impl Engine {
     }
 
     pub async fn create(&self, id: &str, mut body: ContainerCreateBody) -> Result<()> {
-        body.labels.get_or_insert_default().insert(OWNER_LABEL.into(), self.owner.clone());
+        let ours = [(OWNER_LABEL.into(), self.owner.clone()), (FORMAT_LABEL.into(), FORMAT.into())];
+        body.labels.get_or_insert_default().extend(ours);
         let options = CreateContainerOptions { name: Some(docker_name(id)), ..Default::default() };
         let created = self.api().await?.create_container(Some(options), body).await;
         for warning in created.or_fail("Docker cannot create the container")?.warnings {
@@ -128,11 +132,22 @@ impl Engine {
     /// `None` if Docker has no such container, or has one without this shim's label.
     async fn inspect(&self, id: &str) -> Result<Option<ContainerInspectResponse>> {
         let found = self.api().await?.inspect_container(&docker_name(id), None).await;
-        let found = optional(found.or_fail("cannot inspect the container"))?;
-        Ok(found.filter(|found| {
-            let labels = found.config.as_ref().and_then(|config| config.labels.as_ref());
-            labels.and_then(|labels| labels.get(OWNER_LABEL)) == Some(&self.owner)
-        }))
+        let Some(found) = optional(found.or_fail("cannot inspect the container"))? else {
+            return Ok(None);
+        };
+        let labels = found.config.as_ref().and_then(|config| config.labels.as_ref());
+        Ok(labels.map_or(Ok(false), |labels| self.owns(labels))?.then_some(found))
+    }
+
+    /// Fails for a container that a newer shim made, so that nothing is done to it.
+    fn owns(&self, labels: &HashMap<String, String>) -> Result<bool> {
+        match labels.get(FORMAT_LABEL) {
+            _ if labels.get(OWNER_LABEL) != Some(&self.owner) => Ok(false),
+            Some(format) if format != FORMAT => Err(Error::failed_precondition(format!(
+                "the container has format version {format}, and this shim knows only {FORMAT}"
+            ))),
+            _ => Ok(true),
+        }
     }
 
     /// Docker's own id for one of this shim's containers. Whatever changes a container uses it.
@@ -263,5 +278,17 @@ mod tests {
             let uri = versioned(&given.parse().unwrap(), &OLDEST_API).unwrap();
             assert_eq!(uri, "unix://ab/v1.44/events?since=1");
         }
+    }
+
+    #[test]
+    fn version_one_keeps_its_names_and_a_newer_container_is_refused() {
+        assert_eq!(docker_name("1f2e"), "cri-1f2e");
+        let engine = Engine::new("/nonexistent.sock".parse().unwrap(), "/var/lib/a".as_ref());
+        let owns = |owner: &str, format: &str| {
+            let labels = [("docker-shim.owner", owner), ("docker-shim.format", format)];
+            engine.owns(&labels.map(|(key, value)| (key.into(), value.into())).into())
+        };
+        assert!(owns("/var/lib/a", "1").unwrap() && !owns("/var/lib/b", "2").unwrap());
+        assert!(owns("/var/lib/a", "2").unwrap_err().message().contains("version 2"));
     }
 }

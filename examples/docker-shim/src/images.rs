@@ -53,6 +53,8 @@ impl Images {
             ..Default::default()
         };
         let what = format!("cannot pull {image}");
+        // Docker shows them to whichever registry it pulls from.
+        let auth = auth.filter(|auth| is_for(&auth.server_address, &source));
         let mut progress =
             pin!(api.create_image(Some(options), None, auth.map(credentials).transpose()?));
         let mut digest = image.digest().map(String::from);
@@ -156,6 +158,19 @@ fn spellings(reference: &str) -> Result<Vec<String>> {
     Ok(image.repo_digest().or(image.repo_tag()).into_iter().chain(as_tag).collect())
 }
 
+/// Whether credentials for `server`, a host or a URL if any, are for the registry of the image `name`.
+fn is_for(server: &str, name: &str) -> bool {
+    let registry = |text: &str| {
+        let place = text.split_once("://").map_or(text, |(_, place)| place);
+        let host = place.split('/').next().unwrap_or_default().to_ascii_lowercase();
+        match host.strip_suffix(":443").unwrap_or(&host) {
+            "index.docker.io" | "registry-1.docker.io" => "docker.io".to_owned(),
+            host => host.to_owned(),
+        }
+    };
+    server.is_empty() || registry(server) == registry(name)
+}
+
 fn credentials(auth: &AuthConfig) -> Result<DockerCredentials> {
     let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let mut credentials = DockerCredentials {
@@ -198,5 +213,14 @@ mod tests {
         );
         let error = credentials(&AuthConfig::new().with_auth("secret")).unwrap_err();
         assert!(!error.message().contains("secret"));
+    }
+
+    #[test]
+    fn credentials_that_name_a_server_are_for_that_one_alone() {
+        assert!(is_for("", "mirror.example/app"));
+        assert!(is_for("https://index.docker.io/v1/", "docker.io/library/app"));
+        assert!(is_for("Registry.example:443", "registry.example/app"));
+        assert!(!is_for("registry.example", "registry.example:5000/app"));
+        assert!(!is_for("docker.io", "mirror.example/library/app"));
     }
 }

@@ -13,6 +13,7 @@ mod security;
 mod spec;
 mod stats;
 mod stdio;
+mod unified;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;

@@ -2,8 +2,8 @@
 
 use bollard::models::{HostConfig, SystemInfo};
 use cri_api::v1::{
-    LinuxContainerSecurityContext, LinuxSandboxSecurityContext, NamespaceMode, NamespaceOption,
-    ProfileType, SeLinuxOption, SecurityProfile, SupplementalGroupsPolicy,
+    Capability, LinuxContainerSecurityContext, LinuxSandboxSecurityContext, NamespaceMode,
+    NamespaceOption, ProfileType, SeLinuxOption, SecurityProfile, SupplementalGroupsPolicy,
 };
 use cri_api::{Error, ErrorKind, Result};
 use tokio::io::AsyncReadExt;
@@ -21,8 +21,15 @@ pub fn check_user_namespace(namespaces: &NamespaceOption) -> Result<()> {
 }
 
 /// The pause process needs nothing, so it keeps Docker's default profiles whatever the pod's are.
-pub fn sandbox_options(context: &LinuxSandboxSecurityContext) -> Vec<String> {
-    selinux(context.selinux_options()).chain(["no-new-privileges".into()]).collect()
+pub fn sandbox_options(
+    context: &LinuxSandboxSecurityContext,
+    docker: &SystemInfo,
+) -> Result<Vec<String>> {
+    // A privileged pod's containers get no label either.
+    let mut options =
+        if context.privileged { Vec::new() } else { selinux(context.selinux_options(), docker)? };
+    options.push("no-new-privileges".into());
+    Ok(options)
 }
 
 /// `None` leaves it to the image.
@@ -53,20 +60,36 @@ pub async fn confine(
     config.group_add = Some(context.supplemental_groups.iter().map(i64::to_string).collect());
     let options = config.security_opt.get_or_insert_default();
     options.extend(context.no_new_privs.then(|| "no-new-privileges".into()));
+    #[allow(deprecated, reason = "older clients send only these")]
+    let (old_seccomp, old_apparmor) = (&context.seccomp_profile_path, &context.apparmor_profile);
+    match profile(&context.apparmor, old_apparmor)? {
+        Profile::Default if context.privileged => {}
+        profile => options.extend(apparmor(profile, docker)?),
+    }
     if context.privileged {
         return Ok(());
     }
 
-    #[allow(deprecated, reason = "older clients send only these")]
-    let (old_seccomp, old_apparmor) = (&context.seccomp_profile_path, &context.apparmor_profile);
-    options.extend(selinux(context.selinux_options()));
-    options.extend(seccomp(profile(&context.seccomp, old_seccomp)?).await?);
-    options.extend(apparmor(profile(&context.apparmor, old_apparmor)?, docker)?);
-    config.cap_add = Some(capabilities.add_capabilities.clone());
+    options.extend(selinux(context.selinux_options(), docker)?);
+    options.extend(seccomp(profile(&context.seccomp, old_seccomp)?, docker).await?);
+    config.cap_add = Some(not_dropped(capabilities));
     config.cap_drop = Some(capabilities.drop_capabilities.clone());
     config.masked_paths = Some(context.masked_paths.clone());
     config.readonly_paths = Some(context.readonly_paths.clone());
     Ok(())
+}
+
+/// In Docker an add beats a drop of the same name, `ALL` included. In Kubernetes the drop wins.
+fn not_dropped(asked: &Capability) -> Vec<String> {
+    let bare = |name: &str| name.to_ascii_uppercase().trim_start_matches("CAP_").to_owned();
+    let dropped: Vec<_> = asked.drop_capabilities.iter().map(|name| bare(name)).collect();
+    asked.add_capabilities.iter().filter(|name| !dropped.contains(&bare(name))).cloned().collect()
+}
+
+/// Docker's entry for a security module that it uses, such as `name=seccomp,profile=builtin`.
+fn module<'a>(docker: &'a SystemInfo, name: &str) -> Option<&'a String> {
+    let is_it = |entry: &&String| entry.split(',').any(|it| it.strip_prefix("name=") == Some(name));
+    docker.security_options.iter().flatten().find(is_it)
 }
 
 #[derive(Debug, PartialEq)]
@@ -96,9 +119,11 @@ fn profile<'a>(given: &'a Option<SecurityProfile>, old_form: &'a str) -> Result<
     })
 }
 
-async fn seccomp(profile: Profile<'_>) -> Result<Option<String>> {
+async fn seccomp(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<String>> {
+    let confines = module(docker, "seccomp").is_some_and(|it| !it.ends_with("profile=unconfined"));
     let path = match profile {
-        Profile::Default => return Ok(None),
+        Profile::Default if confines => return Ok(None),
+        Profile::Default => return Err(unsupported("a default seccomp profile on this node")),
         Profile::Unset | Profile::Unconfined => return Ok(Some("seccomp=unconfined".into())),
         Profile::Named(path) => path,
     };
@@ -121,19 +146,20 @@ async fn seccomp(profile: Profile<'_>) -> Result<Option<String>> {
 }
 
 fn apparmor(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<String>> {
-    let enabled = docker.security_options.iter().flatten().any(|it| it.contains("name=apparmor"));
+    let enabled = module(docker, "apparmor").is_some();
     match profile {
-        Profile::Unset | Profile::Default => Ok(None),
+        Profile::Unset => Ok(None),
+        Profile::Default if enabled => Ok(None),
         Profile::Unconfined => Ok(enabled.then(|| "apparmor=unconfined".into())),
         Profile::Named(name) if enabled => {
             Ok(Some(format!("apparmor={}", name.strip_prefix("localhost/").unwrap_or(name))))
         }
         // Docker would run the container without it.
-        Profile::Named(_) => Err(unsupported("AppArmor profiles on this node")),
+        Profile::Default | Profile::Named(_) => Err(unsupported("AppArmor profiles on this node")),
     }
 }
 
-fn selinux(options: &SeLinuxOption) -> impl Iterator<Item = String> {
+fn selinux(options: &SeLinuxOption, docker: &SystemInfo) -> Result<Vec<String>> {
     let parts = [
         ("user", &options.user),
         ("role", &options.role),
@@ -141,7 +167,12 @@ fn selinux(options: &SeLinuxOption) -> impl Iterator<Item = String> {
         ("level", &options.level),
     ];
     let given = parts.into_iter().filter(|(_, value)| !value.is_empty());
-    given.map(|(part, value)| format!("label={part}:{value}"))
+    let labels: Vec<_> = given.map(|(part, value)| format!("label={part}:{value}")).collect();
+    // Docker would run the container without them.
+    if !labels.is_empty() && module(docker, "selinux").is_none() {
+        return Err(unsupported("SELinux options on this node"));
+    }
+    Ok(labels)
 }
 
 #[cfg(test)]
@@ -160,8 +191,50 @@ mod tests {
     #[tokio::test]
     async fn a_profile_that_cannot_be_applied_is_refused() {
         for path in ["/no/such/profile.json", "/dev/null", "/dev/zero"] {
-            assert!(seccomp(Profile::Named(path)).await.unwrap_err().message().contains(path));
+            let error = seccomp(Profile::Named(path), &SystemInfo::default()).await.unwrap_err();
+            assert!(error.message().contains(path));
         }
         assert!(apparmor(Profile::Named("strict"), &SystemInfo::default()).is_err());
+    }
+
+    async fn confined(
+        context: &LinuxContainerSecurityContext,
+        modules: &str,
+    ) -> Result<HostConfig> {
+        let security_options = Some(modules.split(' ').map(String::from).collect());
+        let docker = SystemInfo { security_options, ..Default::default() };
+        let mut config = HostConfig::default();
+        confine(&mut config, context, &docker).await.map(|()| config)
+    }
+
+    #[tokio::test]
+    async fn a_setting_that_docker_would_pass_over_is_refused() {
+        let context = LinuxContainerSecurityContext::new;
+        let named = SecurityProfile::new()
+            .with_profile_type(ProfileType::Localhost)
+            .with_localhost_ref("strict");
+        for (context, needs) in [
+            (context().with_seccomp(SecurityProfile::new()), "name=seccomp,profile=builtin"),
+            (context().with_apparmor(SecurityProfile::new()), "name=apparmor"),
+            (context().with_apparmor(named).with_privileged(true), "name=apparmor"),
+            (
+                context().with_selinux_options(SeLinuxOption::new().with_level("s0:c1")),
+                "name=selinux",
+            ),
+        ] {
+            confined(&context, needs).await.unwrap();
+            assert!(
+                confined(&context, "name=seccomp,profile=unconfined").await.is_err(),
+                "{needs}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_drop_beats_an_add() {
+        let asked = Capability::new()
+            .with_add_capabilities(["ALL", "CAP_SYS_ADMIN", "NET_ADMIN"])
+            .with_drop_capabilities(["all", "sys_admin"]);
+        assert_eq!(not_dropped(&asked), ["NET_ADMIN"]);
     }
 }

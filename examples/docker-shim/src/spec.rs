@@ -10,26 +10,18 @@ use bollard::models::{
 use cri_api::v1::{ContainerConfig, LinuxContainerResources, NamespaceMode};
 use cri_api::{Error, Result, labels};
 use cri_server_kit::backend::{Container, Sandbox};
+use cri_server_kit::cgroup::{Hierarchy, lowest_oom_score_adj};
 use cri_server_kit::pod_files::PodFiles;
-use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::container::signal_number;
 use crate::engine::docker_name;
-use crate::{mounts, security};
+use crate::{mounts, security, unified};
 
 const PAUSE_OOM_SCORE: i64 = -998;
 const PAUSE_CPU_SHARES: i64 = 2;
-/// The kubelet sends these for every container on cgroup v2, so refusing them would refuse all.
-const ROUTINE_UNIFIED_KEYS: [&str; 2] = ["memory.oom.group", "memory.swap.max"];
 
-/// Without `CAP_SYS_RESOURCE` on this node, a score below the present one fails the start.
-static LOWEST_OOM_SCORE: LazyLock<i64> = LazyLock::new(|| {
-    if capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_RESOURCE)) {
-        return -1000;
-    }
-    let own = std::fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
-    own.trim().parse().unwrap_or(0)
-});
+/// Docker is taken to have the shim's privileges.
+static LOWEST_OOM_SCORE: LazyLock<i64> = LazyLock::new(lowest_oom_score_adj);
 
 pub fn unsupported(what: impl std::fmt::Display) -> Error {
     Error::invalid_argument(format!("Docker does not support {what}"))
@@ -47,7 +39,7 @@ pub fn sandbox(sandbox: &Sandbox, docker: &SystemInfo) -> Result<ContainerCreate
         ipc_mode: host_or(namespaces.ipc, "shareable"),
         pid_mode: host_or(namespaces.pid, ""),
         sysctls: Some(config.linux().sysctls.clone().into_iter().collect()),
-        security_opt: Some(security::sandbox_options(config.linux().security_context())),
+        security_opt: Some(security::sandbox_options(config.linux().security_context(), docker)?),
         readonly_rootfs: Some(true),
         cpu_shares: Some(PAUSE_CPU_SHARES),
         oom_score_adj: Some(PAUSE_OOM_SCORE.max(*LOWEST_OOM_SCORE)),
@@ -67,7 +59,7 @@ pub async fn container(container: &Container, docker: &SystemInfo) -> Result<Con
     let (sandbox, config) = (container.sandbox(), container.config());
     let context = config.linux().security_context();
     let resources = container.resources();
-    let limits = limits(&resources)?;
+    let limits = limits(&resources, &Hierarchy::detect())?;
     let joined = |id: &str| Some(format!("container:{}", docker_name(id)));
     let host_or_pod =
         |mode| if mode == NamespaceMode::Node { Some("host".into()) } else { joined(sandbox.id()) };
@@ -151,15 +143,15 @@ fn pod_labels(sandbox: &Sandbox) -> HashMap<String, String> {
     labels.into_iter().map(|(key, value)| (key.into(), value.clone())).collect()
 }
 
-pub fn limits(resources: &LinuxContainerResources) -> Result<ContainerUpdateBody> {
+pub fn limits(
+    resources: &LinuxContainerResources,
+    cgroups: &Hierarchy,
+) -> Result<ContainerUpdateBody> {
     // The kubelet lists every page size, with a limit of 0 unless the pod asks for some.
     if resources.hugepage_limits.iter().any(|pages| pages.limit > 0) {
         return Err(unsupported("hugepage limits"));
     }
-    if let Some(key) = resources.unified.keys().find(|key| !ROUTINE_UNIFIED_KEYS.contains(&&***key))
-    {
-        return Err(unsupported(format_args!("the cgroup setting {key:?}")));
-    }
+    unified::check(&resources.unified, cgroups)?;
     let number = |value: i64| (value != 0).then_some(value);
     let text = |value: &String| (!value.is_empty()).then(|| value.clone());
     let memory = number(resources.memory_limit_in_bytes.max(0));
@@ -237,19 +229,20 @@ mod tests {
             let resources = LinuxContainerResources::new()
                 .with_memory_limit_in_bytes(100)
                 .with_memory_swap_limit_in_bytes(asked);
-            assert_eq!(limits(&resources).unwrap().memory_swap, Some(expected));
+            assert_eq!(
+                limits(&resources, &Hierarchy::detect()).unwrap().memory_swap,
+                Some(expected)
+            );
         }
     }
 
     #[test]
-    fn only_the_kubelets_routine_cgroup_settings_are_let_through() {
-        let pages = |limit| [HugepageLimit::new().with_page_size("2MB").with_limit(limit)];
-        let routine = LinuxContainerResources::new()
-            .with_hugepage_limits(pages(0))
-            .with_unified([("memory.oom.group", "1")]);
-        assert!(limits(&routine).is_ok());
-        assert!(limits(&routine.clone().with_hugepage_limits(pages(1 << 21))).is_err());
-        let error = limits(&routine.with_unified([("memory.high", "1")])).unwrap_err();
-        assert!(error.message().contains("memory.high"));
+    fn only_the_kubelets_routine_hugepage_limit_is_let_through() {
+        let accepts = |limit| {
+            let pages = [HugepageLimit::new().with_page_size("2MB").with_limit(limit)];
+            let resources = LinuxContainerResources::new().with_hugepage_limits(pages);
+            limits(&resources, &Hierarchy::detect()).is_ok()
+        };
+        assert!(accepts(0) && !accepts(1 << 21));
     }
 }

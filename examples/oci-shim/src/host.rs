@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use cri_api::{Error, Result};
-use cri_server_kit::cgroup::Hierarchy;
+use cri_server_kit::cgroup::{Hierarchy, lowest_oom_score_adj};
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
 /// The name in `apparmor.profile`.
@@ -24,7 +24,6 @@ pub struct Host {
     pub selinux: bool,
     /// The most that a container can be given.
     pub capabilities: CapabilitySet,
-    /// Going below the shim's own score needs `CAP_SYS_RESOURCE`.
     pub lowest_oom_score: i64,
 }
 
@@ -58,10 +57,7 @@ impl Host {
                     .is_ok(),
             selinux: exists("/sys/fs/selinux/enforce"),
             capabilities,
-            lowest_oom_score: match capabilities.contains(CapabilitySet::SYS_RESOURCE) {
-                true => -1000,
-                false => text("/proc/self/oom_score_adj").trim().parse().unwrap_or(0),
-            },
+            lowest_oom_score: lowest_oom_score_adj(),
         }
     }
 
