@@ -43,7 +43,8 @@ async fn the_kubelet_runs_restarts_enters_and_deletes_a_pod() {
     let logs = "kubectl logs web -c shell";
     eventually("the second run", async || try_sh(logs).await.stdout == "2\n").await;
     assert_eq!(sh(&format!("{logs} --previous")).await, "1");
-    assert_eq!(field(".status.containerStatuses[1].lastState.terminated.exitCode").await, "3");
+    let last_code = ".status.containerStatuses[1].lastState.terminated.exitCode";
+    eventually("the API server to hear of it", async || field(last_code).await == "3").await;
 
     let summary = "kubectl get --raw /api/v1/nodes/lab-node/proxy/stats/summary";
     let measured = "[.pods[].containers[] | select(.memory.workingSetBytes > 0)] | length >= 2";

@@ -51,9 +51,10 @@ async fn confinement(pod: &Pod) {
         .with_capabilities(ambient);
     let script = "echo reopened >/dev/stdout; exec sleep 600";
     let id = pod.start(secured(container("confined", script), security)).await;
+    // Until it speaks, the first process may still be the OCI runtime's.
+    eventually("the log", async || pod.log("confined") == ["reopened"]).await;
     assert_eq!(pod.exec(&id, "grep CapEff /proc/1/status").await, "CapEff:\t0000000000001000");
     assert!(pod.exec(&id, "unshare -U true 2>&1 || true").await.contains("not permitted"));
-    eventually("the log", async || pod.log("confined") == ["reopened"]).await;
 }
 
 async fn volumes_and_devices(pod: &Pod) {

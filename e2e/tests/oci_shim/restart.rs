@@ -49,8 +49,9 @@ async fn nothing_is_lost_while_the_shim_is_dead() {
     assert_eq!(plain.log("waiting"), ["plain"], "it runs although its image was removed");
 
     // A new keeper takes over the pipes. The one line that the old one held may be lost with it.
+    eventually("the counter", async || count(shared.log("counter")) > 0).await;
     sh(&format!("kill -9 {}", cri_e2e::keeper_pid().await)).await;
-    let logged = count(shared.log("counter"));
+    let logged = shared.log("counter").len();
     eventually("logging to resume", async || shared.log("counter").len() > logged + 20).await;
     assert_eq!(shared.exec(&counter, "hostname").await, "shared");
     assert_eq!(node.cri.container_status(&counter).await.unwrap().state, ContainerState::Running);
