@@ -80,9 +80,9 @@ impl Attachment {
             Error::caused_by(ErrorKind::DataLoss, format!("{} is damaged", file.display()), error)
         };
         let record: Value = serde_json::from_slice(&text).map_err(damaged)?;
-        if record["format"].as_u64().is_some_and(|format| format > FORMAT) {
+        if let Some(format) = record["format"].as_u64().filter(|format| *format > FORMAT) {
             return Err(Error::failed_precondition(format!(
-                "{} was written by a newer version",
+                "{} has format version {format}, and this runtime reads only {FORMAT}",
                 file.display()
             )));
         }

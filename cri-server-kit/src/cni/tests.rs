@@ -242,3 +242,21 @@ async fn bad_input_reaches_no_plugin() {
     }
     assert_eq!(node.calls(), "");
 }
+
+#[tokio::test]
+async fn a_record_of_version_one_is_undone_and_a_newer_one_is_left_alone() {
+    let node = Node::new("1.0.0");
+    fs::create_dir(node.path("state")).unwrap();
+    node.write("state/abc.json", r#"{"format":2}"#);
+    assert!(node.del().await.unwrap_err().message().contains("version 2"));
+    assert_eq!([node.read("state/abc.json"), node.calls()], [r#"{"format":2}"#, ""]);
+
+    node.write("state/abc.json", include_str!("attachment-1.json"));
+    node.del().await.unwrap();
+    assert_eq!(node.calls(), "second.DEL first.DEL");
+    let (first, second) = (node.input("first.DEL"), node.input("second.DEL"));
+    assert_eq!((&first["name"], &first["own"]["key"]), (&json!("old"), &json!(1)));
+    assert_eq!(first["prevResult"]["ips"][0]["address"], "10.0.0.9/24");
+    assert_eq!(second["runtimeConfig"]["portMappings"][0]["hostPort"], 8053);
+    assert_eq!(node.read("first.DEL.env"), "abc||eth0|IgnoreUnknown=1;K8S_POD_NAME=web\n");
+}

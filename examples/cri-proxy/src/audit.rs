@@ -175,3 +175,35 @@ fn image(spec: &ImageSpec) -> String {
 fn clip(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_LEN)].to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_one_keeps_its_line() {
+        let [time, rpc, code, pod, handler, sandbox, container, image] =
+            ["t", "r", "Ok", "n/p", "h", "s", "c", "i"].map(String::from);
+        let (v, micros, uid, gid, pid) = (FORMAT_VERSION, 9, Some(1), Some(2), Some(3));
+        let line = Line {
+            v,
+            time,
+            rpc,
+            code,
+            micros,
+            uid,
+            gid,
+            pid,
+            pod,
+            handler,
+            sandbox,
+            container,
+            image,
+        };
+        let frozen = concat!(
+            r#"{"v":1,"time":"t","rpc":"r","code":"Ok","micros":9,"uid":1,"gid":2,"pid":3,"#,
+            r#""pod":"n/p","handler":"h","sandbox":"s","container":"c","image":"i"}"#
+        );
+        assert_eq!(serde_json::to_string(&line).unwrap(), frozen);
+    }
+}

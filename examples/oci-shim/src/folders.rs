@@ -14,12 +14,27 @@ use crate::sandbox::Users;
 
 pub const PODS: &str = "pods";
 pub const BUNDLES: &str = "bundles";
+/// The version of the layout of the root folder and of the volatile one.
+const FORMAT: &str = "1";
 
 /// Makes the root folder and returns its real path.
 pub fn create_root(root: &Path) -> Result<PathBuf> {
+    let marker = root.join("format");
+    let found = if_present(fs::read_to_string(&marker)).cannot_at("read", &marker)?;
+    // A power cut can leave it empty.
+    let found = found.as_deref().unwrap_or_default().trim_matches(['\n', '\0']);
+    if !found.is_empty() && found != FORMAT {
+        return Err(Error::failed_precondition(format!(
+            "{} has format version {found}, and this shim reads only {FORMAT}",
+            root.display()
+        )));
+    }
     // The root of a pod's user namespace has to pass through these to reach its own folder.
     for dir in [root.join(PODS), root.join(BUNDLES)] {
         DirBuilder::new().recursive(true).mode(0o711).create(&dir).cannot_at("create", &dir)?;
+    }
+    if found.is_empty() {
+        fs::write(&marker, format!("{FORMAT}\n")).cannot_at("write", &marker)?;
     }
     root.canonicalize().cannot_at("resolve", root)
 }
@@ -69,4 +84,39 @@ pub fn unmount(path: &Path) -> Result<()> {
 
 pub fn remove(dir: &Path) -> Result<()> {
     if_present(fs::remove_dir_all(dir)).map(drop).cannot_at("remove", dir)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bundle::Bundle;
+    use crate::sandbox::Pod;
+
+    #[test]
+    fn version_one_keeps_its_layout() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = create_root(&dir.path().join("root")).unwrap();
+        assert_eq!(fs::read(root.join("format")).unwrap(), b"1\n");
+        assert_eq!(create_root(&root).unwrap(), root);
+        let (pod, bundle) = (Pod::new(&root, "p"), Bundle::new(&root, "c"));
+        assert_eq!(
+            [
+                pod.namespace("net"),
+                pod.shm(),
+                bundle.writable_layer(),
+                bundle.mount_point("m").unwrap()
+            ],
+            ["pods/p/net", "pods/p/shm", "bundles/c/upper", "bundles/c/mounts/m"]
+                .map(|it| root.join(it))
+        );
+    }
+
+    #[test]
+    fn a_newer_root_is_refused_untouched() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("format"), "2\n").unwrap();
+        assert!(create_root(root.path()).unwrap_err().message().contains("version 2"));
+        assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1);
+        assert_eq!(fs::read(root.path().join("format")).unwrap(), b"2\n");
+    }
 }

@@ -76,13 +76,13 @@ impl Backend for ProcessBackend {
         let group = spawn(command, &spec, &mut stdio, CancellationToken::new())?;
 
         container.set_local(group.ended.clone());
-        let leader = Leader { pid: group.id.as_raw_pid(), birth: birth(group.id.as_raw_pid()) };
+        let leader = Leader::of(group.id);
         container.save(&leader).await.inspect_err(|_| group.end())?;
         Ok(Spawned::new(group).with_stdio(stdio))
     }
 
     async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
-        let Some(leader) = container.saved::<Leader>()? else { return Ok(Adopted::Created) };
+        let Some(leader) = Leader::saved(container)? else { return Ok(Adopted::Created) };
         let Some(id) = leader.alive() else { return Ok(Adopted::Exited(Exit::unknown())) };
         let ended = CancellationToken::new();
         container.set_local(ended.clone());
@@ -92,7 +92,7 @@ impl Backend for ProcessBackend {
     }
 
     async fn remove_container(&self, container: &Container) -> Result<()> {
-        if let Some(id) = container.saved::<Leader>()?.and_then(|leader| leader.alive()) {
+        if let Some(id) = Leader::saved(container)?.and_then(|leader| leader.alive()) {
             kill_group(id);
         }
         Ok(())
@@ -276,11 +276,34 @@ fn kill_group(id: Pid) {
 /// What the record keeps of a container. Ids are reused, so the time of birth goes with it.
 #[derive(Serialize, Deserialize)]
 struct Leader {
+    version: u32,
     pid: i32,
     birth: Option<String>,
 }
 
 impl Leader {
+    const VERSION: u32 = 1;
+
+    fn of(id: Pid) -> Self {
+        Self { version: Self::VERSION, pid: id.as_raw_pid(), birth: birth(id.as_raw_pid()) }
+    }
+
+    /// Reads the version first, as a newer shim's state need not have this shape.
+    fn saved(container: &Container) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        match container.saved()? {
+            Some(Versioned { version }) if version != Self::VERSION => {
+                Err(Error::failed_precondition(format!(
+                    "its saved state has version {version}, which needs a newer {RUNTIME_NAME}"
+                )))
+            }
+            _ => container.saved(),
+        }
+    }
+
     fn alive(&self) -> Option<Pid> {
         Pid::from_raw(self.pid).filter(|_| self.birth.is_some() && birth(self.pid) == self.birth)
     }

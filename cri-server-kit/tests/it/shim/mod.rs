@@ -2,6 +2,7 @@
 
 mod calls;
 mod contract;
+mod formats;
 mod images;
 mod lifecycle;
 mod lists;

@@ -96,7 +96,7 @@ impl World {
         self.change(|state| state.dead_sandboxes.insert(id.to_owned()));
     }
 
-    fn make(&self, kind: &str, id: &str) {
+    pub(super) fn make(&self, kind: &str, id: &str) {
         self.state().resources.insert(format!("{kind} {id}"));
     }
 

@@ -16,6 +16,7 @@ pub const VERSION: u32 = 1;
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Request {
     /// Replies with [`VERSION`]. The keeper stays for as long as this connection does.
+    /// This exchange is the same in every version.
     Hold,
     /// Replies with [`Started`].
     Start(Launch),
@@ -80,4 +81,48 @@ pub enum Status {
     NeverStarted,
     Running(Started),
     Ended(Ended),
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::keeper::Keeper;
+
+    #[test]
+    fn version_one_keeps_its_messages() {
+        #[derive(Deserialize, Serialize)]
+        struct Messages {
+            requests: Vec<Request>,
+            statuses: Vec<Result<Status, String>>,
+        }
+        let sample = include_str!("samples/protocol-1.json");
+        let messages: Messages = serde_json::from_str(sample).unwrap();
+        let frozen: Value = serde_json::from_str(sample).unwrap();
+        assert_eq!(serde_json::to_value(messages).unwrap(), frozen);
+    }
+
+    #[tokio::test]
+    async fn a_shim_takes_a_keeper_of_version_one_and_leaves_a_newer_one_alone() {
+        for (reply, accepted) in [(b"\0\0\0\x08{\"Ok\":1}", true), (b"\0\0\0\x08{\"Ok\":2}", false)]
+        {
+            let dir = tempfile::tempdir().unwrap();
+            let listener = tokio::net::UnixListener::bind(dir.path().join("keeper.sock")).unwrap();
+            let keeper = async {
+                let (mut socket, mut request) = (listener.accept().await.unwrap().0, [0; 10]);
+                socket.read_exact(&mut request).await.unwrap();
+                assert_eq!(&request, b"\0\0\0\x06\"Hold\"");
+                socket.write_all(reply).await.unwrap();
+            };
+            let ((), connected) = tokio::join!(keeper, Keeper::connect(dir.path().into()));
+            match connected {
+                Ok(_) => assert!(accepted),
+                Err(error) => {
+                    assert!(!accepted && error.message().contains("version 2"), "{error}")
+                }
+            }
+        }
+    }
 }

@@ -44,18 +44,23 @@ impl Record {
         let Some(text) = if_present(tokio::fs::read(&file).await).cannot_at("read", &file)? else {
             return Ok(None);
         };
-        // Only a power cut leaves an empty file, and nothing that ran before it runs now.
-        if text.is_empty() {
+        // Only a power cut leaves a file with no data, and nothing that ran before it runs now.
+        if text.iter().all(|byte| *byte == 0) {
             return Ok(None);
         }
-        match serde_json::from_slice::<Self>(&text).cannot_at("parse", &file)? {
-            record if record.format == FORMAT => Ok(Some(record)),
-            record => Err(Error::internal(format!(
-                "{} has the unknown format {}",
-                file.display(),
-                record.format
-            ))),
+        // The version comes first, as a newer record need not have this one's shape.
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
         }
+        let Versioned { format } = serde_json::from_slice(&text).cannot_at("parse", &file)?;
+        if format != FORMAT {
+            return Err(Error::failed_precondition(format!(
+                "{} has format version {format}, and this keeper reads only {FORMAT}",
+                file.display()
+            )));
+        }
+        serde_json::from_slice(&text).map(Some).cannot_at("parse", &file)
     }
 
     pub async fn save(&self) -> Result<()> {
@@ -121,5 +126,20 @@ mod tests {
         assert!(process.reopen_pipes().iter().all(Option::is_none));
         process.birth = process.birth.map(|birth| birth + "0");
         assert!(process.find().is_none());
+    }
+
+    #[tokio::test]
+    async fn version_one_is_read_and_written_as_it_was_and_a_newer_one_is_refused() {
+        let bundle = tempfile::tempdir().unwrap();
+        let load = async |text: &str| {
+            fs::write(bundle.path().join("keeper.json"), text).unwrap();
+            Record::load(bundle.path()).await
+        };
+        let sample = include_str!("samples/record-1.json");
+        let record = load(sample).await.unwrap().unwrap();
+        let frozen: serde_json::Value = serde_json::from_str(sample).unwrap();
+        assert_eq!(serde_json::to_value(record).unwrap(), frozen);
+        assert!(load("\0\0\0").await.unwrap().is_none());
+        assert!(load(r#"{"format":2}"#).await.unwrap_err().message().contains("version 2"));
     }
 }

@@ -248,6 +248,40 @@ async fn a_container_outlives_the_shim_and_can_still_be_stopped() {
     until_gone(&pid).await;
 }
 
+/// Appends `state` to a record as the backend's frame.
+fn put_saved_state(record: &std::path::Path, state: &str) {
+    let (length, body) = (state.len() as u32, [&[5], state.as_bytes()].concat());
+    let step = |hash: u32, byte: &u8| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+    let [length, inverse, checksum] =
+        [length, !length, body.iter().fold(0x811c_9dc5, step)].map(u32::to_le_bytes);
+    let file = [&fs::read(record).unwrap()[..], &length, &inverse, &body, &checksum].concat();
+    fs::write(record, file).unwrap();
+}
+
+#[tokio::test]
+async fn saved_state_of_version_one_is_read_and_a_newer_one_is_kept() {
+    let mut node = Node::new().await;
+    let id = node.create(script("true")).await.unwrap();
+    let record = node.shim.root().join(format!("records/{id}.{}.container", node.pod));
+    let restart_with = async |node: &mut Node, state| {
+        node.shim.close().await;
+        put_saved_state(&record, state);
+        node.shim = process_shim::open(node.shim.root()).await.unwrap();
+        node.status(&id).await
+    };
+
+    let status = restart_with(&mut node, r#"{"version":2}"#).await;
+    assert_eq!(status.state, ContainerState::Unknown);
+    assert!(status.message.contains("version 2"), "{}", status.message);
+    let removal = RemoveContainerRequest::new().with_container_id(&id);
+    assert!(node.shim.remove_container(&node.cx, removal).await.is_err() && record.exists());
+
+    // No process has this id.
+    let sample = r#"{"version":1,"pid":2147483647,"birth":"3f0c/9876"}"#;
+    let status = restart_with(&mut node, sample).await;
+    assert_eq!((status.state, status.exit_code), (ContainerState::Exited, 255));
+}
+
 #[test]
 fn the_tutorial_quotes_the_real_code() {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");

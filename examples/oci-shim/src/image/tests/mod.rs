@@ -1,6 +1,7 @@
 //! The store against registries on the loopback interface. Checks that need root say so and skip.
 
 mod access;
+mod formats;
 mod mock;
 mod pulling;
 mod unpacking;

@@ -279,9 +279,5 @@ async fn opening_repairs_what_a_crash_or_damage_left() {
     let node = node.restart().await;
     assert!(node.store.list().is_empty() && leased.exists());
     node.pull("a/lost:1").await.unwrap();
-
-    std::fs::write(&index, r#"{"version":2}"#).unwrap();
-    let error = ImageStore::open(node.dir.path(), node.options.clone()).await.unwrap_err();
-    assert!(error.message().contains("version 2"), "{error}");
     assert_eq!(names_in(&node.layers_dir()).len(), 2);
 }
