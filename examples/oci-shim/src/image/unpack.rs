@@ -25,6 +25,8 @@ const WHITEOUT_PREFIX: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 const BLOCK_SIZE: u64 = 4096;
 const MAX_PATH_LEN: usize = 4095;
+/// Folders' attributes wait in memory until the end, and compress to almost nothing.
+const MAX_FOLDER_XATTRS: usize = 16 << 20;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Unpacked {
@@ -55,6 +57,7 @@ pub fn unpack(stream: impl Read, folder: &Path) -> io::Result<Unpacked> {
         unpacked: Unpacked::default(),
         whiteouts: BTreeSet::new(),
         folders: BTreeMap::new(),
+        folder_xattrs: 0,
     };
     fs::fchmod(&layer.root, Mode::from(0o755))?;
     let mut archive = Archive::new(stream);
@@ -72,10 +75,20 @@ struct Unpacker {
     whiteouts: BTreeSet<PathBuf>,
     /// Applied after that, because making an entry changes its folder's time.
     folders: BTreeMap<PathBuf, Attributes>,
+    /// The bytes of extended attributes that `folders` has been given.
+    folder_xattrs: usize,
 }
 
 impl Unpacker {
-    fn add(&mut self, path: &Path, entry: Entry, content: &mut impl Read) -> io::Result<()> {
+    fn add(&mut self, path: &Path, mut entry: Entry, content: &mut impl Read) -> io::Result<()> {
+        let xattrs = &mut entry.attributes.xattrs;
+        xattrs.retain(|(key, _)| is_for_images(key));
+        if entry.kind.is_dir() {
+            self.folder_xattrs += xattrs.iter().map(|(k, v)| k.len() + v.len()).sum::<usize>();
+            if self.folder_xattrs > MAX_FOLDER_XATTRS {
+                return Err(invalid("the layer's folders have over 16 MiB of attributes"));
+            }
+        }
         let Some((parent, name)) = split(path) else {
             if !entry.kind.is_dir() {
                 return Err(invalid("the root must be a folder"));
@@ -228,7 +241,7 @@ fn set_attributes(
 ) -> io::Result<()> {
     let (uid, gid) = (Uid::from_raw(attributes.uid), Gid::from_raw(attributes.gid));
     fs::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
-    for (key, value) in attributes.xattrs.iter().filter(|(key, _)| is_for_images(key)) {
+    for (key, value) in &attributes.xattrs {
         let key = OsStr::from_bytes(key);
         match fs::lsetxattr(by_descriptor(folder, name), key, value, XattrFlags::empty()) {
             // Only files and folders can have `user.` attributes.

@@ -194,3 +194,12 @@ fn bad_archives_name_the_cause() {
         assert!(error.contains(cause), "{cause}: {error}");
     }
 }
+
+#[test]
+fn the_attributes_of_folders_cannot_fill_the_memory() {
+    let add =
+        |tar: Tar, n: u32| tar.pax("SCHILY.xattr.user.a", &[0; 90_000]).folder(&n.to_string());
+    let (archive, dir) = ((0..200).fold(Tar::default(), add).0, scratch());
+    let outcome = super::super::unpack::unpack(&archive[..], &dir.path().join("layer"));
+    assert!(outcome.err().unwrap().to_string().contains("16 MiB of attributes"));
+}
