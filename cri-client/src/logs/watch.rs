@@ -13,7 +13,6 @@ const POLL_WATCHED: Duration = Duration::from_secs(1);
 pub(super) enum Change {
     Possible,
     /// A writer closed the file, as runtimes do when the container exits.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     Closed,
 }
 
