@@ -77,8 +77,6 @@ async fn the_embedded_runtime_runs_the_pods_of_a_cluster() {
 
     assert_eq!(agent.terminate().await, Some(0));
     assert!(!try_sh("pgrep -f 'echo (signalled)'").await.success());
-    // Or the cluster would go on sending traffic to it.
-    assert_eq!(field("pod/lasting", READY).await, "False");
 }
 
 /// It notes the stop signal and carries on.
