@@ -19,9 +19,10 @@ pub(crate) struct Store {
     checksum: u64,
     /// Statuses of pods that have left the runtime, and when each expires.
     absent: VecDeque<(Instant, PodUid, Weak<PodStatus>)>,
-    tombstones: HashSet<Key>,
+    /// Hashes of what has been removed. The ids themselves would add up to megabytes.
+    tombstones: HashSet<u64>,
     /// The same, oldest first, with their creation times.
-    tombstone_order: VecDeque<(Key, i64)>,
+    tombstone_order: VecDeque<(u64, i64)>,
     /// Anything created up to this time may have had a tombstone that was dropped.
     forgotten_until: Option<i64>,
 }
@@ -131,19 +132,20 @@ impl Store {
     pub(super) fn bury(&mut self, subject: &Subject) {
         let key = subject.key();
         self.unindex(&key);
-        if self.tombstones.insert(key.clone()) {
-            self.tombstone_order.push_back((key, subject.created_at()));
+        let tombstone = self.mark(&key, Phase::Deleted);
+        if self.tombstones.insert(tombstone) {
+            self.tombstone_order.push_back((tombstone, subject.created_at()));
         }
         if self.tombstone_order.len() > limits::TOMBSTONES
-            && let Some((key, created_at)) = self.tombstone_order.pop_front()
+            && let Some((oldest, created_at)) = self.tombstone_order.pop_front()
         {
-            self.tombstones.remove(&key);
+            self.tombstones.remove(&oldest);
             self.forgotten_until = self.forgotten_until.max(Some(created_at));
         }
     }
 
     pub(super) fn is_buried(&self, key: &Key) -> bool {
-        self.tombstones.contains(key) && !self.index.contains_key(key)
+        self.tombstones.contains(&self.mark(key, Phase::Deleted)) && !self.index.contains_key(key)
     }
 
     /// Whether `subject` is old enough to have been buried and then forgotten.
