@@ -35,14 +35,15 @@ pub(crate) fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
     };
-    let Ok(Head { version }) = serde_json::from_slice(&json) else { return Ok(None) };
+    let json = str::from_utf8(&json).unwrap_or_default();
+    let Ok(Head { version }) = serde_json::from_str(json) else { return Ok(None) };
     ensure!(
         version <= VERSION,
         "{} has format version {version}, and this node-agent reads up to {VERSION}; \
          run a newer one, or give this one another --root",
         path.display()
     );
-    Ok(serde_json::from_slice(&json).ok())
+    Ok(serde_json::from_str(json).ok())
 }
 
 /// Replaces a file in one step. This blocks.

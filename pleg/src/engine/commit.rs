@@ -68,6 +68,10 @@ impl Engine {
             }
         }
         self.sightings -= sighted - pod.sightings.len();
+        if pod.sightings.is_empty() {
+            // An emptied tree keeps its root, which takes a kilobyte.
+            pod.sightings = BTreeMap::new();
+        }
 
         status.sandboxes.sort_by_key(Sandbox::age);
         status.containers.sort_by_key(Container::age);

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
@@ -34,11 +34,13 @@ impl Interrupt {
         self.waker.wake();
     }
 
-    async fn guard(&self, step: impl Future<Output = Report>) -> Report {
-        let mut step = pin!(step);
-        poll_fn(|cx| {
-            if !self.raised.load(Ordering::SeqCst) {
-                if let Poll::Ready(report) = step.as_mut().poll(cx) {
+    /// Runs the step and drops it. It is lent, because each wrapper that took it would hold a copy.
+    async fn guard(&self, mut step: Pin<&mut Option<impl Future<Output = Report>>>) -> Report {
+        let report = poll_fn(|cx| {
+            if !self.raised.load(Ordering::SeqCst)
+                && let Some(step) = step.as_mut().as_pin_mut()
+            {
+                if let Poll::Ready(report) = step.poll(cx) {
                     return Poll::Ready(report);
                 }
                 self.waker.register(cx.waker());
@@ -46,7 +48,9 @@ impl Interrupt {
             let raised = self.raised.load(Ordering::SeqCst);
             if raised { Poll::Ready(Report::Cancelled) } else { Poll::Pending }
         })
-        .await
+        .await;
+        step.set(None);
+        report
     }
 }
 
@@ -94,8 +98,9 @@ pub(super) async fn run<H: Handler>(
         let report = async {
             // Steps that never wait must still let other tasks run.
             tokio::task::coop::consume_budget().await;
+            let step = pin!(Some(call(&*handler, &shared, job, grace, &mut kept)));
             // The guard is inside, because dropping a cancelled step runs the handler's code too.
-            let step = interrupt.guard(call(&*handler, &shared, job, grace, &mut kept));
+            let step = interrupt.guard(step);
             let report =
                 super::catch_panic(step).await.unwrap_or_else(|p| Report::Failed(p.into()));
             match &report {
@@ -171,5 +176,37 @@ pub(crate) fn describe<H: Handler>(key: &H::Key, spec: H::Spec) -> Desired<H::Sp
             tracing::warn!(?key, error = panic_message(&*panic), "cannot read the spec");
             Desired { spec, name: None, deletion: None, grace: None }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use super::*;
+    use crate::Outcome;
+
+    const STEP_SIZE: usize = 16 << 10;
+
+    struct Large;
+
+    impl Handler for Large {
+        type Key = u8;
+        type Spec = ();
+        type State = ();
+        type Error = Infallible;
+
+        async fn sync(&self, _: &Step<Self>, (): &mut ()) -> Result<Outcome, Infallible> {
+            let held = [0_u8; STEP_SIZE];
+            tokio::task::yield_now().await;
+            std::hint::black_box(&held);
+            Ok(Outcome::done())
+        }
+    }
+
+    #[test]
+    fn a_runner_holds_its_step_once() {
+        let size = size_of_val(&run(Shared::new(), Arc::new(Large), "".into()));
+        assert!((STEP_SIZE..STEP_SIZE * 3 / 2).contains(&size), "{size}");
     }
 }

@@ -145,7 +145,7 @@ impl Registration {
                 call("label the node", api.patch(name, &params, &patch)).await?
             }
             None => {
-                let node = serde_json::from_value(wanted)?;
+                let node = serde_json::from_str(&wanted.to_string())?;
                 call("register the node", api.create(&PostParams::default(), &node)).await?
             }
         };

@@ -167,7 +167,10 @@ impl PodExt for Pod {
 
 /// The two types have the same fields, apart from the target.
 fn as_container(ephemeral: &EphemeralContainer) -> Container {
-    serde_json::to_value(ephemeral).and_then(serde_json::from_value).unwrap_or_default()
+    // From text, as kube reads them: each other source of JSON adds a copy of the decoder to the program.
+    serde_json::to_string(ephemeral)
+        .and_then(|json| serde_json::from_str(&json))
+        .unwrap_or_default()
 }
 
 /// An optional list as a slice.
