@@ -158,6 +158,12 @@ impl<H: Handler> SyncLoop<H> {
         self.configure(|config| config.max_syncs = limit.max(1))
     }
 
+    /// Stops counting a sync towards [`max_syncs`](Self::max_syncs) once it has run this long. The
+    /// limit then paces a burst, but syncs that hang cannot use it up. Default: they always count.
+    pub fn slow_after(self, delay: Duration) -> Self {
+        self.configure(|config| config.slow_after = Some(delay))
+    }
+
     /// How many terminations and clean-ups may run at once, beside the syncs; zero counts as one.
     /// Default: no limit.
     pub fn max_terminations(self, limit: usize) -> Self {

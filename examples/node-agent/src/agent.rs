@@ -92,6 +92,9 @@ impl Agent {
 
         let mut pods = SyncLoop::<Lifecycle>::new()
             .name("pods")
+            // Starting a whole burst at once is no faster, and leaves the heap fragmented.
+            .max_syncs(8)
+            .slow_after(Duration::from_secs(2))
             .trigger(node.pleg.subscribe(own_pods).pod_uids())
             .gate("pleg", node.pleg.watch_health().map(|health| health.is_healthy()))
             .backoff(Backoff::new(Duration::from_secs(1), Duration::from_secs(15)))

@@ -30,6 +30,7 @@ pub(crate) struct Config {
     pub backoff: Backoff,
     pub grace: Duration,
     pub max_syncs: usize,
+    pub slow_after: Option<Duration>,
     pub max_terminations: usize,
 }
 
@@ -40,6 +41,7 @@ impl Default for Config {
             backoff: Backoff::default(),
             grace: Duration::from_secs(30),
             max_syncs: usize::MAX,
+            slow_after: None,
             max_terminations: usize::MAX,
         }
     }
@@ -88,6 +90,8 @@ pub(crate) struct Machine<K, S> {
     names: HashMap<Arc<str>, VecDeque<Id>>,
     lanes: Lanes,
     running: [usize; 3],
+    /// With `slow_after`: the running syncs that are not slow yet, and when each will be.
+    brisk: VecDeque<(Instant, Id)>,
     by_phase: [usize; 5],
     timers: BTreeSet<(Instant, Id)>,
     effects: Vec<Effect>,
@@ -107,6 +111,7 @@ impl<K: Key, S> Machine<K, S> {
             names: HashMap::new(),
             lanes: Lanes::default(),
             running: [0; 3],
+            brisk: VecDeque::new(),
             by_phase: [0; 5],
             timers: BTreeSet::new(),
             effects: Vec::new(),
@@ -127,6 +132,7 @@ impl<K: Key, S> Machine<K, S> {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        while self.brisk.pop_front_if(|(slow_at, _)| *slow_at <= now).is_some() {}
         while let Some(&(at, id)) = self.timers.first()
             && at <= now
         {
@@ -142,6 +148,7 @@ impl<K: Key, S> Machine<K, S> {
         let instance = &mut self.instances[id];
         let (phase, since) = instance.running.take().expect("a report follows a job");
         self.running[lane_of(phase) as usize] -= 1;
+        self.brisk.retain(|&(_, other)| other != id);
         let again = std::mem::take(&mut instance.again);
         if phase != instance.phase {
             return self.wake(id);
@@ -187,6 +194,12 @@ impl<K: Key, S> Machine<K, S> {
         let instance = &mut self.instances[id];
         self.running[lane_of(instance.phase) as usize] += 1;
         instance.running = Some((instance.phase, now));
+        if let Some(delay) = self.config.slow_after
+            && instance.phase == Phase::Syncing
+            && self.config.max_syncs < usize::MAX
+        {
+            self.brisk.push_back((later(now, delay), id));
+        }
         Some(Job {
             id,
             key: instance.key.clone(),
@@ -202,7 +215,7 @@ impl<K: Key, S> Machine<K, S> {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.timers.first().map(|&(at, _)| at)
+        self.timers.first().into_iter().chain(self.brisk.front()).map(|&(at, _)| at).min()
     }
 
     pub fn has_job(&self) -> bool {
@@ -211,7 +224,11 @@ impl<K: Key, S> Machine<K, S> {
 
     fn next_in_line(&self) -> Option<Id> {
         let front = |lane: Lane, open: bool, limit: usize| {
-            self.lanes.front(lane).filter(|_| open && self.running[lane as usize] < limit)
+            let counted = match (lane, self.config.slow_after) {
+                (Lane::Sync, Some(_)) => self.brisk.len(),
+                _ => self.running[lane as usize],
+            };
+            self.lanes.front(lane).filter(|_| open && counted < limit)
         };
         let live = self.started && !self.stopping;
         front(Lane::Ending, self.started, self.config.max_terminations)

@@ -66,8 +66,14 @@ impl World {
         let mut machine = Machine::new(seed);
         let mut limit = || [1, 2, usize::MAX][rng.usize(..3)];
         let (max_syncs, max_terminations) = (limit(), limit());
-        machine.config =
-            Config { resync: RESYNC, backoff: BACKOFF, grace: GRACE, max_syncs, max_terminations };
+        machine.config = Config {
+            resync: RESYNC,
+            backoff: BACKOFF,
+            grace: GRACE,
+            max_syncs,
+            slow_after: None,
+            max_terminations,
+        };
         assert_eq!([machine.add_source(), machine.add_source()], [0, 1]);
         machine.handle_start();
         Self {

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::pending;
+use std::time::Duration;
 
 use futures_util::stream;
 use syncloop_core::{Handler, Outcome, Step, SyncLoop, Update};
@@ -36,6 +37,20 @@ async fn steps_that_hang_amid_a_burst_delay_no_other() {
     seen.sort();
     assert_eq!(seen, Vec::from_iter(0..2000));
     assert_eq!(Instant::now(), began);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_syncs_give_up_their_place_under_the_limit() {
+    let specs = [false, true, false, true, true, true, false];
+    let keys = stream::iter([Update::set((0..).zip(specs))]);
+    let sync_loop =
+        SyncLoop::new().source("keys", keys).max_syncs(2).slow_after(Duration::from_secs(3));
+    let (sender, mut synced) = mpsc::unbounded_channel();
+    let began = Instant::now();
+    tokio::spawn(sync_loop.run(Reporter(sender), pending::<()>()));
+    for (key, second) in (0..).zip([0, 0, 0, 0, 3, 3, 6]) {
+        assert_eq!((synced.recv().await.unwrap(), began.elapsed().as_secs()), (key, second));
+    }
 }
 
 #[test]
