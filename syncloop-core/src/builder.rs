@@ -26,7 +26,6 @@ pub struct SyncLoop<H: Handler> {
     running: StopOnDrop<H>,
     inputs: Vec<BoxFuture<'static, ()>>,
     managers: Vec<(String, usize, Manager)>,
-    triggers: usize,
     housekeeping_period: Duration,
     shutdown_timeout: Duration,
     terminate_on_shutdown: bool,
@@ -47,7 +46,6 @@ impl<H: Handler> SyncLoop<H> {
             running: StopOnDrop(Shared::new()),
             inputs: Vec::new(),
             managers: Vec::new(),
-            triggers: 0,
             housekeeping_period: Duration::from_secs(2),
             shutdown_timeout: Duration::from_secs(10),
             terminate_on_shutdown: false,
@@ -85,10 +83,12 @@ impl<H: Handler> SyncLoop<H> {
     /// Adds a stream of keys to sync at once, as by [`Handle::trigger`]. Unknown keys are ignored.
     ///
     /// In [`Handle::health`] and in metrics the first is named `keys`, the next `keys-2`, and so on.
-    pub fn trigger(mut self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
-        self.triggers += 1;
-        let name =
-            if self.triggers == 1 { "keys".into() } else { format!("keys-{}", self.triggers) };
+    pub fn trigger(self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
+        let components = self.handle().health();
+        let name = match components.iter().filter(|it| it.kind == ComponentKind::Trigger).count() {
+            0 => "keys".into(),
+            earlier => format!("keys-{}", earlier + 1),
+        };
         let component = self.component(&name, ComponentKind::Trigger, false);
         let shared = self.running.0.clone();
         self.input(component, async move {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use cri_api::grpc::prost::encoding::{decode_key, skip_field};
 use cri_api::v1::LinuxContainerResources;
 use cri_api::{Message, Result};
 
@@ -22,25 +23,13 @@ pub(super) fn merged(
 }
 
 /// The number and the whole encoding of each field.
-fn fields(mut message: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+fn fields(mut message: &[u8]) -> impl Iterator<Item = (u32, &[u8])> {
     std::iter::from_fn(move || {
         let mut rest = message;
-        let key = varint(&mut rest)?;
-        let payload = match key & 7 {
-            0 => varint(&mut rest).map(|_| 0)?,
-            1 => 8,
-            2 => usize::try_from(varint(&mut rest)?).ok()?,
-            _ => 4,
-        };
-        let length = message.len() - rest.len() + payload;
-        Some((key >> 3, message.split_off(..length)?))
+        let (number, wire) = decode_key(&mut rest).ok()?;
+        skip_field(wire, number, &mut rest, Default::default()).ok()?;
+        Some((number, message.split_off(..message.len() - rest.len())?))
     })
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let last = bytes.iter().position(|byte| *byte < 0x80)?;
-    let groups = bytes.split_off(..=last)?.iter().rev();
-    Some(groups.fold(0, |value, byte| (value << 7) | u64::from(byte & 0x7f)))
 }
 
 #[cfg(test)]
