@@ -14,7 +14,7 @@ use clap::Parser;
 use crate::benchmark::{Benchmark, Side, Trial};
 use crate::report::{Row, rounded};
 
-const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../e2e/lab/lab");
+const LAB: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/e2e/lab/lab");
 
 /// Runs ours and the peer in turn, and prints medians, spread and the ratio.
 #[derive(Debug, Parser)]

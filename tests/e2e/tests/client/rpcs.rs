@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 
 use crate::IMAGE;
 
-const TABLE: &str = include_str!("../../../docs/compatibility.md");
+const TABLE: &str = include_str!("../../../../docs/compatibility.md");
 
 #[derive(Default)]
 struct Outcomes(BTreeMap<&'static str, &'static str>);

@@ -77,7 +77,7 @@ pub async fn apply(manifests: &str) {
 
 /// The path of one of the workspace's programs, such as `oci-shim` or `examples/ps`.
 pub fn program(name: &str) -> PathBuf {
-    let folder = std::env::var_os("E2E_PROGRAMS").expect("E2E_PROGRAMS is set by e2e/run");
+    let folder = std::env::var_os("E2E_PROGRAMS").expect("E2E_PROGRAMS is set by tests/e2e/run");
     let path = Path::new(&folder).join(name);
     assert!(path.is_file(), "{} is not built", path.display());
     path

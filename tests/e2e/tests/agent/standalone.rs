@@ -6,7 +6,7 @@ use cri_client::{Client, Container};
 use cri_e2e::{Containerd, Daemon, REGISTRY, SCRATCH, eventually, program, run, sh};
 use serde_json::Value;
 
-const WEB_SERVER: &str = include_str!("../../../examples/pods/busybox.yaml");
+const WEB_SERVER: &str = include_str!("../../../../examples/pods/busybox.yaml");
 /// Leaves mounts in the agent's folder, one of them of the node's own files.
 const JOB: &str = "{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {
   volumes: [{name: host, hostPath: {path: /var/lib/lab}}, {name: memory, emptyDir: {medium: Memory}}],
