@@ -5,6 +5,7 @@ mod brief;
 mod context;
 mod endpoint;
 mod error;
+mod escape;
 #[rustfmt::skip]
 mod generated;
 #[cfg(feature = "tonic")]
@@ -25,6 +26,7 @@ pub use brief::{ContainerBrief, SandboxBrief};
 pub use context::{Context, Peer};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Result};
+pub use escape::escape_controls;
 pub use generated::service::{ImageService, RuntimeService};
 pub use id::{ContainerId, ImageId, PodUid, SandboxId};
 pub use well_known::{annotations, conditions, labels, reasons};

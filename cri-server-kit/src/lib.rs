@@ -13,6 +13,8 @@ pub mod fake;
 #[cfg(feature = "image-ref")]
 pub mod image_ref;
 pub mod log;
+#[cfg(feature = "logging")]
+pub mod logging;
 #[cfg(feature = "cni")]
 pub mod netns;
 #[cfg(feature = "cni")]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind as Io, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -213,7 +213,7 @@ impl Record {
     pub(super) async fn remove(&self) -> Result<()> {
         let dir = self.dir();
         self.write("remove", move |path, _| {
-            remove_tree(&dir)?;
+            cri_fs::remove_all(&dir)?;
             ok_if_missing(fs::remove_file(path.with_added_extension("new")))?;
             ok_if_missing(fs::remove_file(path))
         })
@@ -327,36 +327,4 @@ fn make_dir(path: &Path, mode: u32) -> io::Result<()> {
 
 fn ok_if_missing(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if error.kind() == Io::NotFound { Ok(()) } else { Err(error) })
-}
-
-/// Deletes a folder without entering a mount point, which may be a user's volume.
-fn remove_tree(dir: &Path) -> io::Result<()> {
-    // A mount point, even a bind mount, answers "busy" rather than "not empty".
-    let refuse_mounts = |dir: &Path| match fs::remove_dir(dir) {
-        Err(error) if error.kind() == Io::ResourceBusy => {
-            Err(io::Error::other(format!("{} is still mounted", dir.display())))
-        }
-        outcome => Ok(outcome.is_err()),
-    };
-    let mut pending = vec![dir.to_owned()];
-    while let Some(dir) = pending.pop() {
-        // What cannot be listed, such as a very deep tree, is left to the removal below.
-        if refuse_mounts(&dir)? {
-            unlock_dir(&dir);
-            let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            pending.extend(folders.map(|entry| entry.path()));
-        }
-    }
-    ok_if_missing(fs::remove_dir_all(dir))
-}
-
-/// A container may leave read-only folders behind, which only root could empty as they are.
-fn unlock_dir(dir: &Path) {
-    let Ok(found) = fs::symlink_metadata(dir) else { return };
-    let mode = found.permissions().mode();
-    if found.is_dir() && mode & 0o700 != 0o700 {
-        // If it matters, the removal reports it.
-        let _ = fs::set_permissions(dir, fs::Permissions::from_mode(mode | 0o700));
-    }
 }

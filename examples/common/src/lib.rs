@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use clap::Parser;
+use cri_server_kit::cri_api::escape_controls;
+use cri_server_kit::logging;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 /// How long the exit waits for blocking tasks that are still running.
 const BLOCKING_TASK_GRACE: Duration = Duration::from_secs(2);
@@ -78,11 +78,10 @@ where
         Err(error) if error.use_stderr() => return fail::<A>(&flag_error(&error), 2),
         Err(help_or_version) => help_or_version.exit(),
     };
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(std::io::stderr)
-        .init();
+    let log = match logging::init() {
+        Ok(log) => log,
+        Err(error) => return fail::<A>(&error.to_string(), 1),
+    };
 
     let runtime = runtime(&args).enable_all().build().context("cannot start the async runtime");
     let outcome = runtime.and_then(|runtime| {
@@ -94,14 +93,21 @@ where
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => fail::<A>(&with_causes(&error), 1),
+        Err(error) => {
+            log.print(&last_line::<A>(&with_causes(&error)));
+            ExitCode::FAILURE
+        }
     }
 }
 
 fn fail<A: Parser>(message: &str, status: u8) -> ExitCode {
     // With stderr closed, the status is all that is left to report with.
-    let _ = writeln!(std::io::stderr(), "{}: {}", A::command().get_name(), one_line(message));
+    let _ = writeln!(std::io::stderr(), "{}", last_line::<A>(message));
     ExitCode::from(status)
+}
+
+fn last_line<A: Parser>(message: &str) -> String {
+    format!("{}: {}", A::command().get_name(), escape_controls(&one_line(message)))
 }
 
 /// The first paragraph of clap's report, without the usage that follows it.

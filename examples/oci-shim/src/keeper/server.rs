@@ -30,7 +30,8 @@ const RETRY: Duration = Duration::from_secs(1);
 
 /// Runs the keeper, with its socket in `dir`.
 pub fn main(dir: &Path) -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    // Containers depend on the keeper, so it runs even with no log.
+    let _log = cri_server_kit::logging::init();
     // Out of reach of signals meant for the shim's process group or terminal.
     let _ = rustix::process::setsid();
     let _ = rustix::thread::set_name(c"oci-keeper");
