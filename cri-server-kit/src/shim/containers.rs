@@ -19,7 +19,7 @@ use super::journal::{Contents, Part};
 use super::store::{Key, Record};
 use super::stored::{ContainerOrigin, ContainerPhase as Phase, ContainerProgress, User, json};
 use super::task::{Operation, ok_if_gone, until_available};
-use super::{Core, lock, output, resources, validate};
+use super::{Core, lock, output, resources, validate, views};
 use crate::backend::{Container, Exit, Process, Sandbox, Spawned, Stdio};
 
 impl Operation {
@@ -35,7 +35,8 @@ impl Operation {
 
         let container = self.describe_container(sandbox, config).await?;
         let _changing = container.0.changing.lock().await;
-        self.index.reserve(container.0.name(), container.id())?;
+        let share = self.list_budget.admit(&views::container_status(&container))?;
+        self.index.reserve(container.0.name(), container.id(), share)?;
         self.index.add_container(&container);
 
         if let Err(error) = container.0.create_record().await {

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use cri_api::{ContainerId, Error, ErrorKind, Result, SandboxId};
 
+use super::list_budget::Share;
 use super::lock;
 use crate::backend::{Container, Sandbox};
 
@@ -18,20 +19,25 @@ pub(super) struct Index {
     /// Includes those still being made, which lookups skip.
     sandboxes: Mutex<BTreeMap<SandboxId, Sandbox>>,
     containers: Mutex<BTreeMap<ContainerId, Container>>,
-    /// Each reserved name, and the id that holds it.
-    names: Mutex<HashMap<Box<str>, Box<str>>>,
+    names: Mutex<HashMap<Box<str>, Reservation>>,
+}
+
+/// What a sandbox or container holds from before its first side effect until its removal.
+struct Reservation {
+    id: Box<str>,
+    _list_share: Share,
 }
 
 impl Index {
-    pub(super) fn reserve(&self, name: String, id: &str) -> Result<()> {
+    pub(super) fn reserve(&self, name: String, id: &str, list_share: Share) -> Result<()> {
         match lock(&self.names).entry(name.into()) {
             Entry::Occupied(held) => Err(Error::failed_precondition(format!(
                 "the name is reserved: {} is held by {}",
                 held.key(),
-                held.get()
+                held.get().id
             ))),
             Entry::Vacant(free) => {
-                free.insert(id.into());
+                free.insert(Reservation { id: id.into(), _list_share: list_share });
                 Ok(())
             }
         }
@@ -39,7 +45,7 @@ impl Index {
 
     fn release(&self, name: &str, id: &str) {
         let mut names = lock(&self.names);
-        if names.get(name).is_some_and(|holder| **holder == *id) {
+        if names.get(name).is_some_and(|holder| *holder.id == *id) {
             names.remove(name);
         }
     }

@@ -12,6 +12,7 @@ mod exec;
 mod images;
 mod index;
 mod journal;
+mod list_budget;
 mod output;
 mod recovery;
 mod removals;
@@ -33,13 +34,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use cri_api::v1::ContainerEventResponse;
 use cri_api::{Context, Result};
-use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use self::events::Subscribers;
 use self::index::Index;
+use self::list_budget::ListBudget;
 use self::removals::Removals;
 use self::store::Store;
 #[cfg(feature = "fake")]
@@ -81,7 +82,8 @@ impl<B: Backend> Shim<B> {
     /// A shim that writes no records and makes no folders.
     #[cfg(feature = "fake")]
     pub(crate) fn in_memory(backend: B) -> Self {
-        Self::assemble(backend, Store::in_memory(), Settings::default())
+        let settings = Settings { max_list_size: usize::MAX, ..Settings::default() };
+        Self::assemble(backend, Store::in_memory(), settings)
     }
 
     #[cfg(feature = "fake")]
@@ -94,7 +96,8 @@ impl<B: Backend> Shim<B> {
         let core = Arc::new(Core {
             info: backend.info(),
             backend: backend.clone(),
-            events: broadcast::Sender::new(settings.event_buffer),
+            subscribers: Subscribers::default(),
+            list_budget: ListBudget::new(settings.max_list_size),
             settings,
             store,
             index: Index::default(),
@@ -184,8 +187,19 @@ impl<B: Backend> Builder<B> {
 
     /// How many events a subscriber may fall behind before its stream ends with
     /// `ResourceExhausted`. Rounded up to a power of two, at most 2^20. The default is 1024.
+    /// Whatever their number, at most 8 MiB of events wait.
     pub fn event_buffer(mut self, events: usize) -> Self {
-        self.settings.event_buffer = events.clamp(1, 1 << 20);
+        self.settings.event_buffer = events.clamp(1, 1 << 20).next_power_of_two();
+        self
+    }
+
+    /// How many bytes all sandboxes and containers together may take in a list. The default is
+    /// 12 MiB, since a kubelet accepts replies of 16 MiB.
+    ///
+    /// Beyond it, a new item of over 8 KiB is refused with `ResourceExhausted`. One item may take a
+    /// twelfth of this, and at least 1 MiB.
+    pub fn max_list_size(mut self, bytes: usize) -> Self {
+        self.settings.max_list_size = bytes;
         self
     }
 
@@ -230,6 +244,7 @@ impl<B> fmt::Debug for Builder<B> {
 struct Settings {
     cancel_grace: Duration,
     event_buffer: usize,
+    max_list_size: usize,
     sync_records: bool,
     #[cfg(feature = "streaming")]
     streaming: Mutex<Option<crate::streaming::StreamingServer>>,
@@ -240,6 +255,7 @@ impl Default for Settings {
         Self {
             cancel_grace: Duration::from_secs(60),
             event_buffer: 1024,
+            max_list_size: list_budget::DEFAULT_MAX_LIST_SIZE,
             sync_records: false,
             #[cfg(feature = "streaming")]
             streaming: Mutex::default(),
@@ -255,7 +271,8 @@ pub(crate) struct Core {
     store: Arc<Store>,
     index: Index,
     removals: Removals,
-    events: broadcast::Sender<Arc<ContainerEventResponse>>,
+    subscribers: Subscribers,
+    list_budget: ListBudget,
     tasks: TaskTracker,
     closed: CancellationToken,
     damage: Mutex<Vec<String>>,

@@ -21,7 +21,7 @@ use super::stored::{
     SandboxProgress,
 };
 use super::task::{Operation, until_available};
-use super::{Core, lock};
+use super::{Core, lock, views};
 use crate::backend::{Adopted, Container, Exit, ImageInfo, Sandbox};
 
 /// One hung adoption must not keep the runtime from serving.
@@ -134,7 +134,8 @@ impl Core {
             warn_on(sandbox.0.record.set_aside().await);
             warn_on(sandbox.0.create_record().await);
         }
-        warn_on(self.index.reserve(sandbox.0.name(), sandbox.id()));
+        let share = self.list_budget.count(&views::sandbox_status(&sandbox));
+        warn_on(self.index.reserve(sandbox.0.name(), sandbox.id(), share));
         self.index.add_sandbox(&sandbox);
         sandbox
     }
@@ -170,7 +171,8 @@ impl Core {
             warn_on(container.0.record.set_aside().await);
             warn_on(container.0.create_record().await);
         }
-        warn_on(self.index.reserve(container.0.name(), container.id()));
+        let share = self.list_budget.count(&views::container_status(&container));
+        warn_on(self.index.reserve(container.0.name(), container.id(), share));
         self.index.add_container(&container);
     }
 

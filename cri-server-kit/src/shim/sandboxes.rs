@@ -12,7 +12,7 @@ use super::journal::Contents;
 use super::store::{Key, Record};
 use super::stored::{SandboxOrigin, SandboxPhase, SandboxProgress};
 use super::task::{Operation, ok_if_gone, until_available};
-use super::{Core, lock, validate};
+use super::{Core, lock, validate, views};
 use crate::backend::Sandbox;
 
 impl Operation {
@@ -28,7 +28,8 @@ impl Operation {
         let sandbox =
             SandboxEntry::build(id.clone(), config, origin, SandboxProgress::default(), record);
         let _changing = sandbox.0.changing.write().await;
-        self.index.reserve(sandbox.0.name(), &id)?;
+        let share = self.list_budget.admit(&views::sandbox_status(&sandbox))?;
+        self.index.reserve(sandbox.0.name(), &id, share)?;
         self.index.add_sandbox(&sandbox);
 
         if let Err(error) = sandbox.0.create_record().await {

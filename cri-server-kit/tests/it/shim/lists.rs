@@ -138,3 +138,40 @@ async fn a_stream_ends_with_an_error_when_it_lags_or_the_shim_closes() {
     drop(shim);
     assert_eq!(kinds(open).await, [Err(ErrorKind::Unavailable)]);
 }
+
+fn annotated(name: &str, bytes: usize) -> PodSandboxConfig {
+    pod(name).with_annotations([("filler", "x".repeat(bytes))])
+}
+
+#[tokio::test]
+async fn a_few_large_events_end_a_stream_that_is_not_read() {
+    let node = Node::new().await;
+    let mut unread = node.shim.events().await.unwrap();
+    for _ in 0..3 {
+        let id = node.shim.run(annotated("web", 1_000_000)).await.unwrap();
+        node.shim.remove_pod(&id).await.unwrap();
+    }
+    assert_eq!(unread.next().await.unwrap().unwrap_err().kind(), ErrorKind::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn large_items_are_refused_before_the_lists_outgrow_a_kubelet() {
+    let mut node = Node::new().await;
+    let refusal = async |node: &Node, config| node.shim.run(config).await.unwrap_err().kind();
+    assert_eq!(refusal(&node, annotated("huge", 1 << 20)).await, ErrorKind::InvalidArgument);
+    node.assert_nothing_is_left();
+
+    let mut ids = Vec::new();
+    for index in 0..12 {
+        ids.push(node.shim.run(annotated(&format!("pod-{index}"), 1_000_000)).await.unwrap());
+    }
+    node.restart().await;
+    assert_eq!(refusal(&node, annotated("more", 1_000_000)).await, ErrorKind::ResourceExhausted);
+    let small = node.shim.run(pod("small")).await.unwrap();
+    let large = app("app").with_labels([("filler", "x".repeat(1_000_000))]);
+    let refused = node.shim.create(&small, large.clone()).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::ResourceExhausted);
+
+    node.shim.remove_pod(&ids[0]).await.unwrap();
+    node.shim.create(&small, large).await.unwrap();
+}
