@@ -18,7 +18,7 @@ use crate::host::Host;
 use crate::layer::{Call, Next, Payload, Reply};
 use crate::socket::Socket;
 use crate::telemetry::Observation;
-use crate::{Discovery, deadline};
+use crate::{Discovery, deadline, drain};
 
 /// A connection to a container runtime. Clones share it.
 ///
@@ -269,7 +269,12 @@ impl Transport {
 
     pub async fn send(&self, call: Box<Call>) -> Result<Reply> {
         match self {
-            Self::Socket(socket) => socket.send(&call).await,
+            Self::Socket(socket) => match socket.send(&call).await? {
+                Payload::Full(events @ Response::GetContainerEvents(_)) => {
+                    drain::events(events).map(Payload::Full)
+                }
+                payload => Ok(payload),
+            },
             Self::Service(service) => Box::pin(call_in_process(service.as_ref(), *call)).await,
         }
         .map(Reply)

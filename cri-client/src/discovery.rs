@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use cri_api::{Endpoint, Error, ErrorKind, Result};
 
-use crate::host::{Host, blocking, file_error};
+use crate::crictl_config::{self, Endpoints};
+use crate::host::{Host, blocking};
 use crate::{Builder, Client};
 
 /// A distribution's own runtime comes first: beside it, the system's containerd is usually Docker's.
@@ -49,12 +50,6 @@ impl Default for Discovery {
     fn default() -> Self {
         Self::new()
     }
-}
-
-#[derive(Default)]
-struct Configured {
-    runtime: Option<Endpoint>,
-    image: Option<Endpoint>,
 }
 
 impl Discovery {
@@ -107,7 +102,7 @@ impl Discovery {
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` if a variable or the config file holds a bad endpoint. `PermissionDenied`
+    /// `InvalidArgument` if a variable holds a bad endpoint, or the config file is not one. `PermissionDenied`
     /// if the file cannot be read, and `NotFound` if `CRI_CONFIG_FILE` names none. If no candidate
     /// answers, the error lists each with its reason; it is `PermissionDenied` if one refused this
     /// user, and otherwise `Unavailable`.
@@ -139,38 +134,30 @@ impl Discovery {
         Ok(builder)
     }
 
-    fn configured(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Configured> {
+    fn configured(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Endpoints> {
         let endpoint = |name| {
             variable(name).map(|text| text.parse().map_err(|e: Error| e.context(name))).transpose()
         };
         let (runtime, image) =
             (endpoint("CONTAINER_RUNTIME_ENDPOINT")?, endpoint("IMAGE_SERVICE_ENDPOINT")?);
         if runtime.is_some() {
-            return Ok(Configured { runtime, image });
+            return Ok(Endpoints { runtime, image });
         }
         let file = match (variable("CRI_CONFIG_FILE"), &self.config_file) {
             (Some(path), _) => self.read_config(Path::new(&path))?,
             (None, Some(path)) => match self.read_config(&self.on_host(path)) {
-                Err(error) if error.is_not_found() => Configured::default(),
+                Err(error) if error.is_not_found() => Endpoints::default(),
                 file => file?,
             },
-            (None, None) => Configured::default(),
+            (None, None) => Endpoints::default(),
         };
-        Ok(Configured { runtime: file.runtime, image: image.or(file.image) })
+        Ok(Endpoints { runtime: file.runtime, image: image.or(file.image) })
     }
 
-    fn read_config(&self, path: &Path) -> Result<Configured> {
-        let text = std::fs::read_to_string(path).map_err(|error| file_error(path, error))?;
-        let endpoint = |key| {
-            let parsed = setting(&text, key).map(str::parse::<Endpoint>).transpose();
-            let parsed =
-                parsed.map_err(|error| error.context(format!("{key} in {}", path.display())))?;
-            Ok::<_, Error>(parsed.map(|endpoint| self.on_host(endpoint.path()).into()))
-        };
-        Ok(Configured {
-            runtime: endpoint("runtime-endpoint")?,
-            image: endpoint("image-endpoint")?,
-        })
+    fn read_config(&self, path: &Path) -> Result<Endpoints> {
+        let Endpoints { runtime, image } = crictl_config::read(path)?;
+        let on_host = |endpoint: Endpoint| self.on_host(endpoint.path()).into();
+        Ok(Endpoints { runtime: runtime.map(on_host), image: image.map(on_host) })
     }
 
     /// Without a root the links stay in the path, since their target can change when a runtime restarts.
@@ -200,7 +187,7 @@ impl Discovery {
             let absent = cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
             let _ = write!(
                 report,
-                "\n  {}: {}",
+                "; {}: {}",
                 socket.display(),
                 if absent { "absent" } else { error.message() }
             );
@@ -209,29 +196,9 @@ impl Discovery {
     }
 }
 
-/// A top-level scalar of crictl's config, which is a flat YAML map with one key to a line.
-fn setting<'a>(config: &'a str, key: &str) -> Option<&'a str> {
-    let value = config.lines().find_map(|line| {
-        let (name, value) = line.split_once(':')?;
-        (name.trim().trim_matches(['"', '\'']) == key).then_some(value)
-    })?;
-    let value = match value.trim_start().split_at_checked(1) {
-        Some((quote @ ("\"" | "'"), rest)) => rest.split(quote).next()?,
-        _ => value.split(" #").next()?.trim(),
-    };
-    Some(value).filter(|value| !matches!(*value, "" | "~" | "null"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn settings_may_be_quoted_commented_or_empty() {
-        let config = "# a: no\n---\na: unix:///a.sock # note\r\n\"b\": '/b #1.sock'\nc: \"\"\nd: # none\ntimeout: 2\n";
-        let values = ["a", "b", "c", "d", "e"].map(|key| setting(config, key));
-        assert_eq!(values, [Some("unix:///a.sock"), Some("/b #1.sock"), None, None, None]);
-    }
 
     async fn endpoints(
         discovery: Discovery,

@@ -3,8 +3,10 @@
 mod builder;
 mod calls;
 mod client;
+mod crictl_config;
 mod deadline;
 mod discovery;
+mod drain;
 pub mod events;
 mod helpers;
 mod host;

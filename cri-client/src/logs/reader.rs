@@ -92,7 +92,8 @@ impl Reader {
             parser: Parser::new(),
             lines: Lines::new(options),
             skipped,
-            at_start: current.offset == 0,
+            seen_record: current.offset > 0,
+            seen_damage: false,
         };
         let end = (!options.follow).then_some(metadata.len());
         Ok(Some(Self {
@@ -138,7 +139,7 @@ impl Reader {
         match self.waiting.pop_front_if(|next| now >= next.since + SETTLE) {
             Some(next) => {
                 let mut left = std::mem::replace(&mut self.current, next);
-                self.decoder.end_file(&mut left, false)?;
+                self.decoder.end_file(&mut left, false);
                 self.previous = Some(Source { since: now, ..left });
                 Ok(Outlook::More)
             }
@@ -174,11 +175,13 @@ impl Reader {
 
     /// Completes the lines that will now never end.
     pub fn finish(&mut self) -> Result<()> {
-        let ended = self.decoder.end_file(&mut self.current, true);
+        self.decoder.end_file(&mut self.current, true);
         self.decoder.lines.finish();
-        ended
-            .and(self.cannot_rotate.take().map_or(Ok(()), Err))
-            .map_err(|error| read_error(&self.path, error))
+        if self.decoder.seen_damage && !self.decoder.seen_record {
+            let problem = "the file is neither in CRI's log format nor in Docker's";
+            return Err(Error::new(ErrorKind::DataLoss, problem).context(self.path.display()));
+        }
+        self.cannot_rotate.take().map_or(Ok(()), |error| Err(read_error(&self.path, error)))
     }
 }
 
@@ -193,8 +196,9 @@ struct Decoder {
     parser: Parser,
     lines: Lines,
     skipped: Arc<AtomicU64>,
-    /// Whether the next record is the log's first, which shows whether it is a log at all.
-    at_start: bool,
+    /// A file with damage and not one good record is no log at all.
+    seen_record: bool,
+    seen_damage: bool,
 }
 
 impl Decoder {
@@ -217,12 +221,13 @@ impl Decoder {
         let mut start = 0;
         for newline in memchr::memchr_iter(b'\n', &chunk) {
             let offset = source.offset + start as u64;
-            match format::parse(&mut self.parser, &chunk[start..newline]) {
+            let piece = format::parse(&mut self.parser, &chunk[start..newline]);
+            self.seen_record |= piece.is_some();
+            match piece {
                 Some(piece) if offset < source.starts[piece.stream as usize] => {}
                 Some(piece) => self.lines.push(piece, &chunk),
-                None => self.damaged()?,
+                None => self.damaged(),
             }
-            self.at_start = false;
             start = newline + 1;
         }
         source.offset += start as u64;
@@ -234,9 +239,11 @@ impl Decoder {
     }
 
     /// Decodes a last record that lacks its newline.
-    fn end_file(&mut self, source: &mut Source, end_of_log: bool) -> io::Result<()> {
+    fn end_file(&mut self, source: &mut Source, end_of_log: bool) {
         let torn = std::mem::take(&mut source.torn);
-        match format::parse(&mut self.parser, &torn) {
+        let piece = format::parse(&mut self.parser, &torn);
+        self.seen_record |= piece.is_some();
+        match piece {
             Some(piece) if source.offset < source.starts[piece.stream as usize] => {}
             Some(mut piece) => {
                 piece.partial |= end_of_log;
@@ -247,19 +254,14 @@ impl Decoder {
             None if matches!(torn[0], b'{' | b'0'..=b'9') => {
                 self.skipped.fetch_add(1, Ordering::Relaxed);
             }
-            None => self.damaged()?,
+            None => self.damaged(),
         }
         source.offset += torn.len() as u64;
-        Ok(())
     }
 
     #[cold]
-    fn damaged(&mut self) -> io::Result<()> {
-        if self.at_start {
-            let problem = "the file is neither in CRI's log format nor in Docker's";
-            return Err(io::Error::other(Error::new(ErrorKind::DataLoss, problem)));
-        }
+    fn damaged(&mut self) {
+        self.seen_damage = true;
         self.skipped.fetch_add(1, Ordering::Relaxed);
-        Ok(())
     }
 }

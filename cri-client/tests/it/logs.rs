@@ -104,6 +104,15 @@ async fn damage_is_skipped_and_counted() {
 }
 
 #[tokio::test]
+async fn a_damaged_first_record_costs_only_itself() {
+    for damage in ["\0\0\0\0 rest of a line\n", "\n", "0:01Z stdout F cut\n", "{\"log\":\n"] {
+        let log = damage.to_owned() + &records("1 out F a\n2 out F b\n");
+        assert_eq!(shown(&log, |logs| logs).await, ["a", "b"], "{damage:?}");
+        assert_eq!(shown(&log, |logs| logs.tail(5)).await, ["a", "b"], "{damage:?}");
+    }
+}
+
+#[tokio::test]
 async fn what_is_not_a_log_is_refused() {
     for text in ["root:x:0:0\n", "no newline"] {
         let error = read(text, |logs| logs).await.unwrap_err();
