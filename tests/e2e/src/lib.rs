@@ -33,5 +33,8 @@ pub const MANIFESTS: &str = "/run/lab/manifests";
 pub const SCRATCH: &str = "/var/lib/lab";
 
 fn assert_in_lab() {
-    assert!(std::env::var_os("IN_LAB").is_some(), "this needs the lab: start it through tests/e2e/run");
+    assert!(
+        std::env::var_os("IN_LAB").is_some(),
+        "this needs the lab: start it through tests/e2e/run"
+    );
 }
