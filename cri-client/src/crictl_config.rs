@@ -1,12 +1,12 @@
 //! crictl's config file, from which discovery takes the endpoints.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use cri_api::{Endpoint, Error, Result};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use crate::host::file_error;
 
@@ -19,14 +19,7 @@ pub(crate) struct Endpoints {
     pub image: Option<Endpoint>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "kebab-case")]
-struct Config {
-    runtime_endpoint: Option<String>,
-    image_endpoint: Option<String>,
-    #[serde(flatten)]
-    other: std::collections::BTreeMap<String, IgnoredAny>,
-}
+type Config = BTreeMap<String, Value>;
 
 /// Blocks.
 pub(crate) fn read(path: &Path) -> Result<Endpoints> {
@@ -49,22 +42,29 @@ fn parse(bytes: &[u8]) -> Result<Endpoints> {
     };
     let documents: Vec<Config> = serde_saphyr::from_multiple_with_options(&text, options)
         .map_err(|error| Error::invalid_argument(format!("not a crictl config: {error}")))?;
-    let config = documents.into_iter().next().unwrap_or_default();
+    let mut config = documents.into_iter().next().unwrap_or_default();
+
+    let endpoints = Endpoints {
+        runtime: take_endpoint(&mut config, "runtime-endpoint")?,
+        image: take_endpoint(&mut config, "image-endpoint")?,
+    };
 
     // Keys of later crictl versions are passed over. A misspelt endpoint key is not, because
     // discovery would go on to pick some other runtime.
-    if let Some(key) = config.other.keys().find(|key| looks_like_an_endpoint_key(key)) {
+    if let Some(key) = config.keys().find(|key| looks_like_an_endpoint_key(key)) {
         let problem = format!("unknown key {key:?}; write runtime-endpoint or image-endpoint");
         return Err(Error::invalid_argument(problem));
     }
-    let endpoint = |key: &str, value: Option<String>| {
-        let value = value.as_deref().map(str::trim).filter(|value| !value.is_empty());
-        value.map(str::parse::<Endpoint>).transpose().map_err(|error| error.context(key))
-    };
-    Ok(Endpoints {
-        runtime: endpoint("runtime-endpoint", config.runtime_endpoint)?,
-        image: endpoint("image-endpoint", config.image_endpoint)?,
-    })
+    Ok(endpoints)
+}
+
+fn take_endpoint(config: &mut Config, key: &str) -> Result<Option<Endpoint>> {
+    match config.remove(key).unwrap_or_default() {
+        Value::Null => Ok(None),
+        Value::String(text) if text.trim().is_empty() => Ok(None),
+        Value::String(text) => text.trim().parse().map(Some).map_err(|e: Error| e.context(key)),
+        _ => Err(Error::invalid_argument(format!("{key} is not a string"))),
+    }
 }
 
 fn looks_like_an_endpoint_key(key: &str) -> bool {
@@ -112,7 +112,7 @@ mod tests {
             ("runtime-endpoint: \"/a.sock\n", "not a crictl config"),
             ("runtime-endpoint:/a.sock\n", "not a crictl config"),
             ("runtime-endpoint = \"/a.sock\"\n", "not a crictl config"),
-            ("runtime-endpoint: [/a.sock]\n", "not a crictl config"),
+            ("runtime-endpoint: [/a.sock]\n", "runtime-endpoint is not a string"),
             ("runtime_endpoint: /a.sock\n", "unknown key \"runtime_endpoint\""),
             ("Runtime-Endpoint: /a.sock\n", "unknown key"),
             ("runtime-endpoint: tcp://host:1\n", "runtime-endpoint: "),
