@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod backend;
+mod boot;
 #[cfg(feature = "cgroup")]
 pub mod cgroup;
 #[cfg(feature = "cni")]

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use cri_api::v1::{ContainerConfig, DnsConfig, Mount, PodSandboxConfig};
 use cri_api::{Error, ErrorKind, Result};
 
+use crate::backend::sandbox::hostname;
 use crate::unblock::unblock;
 
 const NAMES: [&str; 3] = ["hostname", "hosts", "resolv.conf"];
@@ -33,10 +34,7 @@ impl PodFiles {
     /// `InvalidArgument` if the host name or a DNS entry is not one word, or the failure to write.
     pub async fn write(&self, config: &PodSandboxConfig) -> Result<()> {
         let dns = Some(resolv_conf(config.dns_config())?).filter(|text| !text.is_empty());
-        let hostname = match config.hostname.as_str() {
-            "" => rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            name => word("host name", name)?.to_owned(),
-        };
+        let hostname = word("host name", &hostname(config))?.to_owned();
         let dir = self.dir.clone();
         unblock(move || {
             let contents = [Some(hostname + "\n"), None, dns];

@@ -57,20 +57,23 @@ impl Container {
     /// The program and its arguments, from the config and the image. Never empty.
     pub fn command(&self) -> Vec<String> {
         let (config, image) = (self.config(), self.image_defaults());
+        // `ENTRYPOINT [""]` is how a Dockerfile clears the entry point of its base image.
+        let entrypoint = if image.entrypoint == [""] { &[] } else { &image.entrypoint[..] };
         let (program, arguments) = match (&config.command[..], &config.args[..]) {
-            ([], []) => (&image.entrypoint[..], &image.cmd[..]),
-            ([], arguments) => (&image.entrypoint[..], arguments),
+            ([], []) => (entrypoint, &image.cmd[..]),
+            ([], arguments) => (entrypoint, arguments),
             given => given,
         };
         [program, arguments].concat()
     }
 
-    /// The environment, each name once: the image's, then `HOSTNAME` if the pod has one, then the
-    /// config's, the later winning. Values are bytes and need not be UTF-8. Never log them.
+    /// The environment, each name once: `HOSTNAME`, then the image's, then the config's, the later
+    /// winning. `HOSTNAME` is the pod's, or the node's if the pod has none. Values are bytes and need
+    /// not be UTF-8. Never log them.
     pub fn env(&self) -> Vec<(String, Vec<u8>)> {
         let image = self.image_defaults().env.iter().filter_map(|entry| entry.split_once('='));
-        let hostname = self.sandbox().config().hostname.as_str();
-        let defaults = image.chain((!hostname.is_empty()).then_some(("HOSTNAME", hostname)));
+        let hostname = self.sandbox().hostname();
+        let defaults = [("HOSTNAME", hostname.as_str())].into_iter().chain(image);
         let given = self.config().envs.iter().map(|pair| (pair.key.as_str(), &pair.value[..]));
 
         let mut positions = std::collections::HashMap::new();

@@ -8,7 +8,7 @@ mod image;
 mod info;
 pub(crate) mod locals;
 mod process;
-mod sandbox;
+pub(crate) mod sandbox;
 mod stats;
 
 use cri_api::v1::{
@@ -119,6 +119,8 @@ pub trait Backend: Send + Sync + 'static {
 
     /// After a restart, says whether a sandbox that was ready still is. Runs before its containers
     /// are adopted. An error other than `Unavailable` counts as `false`.
+    ///
+    /// After a reboot of a Linux node it is not asked: no sandbox is ready then.
     async fn adopt_sandbox(&self, _sandbox: &Sandbox) -> Result<bool> {
         Ok(false)
     }

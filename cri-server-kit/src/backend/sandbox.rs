@@ -45,6 +45,12 @@ impl Sandbox {
         self.namespaces().network == NamespaceMode::Node
     }
 
+    /// The pod's host name. The kubelet sends none for a pod on the host's network, which has the
+    /// node's.
+    pub fn hostname(&self) -> String {
+        hostname(self.config())
+    }
+
     /// A folder for the backend's own files, which lasts as long as the sandbox's record.
     pub fn dir(&self) -> PathBuf {
         self.0.record.dir()
@@ -97,6 +103,13 @@ impl Sandbox {
     /// The value of this type given to [`set_local`](Self::set_local) since the shim started.
     pub fn local<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.0.locals.get()
+    }
+}
+
+pub(crate) fn hostname(config: &PodSandboxConfig) -> String {
+    match config.hostname.as_str() {
+        "" => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        name => name.to_owned(),
     }
 }
 

@@ -49,6 +49,17 @@ impl Cgroup {
         Some(Self::new(self.hierarchy.clone(), self.path.parent()?.to_owned()))
     }
 
+    /// The cgroups directly below; on v1, those of the memory controller.
+    pub fn children(&self) -> Vec<Self> {
+        let mut dir = self.hierarchy.root.join(self.pick("memory", ""));
+        dir.extend(self.path.components().skip(1));
+        let entries = std::fs::read_dir(dir).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| Self::new(self.hierarchy.clone(), self.path.join(entry.file_name())))
+            .collect()
+    }
+
     /// Cumulative CPU time, and on v2 CPU pressure.
     ///
     /// # Errors

@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::INTERFACE;
 use super::config::{Network, Object};
+use crate::boot::boot_id;
 use crate::unblock::unblock;
 
 const FORMAT: u64 = 1;
@@ -44,8 +45,7 @@ impl Identity {
         unblock(move || {
             let file = fs::metadata(&netns)
                 .map_err(|error| failed("open network namespace", &netns, error))?;
-            let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-            Ok(Self { boot: boot.trim().into(), device: file.dev(), inode: file.ino() })
+            Ok(Self { boot: boot_id().into(), device: file.dev(), inode: file.ino() })
         })
         .await
     }
@@ -119,7 +119,10 @@ impl Attachment {
     }
 
     pub fn addresses(&self) -> Result<Vec<IpAddr>> {
-        let addresses = self.result.as_ref().map(addresses_in).unwrap_or_default();
+        let addresses = addresses_in(self.result.as_ref().unwrap_or(&Value::Null));
+        let addresses = addresses.map_err(|error| {
+            Error::internal(format!("the result of CNI network {:?}: {error}", self.network.name))
+        })?;
         if addresses.is_empty() {
             return Err(Error::internal(format!(
                 "CNI network {:?} gave {INTERFACE} no address",
@@ -130,26 +133,46 @@ impl Attachment {
     }
 }
 
-fn addresses_in(result: &Value) -> Vec<IpAddr> {
-    let on_pod_interface = |ip: &&Value| match ip["interface"].as_u64() {
-        Some(index) => result["interfaces"][index as usize]["name"] == INTERFACE,
-        None => true,
+/// What the runtime needs of a plugin's result.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AddResult {
+    interfaces: Vec<Interface>,
+    ips: Vec<Ip>,
+    /// Before CNI 0.3 a result has these two in place of `ips`.
+    ip4: Ip,
+    ip6: Ip,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Interface {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ip {
+    /// An index into `interfaces`. A negative one names none.
+    interface: Option<i64>,
+    #[serde(alias = "ip")]
+    address: String,
+}
+
+fn addresses_in(result: &Value) -> serde_json::Result<Vec<IpAddr>> {
+    let result: AddResult = cri_json::from_slice(result.to_string().as_bytes())?;
+    let on_pod_interface = |ip: &&Ip| match ip.interface.map(usize::try_from) {
+        Some(Ok(index)) => result.interfaces.get(index).is_some_and(|it| it.name == INTERFACE),
+        _ => true,
     };
-    let current = result["ips"]
-        .as_array()
-        .into_iter()
-        .flatten()
+    let mut addresses: Vec<IpAddr> = (result.ips.iter().chain([&result.ip4, &result.ip6]))
         .filter(on_pod_interface)
-        .map(|ip| &ip["address"]);
-    let before_0_3 = [&result["ip4"]["ip"], &result["ip6"]["ip"]];
-    let mut addresses: Vec<IpAddr> = current
-        .chain(before_0_3)
-        .filter_map(|cidr| cidr.as_str()?.split('/').next()?.parse().ok())
+        .filter_map(|ip| ip.address.split('/').next()?.parse().ok())
         .collect();
     if let Some(first_v4) = addresses.iter().position(IpAddr::is_ipv4) {
         addresses[..=first_v4].rotate_right(1);
     }
-    addresses
+    Ok(addresses)
 }
 
 fn failed(verb: &str, path: &Path, error: io::Error) -> Error {
@@ -164,8 +187,9 @@ mod tests {
 
     #[test]
     fn addresses_are_those_of_the_pod_interface_with_ipv4_first() {
-        let texts =
-            |result| addresses_in(&result).iter().map(IpAddr::to_string).collect::<Vec<_>>();
+        let texts = |result| {
+            addresses_in(&result).unwrap().iter().map(IpAddr::to_string).collect::<Vec<_>>()
+        };
         let dual_stack = json!({
             "interfaces": [{"name": "cni0"}, {"name": "eth0"}],
             "ips": [
@@ -177,6 +201,8 @@ mod tests {
         });
         assert_eq!(texts(dual_stack), ["10.0.0.2", "fd00::2"]);
         assert_eq!(texts(json!({"ip4": {"ip": "10.1.0.5/16"}})), ["10.1.0.5"]);
-        assert!(texts(json!({"ips": [{"address": "nonsense"}, 4]})).is_empty());
+        assert_eq!(texts(json!({"IPs": [{"Address": "10.1.0.6/16"}], "ip4": null})), ["10.1.0.6"]);
+        assert!(texts(json!({"ips": [{"address": "nonsense"}]})).is_empty());
+        assert!(addresses_in(&json!({"ips": [4]})).is_err());
     }
 }

@@ -1,9 +1,10 @@
 //! The network configuration files, and what each plugin gets to see of them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cri_api::{Error, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -23,7 +24,7 @@ pub(super) struct Network {
 }
 
 /// One plugin's part of the configuration. Keys that we do not know are the plugin's own.
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Plugin {
     #[serde(rename = "type")]
     pub program: String,
@@ -39,7 +40,31 @@ struct File {
     cni_version: String,
     #[serde(default)]
     cni_versions: Vec<String>,
-    plugins: Option<Vec<Plugin>>,
+    /// Set in the older kind of file, which is one plugin's configuration and has no list.
+    #[serde(rename = "type")]
+    program: Option<String>,
+    plugins: Option<Vec<Object>>,
+    /// libcni takes a boolean or its name.
+    #[serde(default)]
+    load_only_inlined_plugins: Value,
+}
+
+impl Plugin {
+    fn parse(text: &[u8]) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Known {
+            r#type: String,
+            capabilities: Option<Object>,
+        }
+        let known: Known = parse_json(text)?;
+        if !is_name(&known.r#type) {
+            return Err(format!("the plugin type {:?} is not a file name", known.r#type));
+        }
+        let mut settings: Object = parse_json(text)?;
+        settings.retain(|key, _| !["type", "capabilities"].contains(&&*key.to_ascii_lowercase()));
+        settings.extend(known.capabilities.map(|all| ("capabilities".to_owned(), all.into())));
+        Ok(Self { program: known.r#type, settings })
+    }
 }
 
 impl Network {
@@ -48,37 +73,23 @@ impl Network {
         let unusable = |path: &Path, why: String| {
             Error::unavailable(format!("CNI config {}: {why}", path.display()))
         };
-        let entries = match fs::read_dir(dir) {
-            Ok(entries) => Some(entries),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => return Err(unusable(dir, error.to_string())),
-        };
-        let first = entries
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| Some(entry.ok()?.path()))
-            .filter(|path| {
-                path.extension()
-                    .is_some_and(|end| end == "conflist" || end == "conf" || end == "json")
-            })
-            .filter(|path| path.is_file())
-            .min()
+        let files = files_in(dir, &["conflist", "conf", "json"]);
+        let files = files.map_err(|error| unusable(dir, error.to_string()))?;
+        let first = files
+            .first()
             .ok_or_else(|| Error::unavailable(format!("no CNI config in {}", dir.display())))?;
-        let text = fs::read(&first).map_err(|error| unusable(&first, error.to_string()))?;
-        Self::parse(&text).map_err(|why| unusable(&first, why))
+        let text = fs::read(first).map_err(|error| unusable(first, error.to_string()))?;
+        Self::parse(&text, dir).map_err(|why| unusable(first, why))
     }
 
-    fn parse(text: &[u8]) -> Result<Self, String> {
-        let file: File = serde_json::from_slice(text).map_err(|error| error.to_string())?;
-        let plugins = match file.plugins {
-            Some(plugins) => plugins,
-            None => vec![serde_json::from_slice(text).map_err(|error| error.to_string())?],
+    fn parse(text: &[u8], dir: &Path) -> Result<Self, String> {
+        let file: File = parse_json(text)?;
+        let plugins = match (&file.plugins, &file.program) {
+            (None, Some(_)) => vec![Plugin::parse(text)?],
+            _ => file.listed_plugins(dir)?,
         };
         if plugins.is_empty() {
-            return Err("it lists no plugins".into());
-        }
-        if let Some(bad) = plugins.iter().find(|plugin| !is_name(&plugin.program)) {
-            return Err(format!("the plugin type {:?} is not a file name", bad.program));
+            return Err("it has no `type`, and lists no plugins".into());
         }
         let mut offered = file.cni_versions;
         offered.extend(Some(file.cni_version).filter(|version| !version.is_empty()));
@@ -121,6 +132,51 @@ impl Network {
     }
 }
 
+impl File {
+    /// The plugins in the file, then those in `dir/NAME/*.conf`: from CNI 1.1 on, an add-on can
+    /// join a network's chain without editing its file.
+    fn listed_plugins(&self, dir: &Path) -> Result<Vec<Plugin>, String> {
+        let mut plugins = Vec::new();
+        for inlined in self.plugins.iter().flatten() {
+            plugins.push(Plugin::parse(Value::from(inlined.clone()).to_string().as_bytes())?);
+        }
+        let only_inlined = match &self.load_only_inlined_plugins {
+            Value::String(word) => word.eq_ignore_ascii_case("true"),
+            other => *other == true,
+        };
+        if only_inlined || !is_name(&self.name) {
+            return Ok(plugins);
+        }
+        let dir = dir.join(&self.name);
+        for file in files_in(&dir, &["conf"]).map_err(|why| format!("{}: {why}", dir.display()))? {
+            let text = fs::read(&file).map_err(|error| error.to_string());
+            let plugin = text.and_then(|text| Plugin::parse(&text));
+            plugins.push(plugin.map_err(|why| format!("{}: {why}", file.display()))?);
+        }
+        Ok(plugins)
+    }
+}
+
+/// The files in `dir` that have one of the `extensions`, in name order.
+fn files_in(dir: &Path, extensions: &[&str]) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let mut files: Vec<_> = entries.flatten().map(|entry| entry.path()).collect();
+    files.retain(|path| {
+        path.extension().is_some_and(|end| extensions.iter().any(|wanted| end == *wanted))
+            && path.is_file()
+    });
+    files.sort();
+    Ok(files)
+}
+
+fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Result<T, String> {
+    cri_json::from_slice(text).map_err(|error| error.to_string())
+}
+
 fn parse_version(text: &str) -> Option<Version> {
     let parts: Vec<u32> = text.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     parts.try_into().ok()
@@ -136,6 +192,45 @@ pub(super) fn is_name(text: &str) -> bool {
 mod tests {
     use super::*;
 
+    fn parse(text: &str) -> Result<Network, String> {
+        Network::parse(text.as_bytes(), "/nonexistent".as_ref())
+    }
+
+    #[test]
+    fn a_file_is_read_as_go_reads_it() {
+        let text = "\u{feff}{\"Name\": \"n\", \"cniVersions\": null, \"plugins\": [
+            {\"Type\": \"a\", \"Capabilities\": {\"dns\": true}, \"ownKey\": 1}]}";
+        let network = parse(text).unwrap();
+        let offered = Object::from_iter([("dns".to_owned(), 7.into())]);
+        let input = network.input(&network.plugins[0], &offered, None);
+        let expected = serde_json::json!({
+            "cniVersion": "0.1.0", "name": "n", "type": "a", "ownKey": 1,
+            "capabilities": {"dns": true}, "runtimeConfig": {"dns": 7},
+        });
+        assert_eq!(serde_json::from_slice::<Value>(&input).unwrap(), expected);
+    }
+
+    #[test]
+    fn plugins_in_the_networks_folder_follow_the_inlined_ones() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("n")).unwrap();
+        for (file, program) in [("2.conf", "c"), ("1.conf", "b"), ("3.json", "unread")] {
+            fs::write(dir.path().join("n").join(file), format!(r#"{{"type": "{program}"}}"#))
+                .unwrap();
+        }
+        for (keys, expected) in [
+            (r#""plugins": [{"type": "a"}]"#, "abc"),
+            (r#""cniVersion": "1.1.0""#, "bc"),
+            (r#""plugins": [{"type": "a"}], "loadOnlyInlinedPlugins": true"#, "a"),
+            (r#""plugins": [{"type": "a"}], "loadOnlyInlinedPlugins": "True""#, "a"),
+            (r#""type": "a""#, "a"),
+        ] {
+            let text = format!(r#"{{"name": "n", {keys}}}"#);
+            let plugins = Network::parse(text.as_bytes(), dir.path()).unwrap().plugins;
+            assert_eq!(String::from_iter(plugins.into_iter().map(|it| it.program)), expected);
+        }
+    }
+
     #[test]
     fn the_highest_supported_version_is_chosen() {
         for (versions, expected) in [
@@ -144,7 +239,7 @@ mod tests {
             ("", [0, 1, 0]),
         ] {
             let text = format!(r#"{{{versions} "name": "n", "type": "bridge"}}"#);
-            assert_eq!(Network::parse(text.as_bytes()).unwrap().version, expected);
+            assert_eq!(parse(text.as_ref()).unwrap().version, expected);
         }
     }
 
@@ -157,7 +252,7 @@ mod tests {
             (r#"{"name": "n"}"#, "`type`"),
             (r#"{"type": "a"}"#, "`name`"),
         ] {
-            let why = Network::parse(text.as_bytes()).unwrap_err();
+            let why = parse(text).unwrap_err();
             assert!(why.contains(expected), "{why}");
         }
     }

@@ -33,14 +33,13 @@ use cri_api::v1::PodSandboxConfig;
 use cri_api::{Error, ErrorKind, Result, SandboxId};
 
 use self::attachment::Attachment;
-use self::config::Network;
+use self::config::{Network, Plugin};
 use self::plugin::Plugins;
 
 /// The name of the pod's interface.
 const INTERFACE: &str = "eth0";
-/// How often a plugin whose ADD never succeeded may fail its DEL before it is passed over.
-/// A plugin that rejects its configuration fails both for ever.
-const DEL_TRIES_AFTER_FAILED_ADD: u32 = 3;
+/// How often a plugin may fail its DEL before it is passed over, if it is unlikely ever to succeed.
+const HOPELESS_DEL_TRIES: u32 = 3;
 
 /// Attaches sandboxes to the node's network, and detaches them.
 ///
@@ -53,6 +52,12 @@ pub struct Cni {
     conf_dir: PathBuf,
     plugins: Plugins,
     turns: Arc<Mutex<HashMap<SandboxId, Weak<tokio::sync::Mutex<()>>>>>,
+}
+
+/// What is left on the node of a plugin that once set up a sandbox.
+struct Presence {
+    installed: bool,
+    configured: bool,
 }
 
 impl Cni {
@@ -70,7 +75,8 @@ impl Cni {
     }
 
     /// Where the network is configured: `/etc/cni/net.d` by default. The first `*.conflist`,
-    /// `*.conf` or `*.json` file in name order counts.
+    /// `*.conf` or `*.json` file in name order counts. The plugins in `NAME/*.conf`, where `NAME`
+    /// is the network's, follow those that it lists.
     #[must_use]
     pub fn conf_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.conf_dir = dir.into();
@@ -151,6 +157,9 @@ impl Cni {
     /// Runs every plugin's DEL in reverse order and forgets the attachment. Does nothing for a
     /// sandbox that is not attached. If the future is dropped, the work carries on.
     ///
+    /// A plugin that has been deleted and taken out of the configuration is passed over. So, at its
+    /// third failure, is one that is only deleted or only taken out, or whose ADD never succeeded.
+    ///
     /// # Errors
     ///
     /// The first plugin's failure. The other plugins have still run, and the record is kept so that
@@ -210,14 +219,32 @@ impl Cni {
             let Err(error) = self.plugins.call(plugin, "DEL", &environment, &input).await else {
                 continue;
             };
+            // A plugin that rejects its configuration fails both ADD and DEL for ever.
             let never_added = attachment.failed_at.is_some_and(|failed| index >= failed);
-            if never_added && attachment.failed_dels + 1 >= DEL_TRIES_AFTER_FAILED_ADD {
-                tracing::warn!(sandbox = %id, %error, "giving up on a CNI plugin whose ADD never succeeded");
+            let Presence { installed, configured } = self.presence(plugin).await?;
+            let hopeless = never_added || !installed || !configured;
+            let uninstalled = !installed && !configured;
+            if uninstalled || hopeless && attachment.failed_dels + 1 >= HOPELESS_DEL_TRIES {
+                tracing::warn!(sandbox = %id, %error, "passing over a CNI plugin");
             } else {
                 outcome = outcome.and(Err(error));
             }
         }
         outcome
+    }
+
+    async fn presence(&self, plugin: &Plugin) -> Result<Presence> {
+        let cni = self.clone();
+        let plugin = plugin.clone();
+        crate::unblock::unblock(move || {
+            let lists_it = |now: Network| now.plugins.iter().any(|it| it.program == plugin.program);
+            Ok(Presence {
+                installed: cni.plugins.find(&plugin).is_ok(),
+                // Some add-ons take their configuration away while they restart.
+                configured: Network::load(&cni.conf_dir).map_or(true, lists_it),
+            })
+        })
+        .await
     }
 
     async fn network(&self) -> Result<Network> {

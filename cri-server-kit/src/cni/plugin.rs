@@ -97,7 +97,7 @@ impl Plugins {
         if status.success() {
             return Ok(stdout);
         }
-        match serde_json::from_slice::<Failure>(&stdout) {
+        match cri_json::from_slice::<Failure>(&stdout) {
             Ok(failure) if verb == "DEL" && failure.code == UNKNOWN_CONTAINER => Ok(Vec::new()),
             Ok(Failure { code, msg, details }) => {
                 let kind = if code == TRY_AGAIN_LATER {
@@ -160,7 +160,7 @@ async fn collect(pipe: Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) {
 }
 
 pub(super) fn parse_result(plugin: &Plugin, output: &[u8]) -> Result<Value> {
-    serde_json::from_slice(output).map(Value::Object).map_err(|error| {
+    cri_json::from_slice(output).map(Value::Object).map_err(|error| {
         Error::internal(format!(
             "CNI plugin {:?} answered ADD with no valid result: {error}",
             plugin.program

@@ -150,7 +150,7 @@ async fn a_failed_rollback_is_remembered_until_it_succeeds() {
     let error = node.add().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert_eq!(error.message(), r#"CNI plugin "second" failed ADD: busy: lock held"#);
-    for _ in 0..=DEL_TRIES_AFTER_FAILED_ADD {
+    for _ in 0..=HOPELESS_DEL_TRIES {
         assert!(node.del().await.unwrap_err().message().contains("not JSON"));
     }
     node.remove("first.DEL.fail");
@@ -169,6 +169,26 @@ async fn a_plugin_that_rejects_its_config_does_not_hold_the_sandbox_for_ever() {
     assert!(node.calls().ends_with("first.DEL"), "the address is released at the first try");
     node.del().await.unwrap_err();
     node.del().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_uninstalled_plugin_does_not_hold_the_sandbox() {
+    for (deleted, taken_out, failures) in [(true, true, 0), (true, false, 2), (false, true, 2)] {
+        let node = Node::new("1.0.0");
+        node.add().await.unwrap();
+        node.write("second.DEL.fail", "its daemon is gone");
+        if deleted {
+            node.remove("second");
+        }
+        if taken_out {
+            node.write("10-net.conflist", r#"{"name": "net", "plugins": [{"type": "first"}]}"#);
+        }
+        for _ in 0..failures {
+            node.del().await.unwrap_err();
+        }
+        node.del().await.unwrap();
+        assert!(node.calls().ends_with("first.DEL"));
+    }
 }
 
 #[tokio::test]

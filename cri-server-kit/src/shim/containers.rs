@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use cri_api::v1::{
-    CheckpointContainerRequest, ContainerConfig, ContainerEventType, NamespaceMode, Signal,
-    UpdateContainerResourcesRequest,
+    CheckpointContainerRequest, ContainerConfig, ContainerEventType, CreateContainerRequest,
+    NamespaceMode, Signal, UpdateContainerResourcesRequest,
 };
 use cri_api::{ContainerId, Error, ErrorKind, Message, Result, time};
 use tokio::sync::MutexGuard;
@@ -26,8 +26,10 @@ impl Operation {
     pub(super) async fn create_container(
         &self,
         sandbox: &Sandbox,
-        config: ContainerConfig,
+        request: CreateContainerRequest,
     ) -> Result<ContainerId> {
+        validate::privilege(sandbox.config(), &request)?;
+        let config = request.config.unwrap_or_default();
         validate::container(sandbox.config(), &config)?;
         let _pod = self.patiently("waiting for the pod", sandbox.0.changing.read()).await?;
         self.adopt_sandbox(sandbox).await?;

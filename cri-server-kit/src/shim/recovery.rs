@@ -23,6 +23,7 @@ use super::stored::{
 use super::task::{Operation, until_available};
 use super::{Core, lock, views};
 use crate::backend::{Adopted, Container, Exit, ImageInfo, Sandbox};
+use crate::boot::boot_id;
 
 /// One hung adoption must not keep the runtime from serving.
 const ADOPTION_WAIT: Duration = Duration::from_secs(10);
@@ -231,7 +232,15 @@ impl Operation {
     pub(super) async fn adopt_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
         let mut unadopted = sandbox.0.unadopted.lock().await;
         if *unadopted {
-            match self.adoption("adopting the sandbox", self.backend.adopt_sandbox(sandbox)).await {
+            // A pod that shares all of the node's namespaces looks intact after a reboot. It must
+            // still get a new sandbox, because only that makes the kubelet rerun its init containers.
+            let made_in = sandbox.0.progress().boot_id;
+            let intact = if made_in.is_empty() || made_in == boot_id() {
+                self.adoption("adopting the sandbox", self.backend.adopt_sandbox(sandbox)).await
+            } else {
+                Ok(false)
+            };
+            match intact {
                 Ok(true) => self.watch_sandbox(sandbox),
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
                 outcome => {

@@ -14,6 +14,7 @@ use super::stored::{SandboxOrigin, SandboxPhase, SandboxProgress};
 use super::task::{Operation, ok_if_gone, until_available};
 use super::{Core, lock, validate, views};
 use crate::backend::Sandbox;
+use crate::boot::boot_id;
 
 impl Operation {
     pub(super) async fn run_sandbox(&self, request: RunPodSandboxRequest) -> Result<SandboxId> {
@@ -47,7 +48,12 @@ impl Operation {
 
     async fn make_ready(&self, sandbox: &Sandbox) -> Result<()> {
         let info = self.hook("running the sandbox", self.backend.run_sandbox(sandbox)).await?;
-        let ready = SandboxProgress { phase: SandboxPhase::Ready, ips: info.ips, pid: info.pid };
+        let ready = SandboxProgress {
+            phase: SandboxPhase::Ready,
+            ips: info.ips,
+            pid: info.pid,
+            boot_id: boot_id().into(),
+        };
         sandbox.0.store(&ready).await?;
         let events = [ContainerEventType::Created, ContainerEventType::Started];
         self.publish(sandbox, sandbox.id(), &events, || *lock(&sandbox.0.state) = ready);

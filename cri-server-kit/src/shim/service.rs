@@ -141,9 +141,8 @@ impl<B: Backend> RuntimeService for Shim<B> {
         request: CreateContainerRequest,
     ) -> Result<CreateContainerResponse> {
         let sandbox = self.core.index.sandbox(&request.pod_sandbox_id)?;
-        let config = request.config.unwrap_or_default();
         let id =
-            self.core.mutate(cx, |op| async move { op.create_container(&sandbox, config).await });
+            self.core.mutate(cx, |op| async move { op.create_container(&sandbox, request).await });
         Ok(CreateContainerResponse::new().with_container_id(id.await?.as_str()))
     }
 

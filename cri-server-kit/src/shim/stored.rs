@@ -23,6 +23,8 @@ pub(crate) struct SandboxProgress {
     pub(super) phase: SandboxPhase,
     pub(crate) ips: Vec<IpAddr>,
     pub(crate) pid: Option<u32>,
+    /// The boot in which it became ready, or empty if that is not known.
+    pub(super) boot_id: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,9 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use cri_api::v1::{ContainerConfig, Mount, MountPropagation, PodSandboxConfig, Signal};
+use cri_api::v1::{
+    ContainerConfig, CreateContainerRequest, Mount, MountPropagation, PodSandboxConfig, Signal,
+};
 use cri_api::{Error, Result};
 
 use crate::backend::RuntimeInfo;
@@ -50,13 +52,23 @@ pub(super) fn container(sandbox: &PodSandboxConfig, config: &ContainerConfig) ->
         security.run_as_group.is_none() || has_user,
         "the container has run_as_group but neither run_as_user nor run_as_username",
     )?;
-    require(
-        !security.privileged || sandbox.linux().security_context().privileged,
-        "a privileged container needs a privileged sandbox",
-    )?;
     config.mounts.iter().try_for_each(|each| {
         mount(each).map_err(|error| error.context(format!("mount {:?}", each.container_path)))
     })
+}
+
+/// `kubectl debug --profile=sysadmin` adds a privileged container to a pod that started without one.
+/// The kubelet keeps the sandbox, and says "privileged" only in the config that it sends along.
+pub(super) fn privilege(
+    sandbox: &PodSandboxConfig,
+    request: &CreateContainerRequest,
+) -> Result<()> {
+    let configs = [sandbox, request.sandbox_config()];
+    let allowed = configs.iter().any(|config| config.linux().security_context().privileged);
+    require(
+        allowed || !request.config().linux().security_context().privileged,
+        "a privileged container needs a privileged sandbox",
+    )
 }
 
 fn mount(mount: &Mount) -> Result<()> {

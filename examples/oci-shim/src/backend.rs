@@ -32,7 +32,7 @@ pub struct Oci {
     pub images: ImageStore,
     pub keeper: Keeper,
     pub pause_image: String,
-    handlers: BTreeMap<String, Handler>,
+    pub handlers: BTreeMap<String, Handler>,
     _lock: std::fs::File,
 }
 

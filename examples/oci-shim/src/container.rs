@@ -9,7 +9,7 @@ use cri_api::v1::{
 use cri_api::{Error, Result};
 use cri_server_kit::backend::{Adopted, Container, Exit, Sandbox, Spawned};
 
-use crate::backend::Oci;
+use crate::backend::{Handler, Oci};
 use crate::bundle::{Bundle, View, resolve_in};
 use crate::error::unblock;
 use crate::image::LeasedImage;
@@ -144,12 +144,28 @@ impl Oci {
 
     pub async fn adopt(&self, id: &str) -> Result<Adopted> {
         let bundle = self.bundle(id);
-        match self.keeper.adopt(bundle.dir()).await? {
-            Adopted::Created if !unblock(move || Ok(bundle.is_mounted())).await? => {
+        let adopted = self.keeper.adopt(bundle.dir()).await?;
+        if matches!(adopted, Adopted::Running(_)) {
+            return Ok(adopted);
+        }
+        let was_stray = self.delete_stray(id).await?;
+        match adopted {
+            Adopted::Created if was_stray || !unblock(move || Ok(bundle.is_mounted())).await? => {
                 Ok(Adopted::Exited(Exit::unknown()))
             }
             adopted => Ok(adopted),
         }
+    }
+
+    /// Kills a container that an OCI runtime still has although the keeper does not run it, which
+    /// happens when its record is lost or damaged. Returns whether there was one.
+    async fn delete_stray(&self, id: &str) -> Result<bool> {
+        for Handler { runtime, .. } in self.handlers.values() {
+            if runtime.knows(id).await {
+                return runtime.delete(id).await.map(|()| true);
+            }
+        }
+        Ok(false)
     }
 
     pub async fn update(
@@ -188,6 +204,7 @@ impl Oci {
     pub async fn destroy(&self, id: &str) -> Result<()> {
         let bundle = self.bundle(id);
         self.keeper.release(bundle.dir()).await?;
+        self.delete_stray(id).await?;
         unblock(move || bundle.remove()).await?;
         self.images.release(id).await
     }

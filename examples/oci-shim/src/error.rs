@@ -2,9 +2,11 @@
 
 use std::fmt::Display;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 
 use cri_api::{Error, ErrorKind, Result};
+use futures::FutureExt;
 
 pub trait Cannot<T> {
     /// Gives "cannot `action`: cause".
@@ -40,4 +42,10 @@ pub async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.cannot("finish a blocking task")?
+}
+
+/// Turns a panic in `work` into an error. The panic hook has logged it.
+pub async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::internal("a task panicked")))
 }

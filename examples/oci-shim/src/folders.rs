@@ -83,7 +83,7 @@ pub fn unmount(path: &Path) -> Result<()> {
 }
 
 pub fn remove(dir: &Path) -> Result<()> {
-    if_present(fs::remove_dir_all(dir)).map(drop).cannot_at("remove", dir)
+    cri_fs::remove_all(dir).cannot_at("remove", dir)
 }
 
 #[cfg(test)]

@@ -101,15 +101,19 @@ fn load_apparmor_profile() -> std::io::Result<()> {
     let mut parser = Command::new("apparmor_parser")
         .args(["--replace", "--skip-cache"])
         .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
         .spawn()?;
     let written = parser
         .stdin
         .take()
         .map_or(Ok(()), |mut stdin| stdin.write_all(include_bytes!("apparmor.profile")));
-    match parser.wait()? {
-        status if status.success() => written,
-        status => Err(std::io::Error::other(format!("apparmor_parser ended with {status}"))),
+    let ended = parser.wait_with_output()?;
+    if ended.status.success() {
+        return written;
     }
+    let said = String::from_utf8_lossy(&ended.stderr);
+    Err(std::io::Error::other(format!("apparmor_parser ended with {}: {said}", ended.status)))
 }
 
 #[cfg(test)]

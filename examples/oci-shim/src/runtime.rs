@@ -8,7 +8,6 @@ use std::process::{Command, Stdio};
 use cri_api::v1::RuntimeHandlerFeatures;
 use cri_api::{Error, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::error::Cannot;
 use crate::host::Host;
@@ -56,10 +55,9 @@ impl OciRuntime {
     /// What both this runtime and the kernel can do. A runtime too old to say can do neither.
     pub async fn features(&self, host: &Host) -> RuntimeHandlerFeatures {
         let report = self.output(&["features".as_ref()]).await.unwrap_or_default();
-        let report: Value = serde_json::from_slice(&report).unwrap_or_default();
-        let recursive =
-            report["mountOptions"].as_array().is_some_and(|all| all.contains(&"rro".into()));
-        let id_mapped = report["linux"]["mountExtensions"]["idmap"]["enabled"] == true;
+        let report: Features = cri_json::from_slice(&report).unwrap_or_default();
+        let recursive = report.mount_options.iter().any(|option| option == "rro");
+        let id_mapped = report.linux.mount_extensions.idmap.enabled;
         RuntimeHandlerFeatures::new()
             .with_recursive_read_only_mounts(recursive && host.kernel >= (5, 12))
             .with_user_namespaces(id_mapped && host.kernel >= (5, 19))
@@ -70,6 +68,17 @@ impl OciRuntime {
         self.output(&["update".as_ref(), "--resources".as_ref(), resources, id.as_ref()])
             .await
             .map(drop)
+    }
+
+    /// Whether the runtime has state for container `id`. runc, crun and youki all keep it in a
+    /// folder of that name.
+    pub async fn knows(&self, id: &str) -> bool {
+        tokio::fs::try_exists(self.root.join(id)).await.unwrap_or(true)
+    }
+
+    /// Kills container `id` and removes its cgroup.
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        self.output(&["delete".as_ref(), "--force".as_ref(), id.as_ref()]).await.map(drop)
     }
 
     async fn output(&self, arguments: &[&Path]) -> Result<Vec<u8>> {
@@ -90,4 +99,31 @@ impl OciRuntime {
         }
         Ok(output.stdout)
     }
+}
+
+/// The parts of the `features` report that matter here. `oci_spec`'s own type rejects the whole
+/// report if it names a seccomp action or an architecture that is newer than that crate.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Features {
+    mount_options: Vec<String>,
+    linux: LinuxFeatures,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LinuxFeatures {
+    mount_extensions: MountExtensions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MountExtensions {
+    idmap: Support,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Support {
+    enabled: bool,
 }

@@ -1,8 +1,5 @@
 //! Usage figures: from the cgroups, the pod's network namespace and the writable layer.
 
-use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -16,7 +13,7 @@ use cri_server_kit::cgroup::Cgroup;
 use cri_server_kit::netns;
 
 use crate::backend::Oci;
-use crate::error::unblock;
+use crate::error::{Cannot, unblock};
 use crate::metrics;
 
 /// Walking a writable layer can take long, so it is done this often at most.
@@ -103,7 +100,9 @@ impl Oci {
             let filesystem =
                 self.images.fs_info().image_filesystems.pop().and_then(|usage| usage.fs_id);
             let walk = tokio::task::spawn_blocking(move || {
-                let usage = Some(measure(&layer, filesystem));
+                let usage = measure(&layer, filesystem)
+                    .inspect_err(|error| tracing::warn!(container = %container.id(), %error))
+                    .ok();
                 container
                     .set_local(LayerSample { usage, next: Some(Instant::now() + LAYER_PERIOD) });
             });
@@ -113,44 +112,12 @@ impl Oci {
     }
 }
 
-/// Counts a file with several names once. What vanishes during the walk is skipped.
-fn measure(layer: &Path, filesystem: Option<FilesystemIdentifier>) -> FilesystemUsage {
-    const BLOCK: u64 = 512;
-    let (mut bytes, mut inodes) = (0, 0);
-    let (mut pending, mut linked) = (vec![layer.to_owned()], HashSet::new());
-    while let Some(dir) = pending.pop() {
-        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
-            let Ok(file) = entry.metadata() else { continue };
-            if file.is_dir() {
-                pending.push(entry.path());
-            } else if file.nlink() > 1 && !linked.insert(file.ino()) {
-                continue;
-            }
-            (bytes, inodes) = (bytes + file.blocks() * BLOCK, inodes + 1);
-        }
-    }
+fn measure(layer: &Path, filesystem: Option<FilesystemIdentifier>) -> Result<FilesystemUsage> {
+    let used = cri_fs::usage(layer).cannot_at("measure", layer)?;
     let mut usage = FilesystemUsage::new()
         .with_timestamp(cri_api::time::now_nanos())
-        .with_used_bytes(UInt64Value::new().with_value(bytes))
-        .with_inodes_used(UInt64Value::new().with_value(inodes));
+        .with_used_bytes(UInt64Value::new().with_value(used.bytes))
+        .with_inodes_used(UInt64Value::new().with_value(used.inodes));
     usage.fs_id = filesystem;
-    usage
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn links_are_neither_followed_nor_counted_twice() {
-        let layer = tempfile::tempdir().unwrap();
-        let at = |name: &str| layer.path().join(name);
-        fs::create_dir(at("dir")).unwrap();
-        fs::write(at("dir/file"), [1; 100_000]).unwrap();
-        fs::hard_link(at("dir/file"), at("again")).unwrap();
-        std::os::unix::fs::symlink(".", at("loop")).unwrap();
-        let usage = measure(layer.path(), None);
-        assert_eq!(usage.inodes_used().value, 3);
-        assert!(usage.used_bytes().value < 200_000, "{usage:?}");
-    }
+    Ok(usage)
 }

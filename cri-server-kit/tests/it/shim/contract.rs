@@ -126,7 +126,7 @@ async fn the_config_is_merged_over_the_image_also_after_a_restart() {
         assert_eq!(own.command(), ["run", "it"]);
         assert_eq!((plain.working_dir(), own.working_dir()), (Some("/image"), Some("/own")));
         assert_eq!((plain.stop_signal(), own.stop_signal()), (Signal::Sigquit, Signal::Sigint));
-        let env = [("A", &b"image"[..]), ("B", &[0x80, 0x81, 0xff]), ("HOSTNAME", b"host")];
+        let env = [("HOSTNAME", &b"host"[..]), ("A", b"image"), ("B", &[0x80, 0x81, 0xff])];
         assert_eq!(own.env(), env.map(|(name, value)| (name.to_owned(), value.to_vec())));
         node.restart().await;
     }

@@ -19,7 +19,8 @@ use tokio::sync::Mutex;
 use super::channel::{Channel, SocketDir};
 use super::pipe::{self, Pipe};
 use super::protocol::{Ended, Launch, Request, Started, Status, VERSION};
-use super::{SOCKET, SUBCOMMAND};
+use super::record::Record;
+use super::{LOG, SOCKET, SUBCOMMAND};
 use crate::error::Cannot;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -65,8 +66,17 @@ impl Keeper {
         self.ask(Request::ReopenLog(bundle.into())).await
     }
 
+    /// Kills the container if the keeper runs it. If the keeper cannot act on its record, that is
+    /// only logged: the caller asks the OCI runtime itself what is left.
     pub async fn release(&self, bundle: &Path) -> Result<()> {
-        self.ask(Request::Release(bundle.into())).await
+        match self.ask(Request::Release(bundle.into())).await {
+            Err(error) if error.kind() != ErrorKind::Unavailable => {
+                Record::refuse_newer(bundle).await?;
+                tracing::warn!(%error, "removing a container without the keeper");
+                Ok(())
+            }
+            released => released,
+        }
     }
 
     pub async fn attach(&self, bundle: &Path, stdin: bool, tty: bool) -> Result<Stdio> {
@@ -166,12 +176,13 @@ impl Keeper {
     fn spawn(&self) -> io::Result<Child> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("oci-shim").arg(SUBCOMMAND).arg(&self.0.dir).current_dir("/");
-        let log = File::options().create(true).append(true).open(self.log())?;
+        let log = File::options().create(true).append(true).open(self.log());
+        let log = log.map_or_else(|_| Redirect::null(), Redirect::from);
         command.stdin(Redirect::null()).stdout(Redirect::null()).stderr(log).spawn()
     }
 
     fn log(&self) -> PathBuf {
-        self.0.dir.join("keeper.log")
+        self.0.dir.join(LOG)
     }
 }
 

@@ -7,19 +7,19 @@ use std::time::SystemTime;
 
 use cri_api::log::Stream;
 use cri_api::{Error, Result};
-use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
 use super::launch::{Streams, Wiring};
+use super::oom::OomWatch;
 use super::output::Output;
 use super::pipe::{self, Pipe};
 use super::protocol::{Ended, Launch, Started};
 use super::reaper::ExitCode;
 use super::record::{Process, Record};
 use super::server::Server;
-use crate::error::Cannot;
+use crate::error::{Cannot, caught};
 use crate::sys;
 
 /// Attached clients that may wait for their turn at stdin.
@@ -50,7 +50,7 @@ pub struct Supervision {
 pub async fn start(server: &Server, launch: Launch) -> Result<(Running, Supervision)> {
     let mut record = Record::new(launch.clone());
     record.save().await?;
-    let oom = OomWatch::new(&Hierarchy::detect(), &launch.cgroup);
+    let oom = server.oom.watch(&launch.cgroup);
     let attempt = async {
         let output = Output::open(launch.log.clone()).await?;
         let verb = ["run".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
@@ -98,7 +98,7 @@ pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Runni
     let output = Output::open(launch.log.clone())
         .await
         .inspect_err(|error| tracing::warn!(%error, "not logging"));
-    let oom = OomWatch::new(&Hierarchy::detect(), &launch.cgroup);
+    let oom = server.oom.watch(&launch.cgroup);
     let (running, typists) =
         Running::new(launch, process.started, output.unwrap_or_default(), Some(pidfd), None);
     Ok(Some((
@@ -114,14 +114,7 @@ pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Runni
 }
 
 async fn conclude(server: &Server, record: &mut Record, code: Option<i32>, message: &str) {
-    let started_at = record.process.as_ref().map(|process| process.started.at);
-    record.ended = Some(Ended {
-        code,
-        oom_killed: false,
-        started_at,
-        at: SystemTime::now(),
-        message: message.into(),
-    });
+    record.end(code, message);
     warn(&record.launch.id.clone(), release(server, record).await);
     warn(&record.launch.id, record.save().await);
 }
@@ -165,7 +158,18 @@ impl Running {
     }
 
     /// Runs until the container has ended, its log is complete and its cgroup is gone.
-    pub async fn supervise(self: &Arc<Self>, server: &Server, parts: Supervision) -> Record {
+    pub async fn supervise(&self, server: &Server, parts: Supervision) -> Record {
+        let mut at_start = parts.record.clone();
+        if let Ok(ended) = caught(async { Ok(self.follow(server, parts).await) }).await {
+            return ended;
+        }
+        // Nothing reads the container's output any more, so it is ended, for the kubelet to restart.
+        let _ = self.signal(libc::SIGKILL);
+        at_start.end(None, "the keeper failed while it ran the container");
+        at_start
+    }
+
+    async fn follow(&self, server: &Server, parts: Supervision) -> Record {
         let Supervision { mut record, code, oom, pipes, typists } = parts;
         let [stdout, stderr, stdin] = pipes.map(|fd| Pipe::new(fd?).ok());
         let feeder = stdin.map(|stdin| tokio::spawn(feed(stdin, typists, self.launch.stdin_once)));
@@ -268,60 +272,5 @@ async fn feed(stdin: Pipe, mut typists: mpsc::Receiver<UnixStream>, once: bool) 
             Some(_) = copies.join_next() => if once { return },
             else => return,
         }
-    }
-}
-
-/// Finds out whether the OOM killer struck in a container.
-struct OomWatch {
-    cgroup: Option<Cgroup>,
-    pod_kills_at_start: Option<u64>,
-}
-
-impl OomWatch {
-    fn new(hierarchy: &Hierarchy, cgroup: &str) -> Self {
-        let mut watch = Self { cgroup: hierarchy.cgroup(cgroup).ok(), pod_kills_at_start: None };
-        watch.pod_kills_at_start = watch.pod_kills();
-        watch
-    }
-
-    fn struck(&self) -> bool {
-        match self.cgroup.as_ref().map(Cgroup::oom_kills) {
-            Some(Ok(kills)) => kills > 0,
-            // systemd removes an empty scope at once, but on v2 the pod's counter includes it.
-            _ => self.pod_kills() > self.pod_kills_at_start.or(Some(0)),
-        }
-    }
-
-    fn pod_kills(&self) -> Option<u64> {
-        self.cgroup.as_ref()?.parent()?.oom_kills().ok()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::fs;
-
-    use super::*;
-
-    #[test]
-    fn an_oom_kill_is_seen_even_if_systemd_has_removed_the_scope() {
-        let root = tempfile::tempdir().unwrap();
-        let (pod, scope) =
-            (root.path().join("pod.slice"), root.path().join("pod.slice/oci-shim-c.scope"));
-        let count = |dir: &std::path::Path, kills: u32| {
-            fs::write(dir.join("memory.events"), format!("oom_kill {kills}\n")).unwrap()
-        };
-        fs::create_dir_all(&scope).unwrap();
-        fs::write(root.path().join("cgroup.controllers"), "").unwrap();
-        count(&pod, 4);
-        let watch = OomWatch::new(&Hierarchy::at(root.path()), "pod.slice:oci-shim:c");
-        count(&scope, 0);
-        assert!(!watch.struck());
-        count(&scope, 1);
-        assert!(watch.struck());
-        fs::remove_dir_all(&scope).unwrap();
-        assert!(!watch.struck(), "the pod's earlier kills are not this container's");
-        count(&pod, 5);
-        assert!(watch.struck());
     }
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use cri_api::{Error, Result};
 use rustix::fs::{Mode, fchmod};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use serde::Deserialize;
 use tempfile::TempDir;
 use tokio::net::UnixListener;
 
@@ -115,7 +116,7 @@ impl<'a> Call<'a> {
         match code.unwrap_or(-1) {
             0 => Ok(()),
             code => Err(Error::internal(
-                last_error(&fs::read_to_string(self.file("log")).unwrap_or_default())
+                last_error(&fs::read(self.file("log")).unwrap_or_default())
                     .unwrap_or_else(|| format!("{} failed with code {code}", program.display())),
             )),
         }
@@ -155,14 +156,15 @@ async fn receive_terminal(console: UnixListener) -> io::Result<OwnedFd> {
     tokio::time::timeout(RUNTIME_TIMEOUT, receive).await?
 }
 
-fn last_error(log: &str) -> Option<String> {
-    let mut entries =
-        log.lines().rev().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    Some(
-        entries.find(|entry| entry["level"] == "error" || entry["level"] == "fatal")?["msg"]
-            .as_str()?
-            .to_owned(),
-    )
+fn last_error(log: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Entry {
+        level: String,
+        msg: String,
+    }
+    let lines = log.rsplit(|byte| *byte == b'\n');
+    let mut entries = lines.filter_map(|line| cri_json::from_slice::<Entry>(line).ok());
+    entries.find(|entry| entry.level == "error" || entry.level == "fatal").map(|entry| entry.msg)
 }
 
 pub fn path_of(fd: impl AsFd) -> PathBuf {

@@ -9,6 +9,7 @@ mod client;
 mod container;
 mod exec;
 mod launch;
+mod oom;
 mod output;
 mod pipe;
 mod protocol;
@@ -23,3 +24,4 @@ pub use self::server::main;
 /// The first argument that turns the program into the keeper.
 pub const SUBCOMMAND: &str = "keep-containers";
 const SOCKET: &str = "keeper.sock";
+const LOG: &str = "keeper.log";

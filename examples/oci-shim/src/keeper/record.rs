@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::SystemTime;
 
 use cri_api::{Error, Result};
 use rustix::fs::{Mode, OFlags, fstat, open};
@@ -39,28 +40,34 @@ impl Record {
         Self { format: FORMAT, launch, process: None, ended: None, released: false }
     }
 
+    /// Notes an end that the keeper did not see as the process's parent.
+    pub fn end(&mut self, code: Option<i32>, message: &str) {
+        self.ended = Some(Ended {
+            code,
+            oom_killed: false,
+            started_at: self.process.as_ref().map(|process| process.started.at),
+            at: SystemTime::now(),
+            message: message.into(),
+        });
+    }
+
     pub async fn load(bundle: &Path) -> Result<Option<Self>> {
         let file = bundle.join(FILE);
         let Some(text) = if_present(tokio::fs::read(&file).await).cannot_at("read", &file)? else {
             return Ok(None);
         };
-        // Only a power cut leaves a file with no data, and nothing that ran before it runs now.
+        // A power cut can leave a file with no data.
         if text.iter().all(|byte| *byte == 0) {
             return Ok(None);
         }
-        // The version comes first, as a newer record need not have this one's shape.
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let Versioned { format } = serde_json::from_slice(&text).cannot_at("parse", &file)?;
-        if format != FORMAT {
-            return Err(Error::failed_precondition(format!(
-                "{} has format version {format}, and this keeper reads only {FORMAT}",
-                file.display()
-            )));
-        }
+        check_format(&file, &text)?;
         serde_json::from_slice(&text).map(Some).cannot_at("parse", &file)
+    }
+
+    /// Fails only if the record in `bundle` is readable, and of a later release.
+    pub async fn refuse_newer(bundle: &Path) -> Result<()> {
+        let file = bundle.join(FILE);
+        check_format(&file, &tokio::fs::read(&file).await.unwrap_or_default())
     }
 
     pub async fn save(&self) -> Result<()> {
@@ -99,6 +106,21 @@ impl Process {
     }
 }
 
+/// Reads the version alone, as a newer record need not have this one's shape.
+fn check_format(file: &Path, text: &[u8]) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    match serde_json::from_slice(text) {
+        Ok(Versioned { format }) if format > FORMAT => Err(Error::failed_precondition(format!(
+            "{} has format version {format}, and this keeper reads only {FORMAT}",
+            file.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 fn identity(fd: &OwnedFd) -> Option<(u64, u64)> {
     fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
@@ -114,8 +136,6 @@ fn birth(pid: u32) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
-
     use super::*;
 
     #[test]
@@ -141,5 +161,8 @@ mod tests {
         assert_eq!(serde_json::to_value(record).unwrap(), frozen);
         assert!(load("\0\0\0").await.unwrap().is_none());
         assert!(load(r#"{"format":2}"#).await.unwrap_err().message().contains("version 2"));
+        assert!(Record::refuse_newer(bundle.path()).await.is_err());
+        assert!(load(&sample[..100]).await.is_err());
+        Record::refuse_newer(bundle.path()).await.unwrap();
     }
 }

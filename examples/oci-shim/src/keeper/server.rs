@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_server_kit::cgroup::Hierarchy;
 use serde::Serialize;
 use tokio::net::UnixListener;
 use tokio::sync::{OwnedMutexGuard, mpsc};
@@ -16,17 +17,20 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 use super::channel::{Channel, SocketDir};
 use super::container::{self, Running, Supervision};
 use super::launch::Call;
+use super::oom::OomCounters;
 use super::protocol::{Launch, Request, Started, Status, VERSION};
 use super::reaper::Reaper;
 use super::record::Record;
-use super::{SOCKET, exec};
-use crate::error::{Cannot, if_present};
+use super::{LOG, SOCKET, exec};
+use crate::error::{Cannot, caught, if_present};
 use crate::runtime::OciRuntime;
 
 /// How long a new keeper waits for the shim that started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(30);
 /// The pause before trying again when descriptors or disk space have run out.
 const RETRY: Duration = Duration::from_secs(1);
+/// The keeper's log is in `/run`, where it takes memory.
+const MAX_LOG_BYTES: u64 = 1 << 20;
 
 /// Runs the keeper, with its socket in `dir`.
 pub fn main(dir: &Path) -> ExitCode {
@@ -55,13 +59,14 @@ async fn serve(dir: &Path) -> Result<()> {
     if_present(fs::remove_file(dir.join(SOCKET)))?;
     let listener = UnixListener::bind(sockets.address(SOCKET)).cannot_at("listen in", dir)?;
     let scratch = dir.join("scratch");
-    if_present(fs::remove_dir_all(&scratch))?;
+    cri_fs::remove_all(&scratch)?;
     fs::create_dir(&scratch)?;
 
     // Every connection and container holds the server, and with it the only sender.
     let (busy, mut idle) = mpsc::channel::<()>(1);
     let mut first = Some(Arc::new(Server {
         reaper: Reaper::start()?,
+        oom: OomCounters::new(Hierarchy::detect()),
         scratch,
         slots: Mutex::default(),
         _busy: busy,
@@ -73,6 +78,7 @@ async fn serve(dir: &Path) -> Result<()> {
             _ = idle.recv() => return Ok(()),
             () = tokio::time::sleep(FIRST_CONTACT), if first.is_some() => return Ok(()),
         };
+        rotate_log(&dir.join(LOG));
         match (accepted, first.take().or_else(|| shared.upgrade())) {
             (_, None) => return Ok(()),
             (Ok((socket, _)), Some(server)) => drop(tokio::spawn(server.answer(Channel(socket)))),
@@ -81,6 +87,14 @@ async fn serve(dir: &Path) -> Result<()> {
                 tokio::time::sleep(RETRY).await;
             }
         }
+    }
+}
+
+/// Moves the contents of a large log to `keeper.log.1`. The file stays, as it is standard error.
+fn rotate_log(log: &Path) {
+    if log.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
+        let _ = fs::copy(log, log.with_added_extension("1"));
+        let _ = File::create(log);
     }
 }
 
@@ -95,6 +109,7 @@ enum Known {
 
 pub struct Server {
     reaper: Arc<Reaper>,
+    pub oom: OomCounters,
     scratch: PathBuf,
     /// A slot lives while a request or a supervising task holds it. After that, the record speaks.
     slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
@@ -257,7 +272,7 @@ impl Server {
         tokio::spawn(async move {
             let record = running.supervise(&server, parts).await;
             let mut known = slot.lock().await;
-            let mut saved = record.save().await;
+            let mut saved = caught(record.save()).await;
             running.announce(record.ended.clone());
             *known = Some(Known::Ended(record.into()));
             drop((known, running));
@@ -265,7 +280,10 @@ impl Server {
             while saved.is_err() {
                 tokio::time::sleep(RETRY).await;
                 let Some(Known::Ended(record)) = &*slot.lock().await else { break };
-                saved = record.save().await;
+                if !record.launch.bundle.exists() {
+                    break;
+                }
+                saved = caught(record.save()).await;
             }
         });
     }
@@ -286,4 +304,23 @@ pub async fn reply<T: Serialize>(channel: &mut Channel, outcome: Result<T>, fds:
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_log_is_bounded_and_its_writer_goes_on() {
+        use std::io::Write;
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(LOG);
+        let mut log = File::options().create(true).append(true).open(&path).unwrap();
+        log.write_all(&[b'x'; MAX_LOG_BYTES as usize + 1]).unwrap();
+        rotate_log(&path);
+        log.write_all(b"next").unwrap();
+        rotate_log(&path);
+        assert_eq!(fs::read(&path).unwrap(), b"next");
+        assert_eq!(dir.path().join("keeper.log.1").metadata().unwrap().len(), MAX_LOG_BYTES + 1);
+    }
 }

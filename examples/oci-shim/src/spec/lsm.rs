@@ -1,16 +1,15 @@
 //! AppArmor and SELinux.
 
 use std::path::Path;
-use std::{fs, io};
 
 use cri_api::v1::{
     ContainerConfig, LinuxContainerSecurityContext, PodSandboxConfig, ProfileType, SecurityProfile,
 };
 use cri_api::{Error, Result};
-use rustix::fs::{XattrFlags, lsetxattr};
+use rustix::fs::{XattrFlags, setxattr};
 use rustix::io::Errno;
 
-use crate::error::{Cannot, if_present};
+use crate::error::Cannot;
 use crate::host::{DEFAULT_APPARMOR_PROFILE, Host};
 
 /// Relabelling one of these would lock the node's own services out.
@@ -127,20 +126,12 @@ pub fn relabel(path: &Path, label: &str) -> Result<()> {
             path.display()
         )));
     }
-    let mut pending = vec![path];
-    while let Some(path) = pending.pop() {
-        let mut visit = || {
-            match lsetxattr(&path, "security.selinux", label.as_bytes(), XattrFlags::empty()) {
-                // Such a file system takes its label from its mount options.
-                Err(Errno::NOTSUP) => return Ok(()),
-                labelled => labelled?,
-            }
-            if path.symlink_metadata()?.is_dir() {
-                pending.extend(fs::read_dir(&path)?.flatten().map(|entry| entry.path()));
-            }
-            io::Result::Ok(())
-        };
-        if_present(visit()).cannot_at("relabel", &path)?;
-    }
-    Ok(())
+    let labelled = cri_fs::walk(&path, |entry| {
+        match setxattr(entry.path(), "security.selinux", label.as_bytes(), XattrFlags::empty()) {
+            // Such a file system takes its label from its mount options.
+            Err(Errno::NOTSUP) => Ok(()),
+            labelled => Ok(labelled?),
+        }
+    });
+    labelled.cannot_at("relabel", &path)
 }

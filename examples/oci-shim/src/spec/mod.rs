@@ -49,11 +49,6 @@ impl Plan<'_> {
     /// Reads the node's devices, mounts and seccomp profiles, so it blocks.
     pub fn spec(&self) -> Result<Value> {
         let security = self.config.linux().security_context();
-        if security.privileged && !self.pod_config.linux().security_context().privileged {
-            return Err(Error::invalid_argument(
-                "a privileged container needs a privileged sandbox",
-            ));
-        }
         if let Some(device) = self.config.cdi_devices.first() {
             return Err(Error::unimplemented(format!(
                 "CDI devices such as {:?} are not supported",

@@ -20,6 +20,9 @@ const NEW_NAMESPACES: i32 = libc::CLONE_NEWCGROUP
     | libc::CLONE_NEWUTS;
 /// Linux, 32-bit, an old version string, both, and the query. Not the switches that weaken ASLR.
 const PERSONALITIES: [u32; 5] = [0, 0x8, 0x2_0000, 0x2_0008, u32::MAX];
+/// `AF_ALG` exposes the kernel's crypto code, and a vsock reaches the hypervisor whatever the
+/// network namespace.
+const DENIED_SOCKET_FAMILIES: [i32; 2] = [libc::AF_ALG, libc::AF_VSOCK];
 const LAST_SOCKET_FAMILY: i32 = 45;
 
 pub fn profile(
@@ -66,12 +69,12 @@ fn default_profile(capabilities: CapabilitySet) -> Value {
     };
     let mut rules = vec![
         json!({"names": allowed(capabilities), "action": "SCMP_ACT_ALLOW"}),
-        // A vsock reaches the hypervisor whatever the network namespace.
-        allow_if("socket", 0, "SCMP_CMP_LT", libc::AF_VSOCK.cast_unsigned()),
+        allow_if("socket", 0, "SCMP_CMP_LT", libc::AF_ALG.cast_unsigned()),
     ];
     // One by one, since the kernel ignores the upper bits that a "greater than" would let through.
-    let later_families =
-        (libc::AF_VSOCK + 1..=LAST_SOCKET_FAMILY).map(|family| ("socket", family.cast_unsigned()));
+    let later_families = (libc::AF_ALG..=LAST_SOCKET_FAMILY)
+        .filter(|family| !DENIED_SOCKET_FAMILIES.contains(family))
+        .map(|family| ("socket", family.cast_unsigned()));
     let exact = later_families.chain(PERSONALITIES.map(|value| ("personality", value)));
     rules.extend(exact.map(|(name, value)| allow_if(name, 0, "SCMP_CMP_EQ", value)));
     if !capabilities.contains(CapabilitySet::SYS_ADMIN) {

@@ -1,6 +1,7 @@
 //! oci-shim with real runc, crun, CNI plugins, critest, kubelet and API server.
 
 mod conformance;
+mod damage;
 mod features;
 mod kubelet;
 mod node;
