@@ -77,8 +77,19 @@ pub async fn apply(manifests: &str) {
 
 /// The path of one of the workspace's programs, such as `oci-shim` or `examples/ps`.
 pub fn program(name: &str) -> PathBuf {
-    let folder = std::env::var_os("E2E_PROGRAMS").expect("E2E_PROGRAMS is set by tests/e2e/run");
-    let path = Path::new(&folder).join(name);
+    program_in("E2E_PROGRAMS", name)
+}
+
+/// The path of a program of the release that upgrades start from.
+pub(crate) fn released_program(name: &str) -> PathBuf {
+    program_in("E2E_RELEASED", name)
+}
+
+fn program_in(variable: &str, name: &str) -> PathBuf {
+    let directory = std::env::var_os(variable);
+    let directory =
+        directory.unwrap_or_else(|| panic!("{variable} is not set: see tests/e2e/README.md"));
+    let path = Path::new(&directory).join(name);
     assert!(path.is_file(), "{} is not built", path.display());
     path
 }

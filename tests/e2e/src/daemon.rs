@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use crate::command::released_program;
 use crate::{SCRATCH, eventually, program, run};
 
 /// The releases of containerd that the lab has.
@@ -78,6 +79,25 @@ impl Daemon {
     /// Starts one of our programs, and waits for nothing.
     pub async fn start(name: &str, args: &[&str]) -> Self {
         Self::launch(&name.replace('/', "-"), Some(program(name)), args, None).await
+    }
+
+    /// As [`shim`](Self::shim), with the released program.
+    pub async fn released_shim(name: &str, flags: &[&str]) -> Self {
+        let root = format!("{SCRATCH}/{name}");
+        let socket = format!("/run/{name}.sock");
+        let args = [&["--listen", &socket, "--root", &root], flags].concat();
+        Self::launch(name, Some(released_program(name)), &args, Some(&socket)).await
+    }
+
+    /// As [`start`](Self::start), with the released program.
+    pub async fn released(name: &str, args: &[&str]) -> Self {
+        Self::launch(name, Some(released_program(name)), args, None).await
+    }
+
+    /// Starts today's program with the same arguments, after the released one has been stopped.
+    pub async fn upgrade(&mut self) {
+        self.program = Some(program(&self.name));
+        self.start_again().await;
     }
 
     async fn peer(name: &str, args: &[&str], socket: Option<&str>) -> Self {
