@@ -1,5 +1,6 @@
 //! Rust enums for schema enums.
 
+use heck::ToShoutySnakeCase;
 use protox::prost_reflect::EnumDescriptor;
 
 use crate::names::{docs, type_name, variant_name};
@@ -7,15 +8,22 @@ use crate::names::{docs, type_name, variant_name};
 pub(crate) fn render(item: &EnumDescriptor) -> anyhow::Result<String> {
     let file = item.parent_file();
     let name = type_name(item.name());
-    let (mut variants, mut table) = (String::new(), String::new());
+    // Kubernetes 1.37 renamed `SIGTERM` to `SIGNAL_SIGTERM`. People and older files say `SIGTERM`,
+    // so a prefix that only repeats the enum's name is left out, and is optional on input.
+    let prefix = format!("{}_", item.name().to_shouty_snake_case());
+    let is_prefixed = item.values().all(|value| value.name().starts_with(&prefix));
+    let prefix = if is_prefixed { &prefix } else { "" };
+    let mut variants = String::new();
+    let mut table = String::new();
     for value in item.values() {
-        let variant = variant_name(value.name());
+        let short_name = &value.name()[prefix.len()..];
+        let variant = variant_name(short_name);
         variants += &docs(&file, value.path(), value.full_name(), "    ")?;
         if value.number() == 0 {
             variants += "    #[default]\n";
         }
         variants += &format!("    {variant},\n");
-        table += &format!("    {} {variant} {:?},\n", value.number(), value.name());
+        table += &format!("    {} {variant} {short_name:?},\n", value.number());
     }
     let docs = docs(&file, item.path(), item.full_name(), "")?;
     Ok(format!(
@@ -27,7 +35,7 @@ pub enum {name} {{
     Unrecognized(crate::v1::UnrecognizedValue),
 }}
 
-enumeration!({name} {{
+enumeration!({name} {prefix:?} {{
 {table}}});
 "
     ))

@@ -17,7 +17,7 @@ pub enum MountPropagation {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(MountPropagation {
+enumeration!(MountPropagation "" {
     0 Private "PROPAGATION_PRIVATE",
     1 HostToContainer "PROPAGATION_HOST_TO_CONTAINER",
     2 Bidirectional "PROPAGATION_BIDIRECTIONAL",
@@ -40,7 +40,7 @@ pub enum ContainerState {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(ContainerState {
+enumeration!(ContainerState "" {
     0 Created "CONTAINER_CREATED",
     1 Running "CONTAINER_RUNNING",
     2 Exited "CONTAINER_EXITED",
@@ -394,6 +394,9 @@ pub struct Mount {
     pub image: Option<ImageSpec>,
     /// The folder of `image` to mount. Empty means its root.
     pub image_sub_path: String,
+    /// Restrictions that the runtime has to put on the mount: `noexec`, `nodev` or `nosuid`. Only
+    /// for a runtime that reports `RuntimeFeatures.mount_options`.
+    pub mount_options: Vec<String>,
     unknown_fields: UnknownFields,
 }
 
@@ -411,6 +414,7 @@ impl Mount {
             recursive_read_only: false,
             image: None,
             image_sub_path: <String>::new(),
+            mount_options: Vec::new(),
             unknown_fields: UnknownFields::NONE,
         }
     }
@@ -490,6 +494,13 @@ impl Mount {
         self.image_sub_path = value.into();
         self
     }
+
+    /// Sets [`mount_options`](#structfield.mount_options).
+    #[must_use]
+    pub fn with_mount_options(mut self, value: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.mount_options = value.into_iter().map(Into::into).collect();
+        self
+    }
 }
 
 message!(Mount {
@@ -503,6 +514,7 @@ message!(Mount {
     8 recursive_read_only "recursive_read_only" if_set,
     9 image "image" if_set,
     10 image_sub_path "image_sub_path" if_set,
+    11 mount_options "mount_options" if_set,
 });
 
 /// A host device, shown inside a container.

@@ -15,7 +15,7 @@ pub enum MetricType {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(MetricType {
+enumeration!(MetricType "" {
     0 Counter "COUNTER",
     1 Gauge "GAUGE",
 });

@@ -14,6 +14,7 @@ mod windows;
 mod sandbox;
 mod signal;
 mod container;
+mod checkpoint;
 mod exec;
 mod stats;
 mod image;
@@ -31,6 +32,7 @@ pub(crate) mod types {
     pub use super::sandbox::*;
     pub use super::signal::*;
     pub use super::container::*;
+    pub use super::checkpoint::*;
     pub use super::exec::*;
     pub use super::stats::*;
     pub use super::image::*;

@@ -111,6 +111,18 @@ crate::rpc::rpcs! {
         service: Runtime, streaming: false, read_only: false,
         path: "/runtime.v1.RuntimeService/CheckpointContainer",
     }
+    /// Saves running containers of one pod as they were at a single moment. They are paused
+    /// meanwhile, and run again whatever the outcome. The call needs a deadline.
+    CheckpointPod(CheckpointPodRequest) -> CheckpointPodResponse {
+        service: Runtime, streaming: false, read_only: false,
+        path: "/runtime.v1.RuntimeService/CheckpointPod",
+    }
+    /// Makes a sandbox and containers out of a pod's checkpoint. The containers wait for
+    /// `StartContainer`. A failure leaves nothing behind. The call needs a deadline.
+    RestorePod(RestorePodRequest) -> RestorePodResponse {
+        service: Runtime, streaming: false, read_only: false,
+        path: "/runtime.v1.RuntimeService/RestorePod",
+    }
     /// Streams lifecycle changes until the caller leaves.
     GetContainerEvents(GetEventsRequest) -> ResponseStream<ContainerEventResponse> {
         service: Runtime, streaming: true, read_only: true,
@@ -240,6 +252,7 @@ impl Request {
             Self::PodSandboxStatus(request) => Some(&request.pod_sandbox_id),
             Self::UpdatePodSandboxResources(request) => Some(&request.pod_sandbox_id),
             Self::CreateContainer(request) => Some(&request.pod_sandbox_id),
+            Self::CheckpointPod(request) => Some(&request.pod_sandbox_id),
             Self::PortForward(request) => Some(&request.pod_sandbox_id),
             Self::PodSandboxStats(request) => Some(&request.pod_sandbox_id),
             _ => None,
@@ -270,6 +283,8 @@ impl Request {
             Self::UpdateContainerResources(request) => service.update_container_resources(cx, request).await.map(Response::UpdateContainerResources),
             Self::ReopenContainerLog(request) => service.reopen_container_log(cx, request).await.map(Response::ReopenContainerLog),
             Self::CheckpointContainer(request) => service.checkpoint_container(cx, request).await.map(Response::CheckpointContainer),
+            Self::CheckpointPod(request) => service.checkpoint_pod(cx, request).await.map(Response::CheckpointPod),
+            Self::RestorePod(request) => service.restore_pod(cx, request).await.map(Response::RestorePod),
             Self::GetContainerEvents(request) => service.get_container_events(cx, request).await.map(Response::GetContainerEvents),
             Self::ExecSync(request) => service.exec_sync(cx, request).await.map(Response::ExecSync),
             Self::Exec(request) => service.exec(cx, request).await.map(Response::Exec),

@@ -15,7 +15,7 @@ pub enum CgroupDriver {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(CgroupDriver {
+enumeration!(CgroupDriver "" {
     0 Systemd "SYSTEMD",
     1 Cgroupfs "CGROUPFS",
 });
@@ -408,6 +408,8 @@ pub struct RuntimeFeatures {
     pub supplemental_groups_policy: bool,
     /// A pod can combine its own user namespace with the node's network.
     pub user_namespaces_host_network: bool,
+    /// `Mount.mount_options` is honoured.
+    pub mount_options: bool,
     unknown_fields: UnknownFields,
 }
 
@@ -417,6 +419,7 @@ impl RuntimeFeatures {
         Self {
             supplemental_groups_policy: false,
             user_namespaces_host_network: false,
+            mount_options: false,
             unknown_fields: UnknownFields::NONE,
         }
     }
@@ -434,11 +437,19 @@ impl RuntimeFeatures {
         self.user_namespaces_host_network = value;
         self
     }
+
+    /// Sets [`mount_options`](#structfield.mount_options).
+    #[must_use]
+    pub fn with_mount_options(mut self, value: bool) -> Self {
+        self.mount_options = value;
+        self
+    }
 }
 
 message!(RuntimeFeatures {
     1 supplemental_groups_policy "supplemental_groups_policy" if_set,
     2 user_namespaces_host_network "user_namespaces_host_network" if_set,
+    3 mount_options "mount_options" if_set,
 });
 
 /// Asks for the settings that the kubelet has to share with the runtime.

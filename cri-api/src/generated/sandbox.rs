@@ -17,7 +17,7 @@ pub enum Protocol {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(Protocol {
+enumeration!(Protocol "" {
     0 Tcp "TCP",
     1 Udp "UDP",
     2 Sctp "SCTP",
@@ -36,7 +36,7 @@ pub enum PodSandboxState {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(PodSandboxState {
+enumeration!(PodSandboxState "" {
     0 Ready "SANDBOX_READY",
     1 NotReady "SANDBOX_NOTREADY",
 });

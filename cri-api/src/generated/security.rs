@@ -17,7 +17,7 @@ pub enum ProfileType {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(ProfileType {
+enumeration!(ProfileType "" {
     0 RuntimeDefault "RuntimeDefault",
     1 Unconfined "Unconfined",
     2 Localhost "Localhost",
@@ -40,7 +40,7 @@ pub enum NamespaceMode {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(NamespaceMode {
+enumeration!(NamespaceMode "" {
     0 Pod "POD",
     1 Container "CONTAINER",
     2 Node "NODE",
@@ -60,7 +60,7 @@ pub enum SupplementalGroupsPolicy {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(SupplementalGroupsPolicy {
+enumeration!(SupplementalGroupsPolicy "" {
     0 Merge "Merge",
     1 Strict "Strict",
 });

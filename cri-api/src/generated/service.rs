@@ -122,6 +122,18 @@ pub trait RuntimeService: Send + Sync {
         self.runtime_fallback(cx, request.into()).await?.try_into()
     }
 
+    /// Saves running containers of one pod as they were at a single moment. They are paused
+    /// meanwhile, and run again whatever the outcome. The call needs a deadline.
+    async fn checkpoint_pod(&self, cx: &Context, request: CheckpointPodRequest) -> Result<CheckpointPodResponse> {
+        self.runtime_fallback(cx, request.into()).await?.try_into()
+    }
+
+    /// Makes a sandbox and containers out of a pod's checkpoint. The containers wait for
+    /// `StartContainer`. A failure leaves nothing behind. The call needs a deadline.
+    async fn restore_pod(&self, cx: &Context, request: RestorePodRequest) -> Result<RestorePodResponse> {
+        self.runtime_fallback(cx, request.into()).await?.try_into()
+    }
+
     /// Streams lifecycle changes until the caller leaves.
     async fn get_container_events(&self, cx: &Context, request: GetEventsRequest) -> Result<ResponseStream<ContainerEventResponse>> {
         self.runtime_fallback(cx, request.into()).await?.try_into()
@@ -313,6 +325,14 @@ impl<T: RuntimeService + ?Sized> RuntimeService for Arc<T> {
 
     async fn checkpoint_container(&self, cx: &Context, request: CheckpointContainerRequest) -> Result<CheckpointContainerResponse> {
         T::checkpoint_container(self, cx, request).await
+    }
+
+    async fn checkpoint_pod(&self, cx: &Context, request: CheckpointPodRequest) -> Result<CheckpointPodResponse> {
+        T::checkpoint_pod(self, cx, request).await
+    }
+
+    async fn restore_pod(&self, cx: &Context, request: RestorePodRequest) -> Result<RestorePodResponse> {
+        T::restore_pod(self, cx, request).await
     }
 
     async fn get_container_events(&self, cx: &Context, request: GetEventsRequest) -> Result<ResponseStream<ContainerEventResponse>> {

@@ -143,7 +143,7 @@ pub enum Signal {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(Signal {
+enumeration!(Signal "SIGNAL_" {
     0 RuntimeDefault "RUNTIME_DEFAULT",
     1 Sigabrt "SIGABRT",
     2 Sigalrm "SIGALRM",

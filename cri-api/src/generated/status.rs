@@ -19,7 +19,7 @@ pub enum ContainerEventType {
     Unrecognized(crate::v1::UnrecognizedValue),
 }
 
-enumeration!(ContainerEventType {
+enumeration!(ContainerEventType "" {
     0 Created "CONTAINER_CREATED_EVENT",
     1 Started "CONTAINER_STARTED_EVENT",
     2 Stopped "CONTAINER_STOPPED_EVENT",

@@ -1,4 +1,4 @@
-//! The messages and enums of `runtime.v1`, as of Kubernetes 1.36.
+//! The messages and enums of `runtime.v1`, as of Kubernetes 1.37.
 //!
 //! Make a message with `new()` and its `with_*` setters, and read its public fields. A field that
 //! holds a message is an `Option`; the method of the same name gives an empty message in place of

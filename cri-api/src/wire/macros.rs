@@ -65,9 +65,9 @@ macro_rules! message {
     };
 }
 
-/// Rows are: number, Rust name, schema name.
+/// Rows are: number, Rust name, schema name without `$prefix`.
 macro_rules! enumeration {
-    ($name:ident { $($number:literal $variant:ident $schema_name:literal,)* }) => {
+    ($name:ident $prefix:literal { $($number:literal $variant:ident $schema_name:literal,)* }) => {
         impl $name {
             /// The value with this number on the wire.
             pub const fn from_number(number: i32) -> Self {
@@ -85,15 +85,16 @@ macro_rules! enumeration {
                 }
             }
 
-            /// The value with exactly this name in the schema.
+            /// The value with this name in the schema. A signal's `SIGNAL_` prefix is optional.
             pub fn from_name(name: &str) -> Option<Self> {
-                match name {
+                match name.strip_prefix($prefix).unwrap_or(name) {
                     $($schema_name => Some(Self::$variant),)*
                     _ => None,
                 }
             }
 
-            /// The name in the schema, or `None` for an unrecognized value.
+            /// The name in the schema, or `None` for an unrecognized value. A signal's is given
+            /// without the `SIGNAL_` prefix.
             pub const fn name(self) -> Option<&'static str> {
                 match self {
                     $(Self::$variant => Some($schema_name),)*
@@ -102,7 +103,7 @@ macro_rules! enumeration {
             }
         }
 
-        /// Shows the name in the schema, or the number of an unrecognized value.
+        /// Shows the [`name`](Self::name), or the number of an unrecognized value.
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 match self.name() {

@@ -50,6 +50,20 @@ fn both_spellings_read_alike_and_write_back_for_crictl() {
 }
 
 #[test]
+fn signal_names_are_read_with_and_without_their_prefix() {
+    for signal in (0..=65).map(Signal::from_number) {
+        for name in [format!("{signal}"), format!("SIGNAL_{signal}")] {
+            assert_eq!(from_value::<Signal>(json!(name)).unwrap(), signal);
+        }
+    }
+    assert_eq!(Signal::Sigterm.to_string(), "SIGTERM");
+    assert_eq!(Signal::RuntimeDefault.to_string(), "RUNTIME_DEFAULT");
+    for bad in ["SIGNAL_", "SIGNAL_TERM", "SIGNAL_SIGNAL_SIGTERM"] {
+        assert!(from_value::<Signal>(json!(bad)).is_err(), "{bad}");
+    }
+}
+
+#[test]
 fn binary_values_and_newer_enum_numbers_come_back() {
     let written = json!({"envs": [{"key": "A", "value": [128, 255]}], "stop_signal": 99});
     let config: ContainerConfig = from_value(written.clone()).unwrap();

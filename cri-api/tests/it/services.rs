@@ -57,7 +57,7 @@ fn call(runtime: &dyn Runtime, path: &str, body: &'static [u8]) -> Result<Respon
 #[test]
 fn the_table_describes_the_schema() {
     let count = |test: fn(Rpc) -> bool| Rpc::ALL.iter().filter(|&&rpc| test(rpc)).count();
-    assert_eq!(count(|rpc| rpc.service() == Service::Runtime), 35);
+    assert_eq!(count(|rpc| rpc.service() == Service::Runtime), 37);
     assert_eq!(count(|rpc| rpc.service() == Service::Image), 6);
     assert_eq!(count(Rpc::is_streaming), 7);
     assert_eq!(count(Rpc::is_read_only), 23);

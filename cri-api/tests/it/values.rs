@@ -43,7 +43,7 @@ fn signals_map_by_name_not_by_schema_number() {
     for number in [i32::MIN, 0, 66, i32::MAX] {
         assert_eq!(Signal::from_number(number).to_os(), None);
     }
-    for text in ["SIGTERM", "term", " 15 "] {
+    for text in ["SIGTERM", "SIGNAL_SIGTERM", "term", " 15 "] {
         assert_eq!(text.parse::<Signal>().unwrap(), Signal::Sigterm);
     }
     assert_eq!("RTMIN+3".parse::<Signal>().unwrap(), Signal::SigrtminPlus3);

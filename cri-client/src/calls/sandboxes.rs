@@ -68,6 +68,28 @@ impl Client {
         self.raw().update_pod_sandbox_resources(&Context::new(), request).await.map(drop)
     }
 
+    /// Saves running containers of a sandbox into a directory on the host (`CheckpointPod`). Use
+    /// [`with_timeout`](Self::with_timeout) for a pod that needs longer than the request timeout.
+    pub async fn checkpoint_sandbox(&self, request: v1::CheckpointPodRequest) -> Result<()> {
+        self.raw().checkpoint_pod(&Context::new(), request).await.map(drop)
+    }
+
+    /// Makes a sandbox and its containers out of a checkpoint (`RestorePod`). The containers still
+    /// have to be started.
+    pub async fn restore_sandbox(
+        &self,
+        request: v1::RestorePodRequest,
+    ) -> Result<v1::RestorePodResponse> {
+        let reply = self.raw().restore_pod(&Context::new(), request).await?;
+        self.check(Rpc::RestorePod, || {
+            required("pod_sandbox_id", reply.pod_sandbox_id.clone())?;
+            for container in &reply.restored_containers {
+                required("container_id", container.container_id.clone())?;
+            }
+            Ok(reply)
+        })
+    }
+
     /// The URL at which to forward ports, for handing to another program (`PortForward`).
     pub async fn port_forward_url(&self, request: v1::PortForwardRequest) -> Result<String> {
         let reply = self.raw().port_forward(&Context::new(), request).await?;

@@ -126,8 +126,7 @@ async fn a_patient_read_waits_for_containerd_to_start() {
 #[tokio::test]
 async fn an_rpc_newer_than_the_schema_is_forwarded() {
     let server = Scripted::answering(vec![framed(b"one"), framed(b"two"), OK]);
-    let request =
-        Request::decode("/runtime.v1.RuntimeService/CheckpointPod", "body".into()).unwrap();
+    let request = Request::decode("/runtime.v1.RuntimeService/Teleport", "body".into()).unwrap();
     let response = request.clone().call(&server.client(), &Context::new()).await.unwrap();
     let Encoded::Stream(messages) = response.encode() else { panic!("not a stream") };
     assert_eq!(messages.try_collect::<Vec<_>>().await.unwrap(), ["one", "two"]);

@@ -35,6 +35,8 @@ async fn calls_get_the_kubelets_deadlines() {
     assert_eq!(limit(cri.exec_sync("c", ["x"], None)).await, None);
     assert_eq!(limit(cri.checkpoint_container("c", "/x", None)).await, Some(120));
     assert_eq!(limit(cri.checkpoint_container("c", "/x", Some(seconds(500)))).await, Some(500));
+    assert_eq!(limit(cri.checkpoint_sandbox(Default::default())).await, Some(120));
+    assert_eq!(limit(cri.restore_sandbox(Default::default())).await, Some(120));
     assert_eq!(limit(cri.pull("busybox")).await, None);
     assert_eq!(limit(cri.events()).await, None);
 }

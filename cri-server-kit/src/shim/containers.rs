@@ -30,7 +30,7 @@ impl Operation {
     ) -> Result<ContainerId> {
         validate::privilege(sandbox.config(), &request)?;
         let config = request.config.unwrap_or_default();
-        validate::container(sandbox.config(), &config)?;
+        validate::container(&self.info, sandbox.config(), &config)?;
         let _pod = self.patiently("waiting for the pod", sandbox.0.changing.read()).await?;
         self.adopt_sandbox(sandbox).await?;
         sandbox.0.require_ready()?;

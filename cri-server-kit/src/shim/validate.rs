@@ -38,7 +38,11 @@ pub(super) fn sandbox(config: &PodSandboxConfig) -> Result<()> {
     )
 }
 
-pub(super) fn container(sandbox: &PodSandboxConfig, config: &ContainerConfig) -> Result<()> {
+pub(super) fn container(
+    runtime: &RuntimeInfo,
+    sandbox: &PodSandboxConfig,
+    config: &ContainerConfig,
+) -> Result<()> {
     require(!config.metadata().name.is_empty(), "the container config has no metadata.name")?;
     require(!config.image().image.is_empty(), "the container config names no image")?;
     log_path(sandbox, config)?;
@@ -53,7 +57,8 @@ pub(super) fn container(sandbox: &PodSandboxConfig, config: &ContainerConfig) ->
         "the container has run_as_group but neither run_as_user nor run_as_username",
     )?;
     config.mounts.iter().try_for_each(|each| {
-        mount(each).map_err(|error| error.context(format!("mount {:?}", each.container_path)))
+        mount(runtime, each)
+            .map_err(|error| error.context(format!("mount {:?}", each.container_path)))
     })
 }
 
@@ -71,7 +76,17 @@ pub(super) fn privilege(
     )
 }
 
-fn mount(mount: &Mount) -> Result<()> {
+fn mount(runtime: &RuntimeInfo, mount: &Mount) -> Result<()> {
+    // A backend that does not know the field would mount the volume without its restrictions.
+    require(
+        mount.mount_options.is_empty() || runtime.features.mount_options,
+        "this runtime does not apply mount_options",
+    )?;
+    // Others, such as `rw` or `rshared`, could undo what the mount's own fields say.
+    require(
+        mount.mount_options.iter().all(|it| matches!(it.as_str(), "noexec" | "nodev" | "nosuid")),
+        "mount_options can hold only noexec, nodev and nosuid",
+    )?;
     require(
         mount.image().image.is_empty() || mount.host_path.is_empty(),
         "image and host_path exclude each other",
@@ -100,4 +115,23 @@ pub(super) fn log_path(
     }
     require(inside.file_name().is_some(), "log_path must name a file")?;
     Ok(Some(Path::new(&sandbox.log_directory).join(inside)))
+}
+
+#[cfg(test)]
+mod tests {
+    use cri_api::v1::RuntimeFeatures;
+
+    use super::*;
+
+    #[test]
+    fn mount_options_need_the_feature_and_can_only_restrict() {
+        let plain = RuntimeInfo::new("test", "1");
+        let able = plain.clone().with_features(RuntimeFeatures::new().with_mount_options(true));
+        let restricted = Mount::new().with_mount_options(["noexec", "nodev", "nosuid"]);
+        assert!(mount(&plain, &restricted).is_err());
+        mount(&able, &restricted).unwrap();
+        for bad in ["rw", "exec", "noexec,rw", ""] {
+            assert!(mount(&able, &Mount::new().with_mount_options([bad])).is_err(), "{bad}");
+        }
+    }
 }

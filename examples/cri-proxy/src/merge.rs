@@ -85,6 +85,7 @@ pub fn status(backends: &[Backend], replies: Vec<Result<Response>>) -> Result<Re
                     let theirs = status.features();
                     features.supplemental_groups_policy &= theirs.supplemental_groups_policy;
                     features.user_namespaces_host_network &= theirs.user_namespaces_host_network;
+                    features.mount_options &= theirs.mount_options;
                 }
                 let default = status.runtime_handlers.into_iter().find(|h| h.name.is_empty());
                 handler = default.unwrap_or(handler);

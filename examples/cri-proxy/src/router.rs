@@ -35,6 +35,7 @@ impl Router {
         }
         Ok(match request {
             Request::RunPodSandbox(run) => Some(self.backends.for_handler(&run.runtime_handler)),
+            Request::RestorePod(pod) => Some(self.backends.for_handler(&pod.runtime_handler)),
             Request::Version(_) | Request::RuntimeConfig(_) => Some(self.backends.default()),
             Request::Unrecognized(raw) => Some(self.guess_target(cx, raw).await),
             _ => None,
@@ -80,6 +81,9 @@ impl RuntimeService for Router {
         match &response {
             Response::RunPodSandbox(ran) => {
                 self.locator.remember(Kind::Sandbox, &ran.pod_sandbox_id, backend);
+            }
+            Response::RestorePod(restored) => {
+                self.locator.remember(Kind::Sandbox, &restored.pod_sandbox_id, backend);
             }
             Response::CreateContainer(created) => {
                 self.locator.remember(Kind::Container, &created.container_id, backend);

@@ -79,6 +79,7 @@ async fn bad_configs_are_refused_with_the_cause_before_the_backend_sees_them() {
         (secured(security().with_privileged(true)), "privileged sandbox"),
         (app("app").with_mounts([mount().with_image("app")]), "exclude each other"),
         (app("app").with_mounts([mount().with_recursive_read_only(true)]), "needs readonly"),
+        (app("app").with_mounts([mount().with_mount_options(["noexec"])]), "mount_options"),
         (sharing_pids_with("abc"), "target_id"),
     ];
     for (config, cause) in containers {

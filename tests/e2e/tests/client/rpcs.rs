@@ -191,6 +191,9 @@ pub async fn match_the_table(socket: &str, column: &str) {
         result => drop(seen.optional(Rpc::CheckpointContainer, result)),
     }
 
+    seen.optional(Rpc::CheckpointPod, cri.checkpoint_sandbox(Default::default()).await);
+    seen.optional(Rpc::RestorePod, cri.restore_sandbox(Default::default()).await);
+
     seen.required(Rpc::StopContainer, cri.stop_container(&id, Duration::ZERO).await);
     assert_eq!(cri.container_status(&id).await.unwrap().exit_code, Some(137));
     if let Some(mut events) = events {
