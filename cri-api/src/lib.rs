@@ -13,9 +13,6 @@ pub mod grpc;
 mod id;
 pub mod log;
 pub mod rpc;
-#[cfg(feature = "streaming")]
-#[doc(hidden)]
-pub mod streaming;
 pub mod time;
 pub mod v1;
 mod well_known;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
-use cri_api::streaming::driver::{Reader, Stream, Writer};
-use cri_api::streaming::{Status, encode_resize};
 use cri_api::{Error, ErrorKind, Result};
+use cri_streaming::{Reader, Stream, Writer};
+use cri_streaming::{Status, encode_resize};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};

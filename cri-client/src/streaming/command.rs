@@ -4,13 +4,13 @@ use std::fmt;
 use std::future::IntoFuture;
 use std::pin::Pin;
 
-use cri_api::streaming::channel::{ERROR, Protocol, RESIZE, STDERR, STDIN, STDOUT};
-use cri_api::streaming::driver::{Connection, Role, STREAM_TYPES, Stream};
-use cri_api::streaming::spdy::Headers;
 use cri_api::v1::{AttachRequest, ExecRequest};
 use cri_api::{ContainerId, Error, ErrorKind, Result};
+use cri_streaming::channel::{ERROR, Protocol, RESIZE, STDERR, STDIN, STDOUT};
+use cri_streaming::spdy::Headers;
+use cri_streaming::upgrade::{Kind, Menu};
+use cri_streaming::{Connection, STREAM_TYPES, Stream};
 
-use super::connect::Offer;
 use super::{Child, ConnectOptions, Output};
 use crate::Client;
 
@@ -117,27 +117,21 @@ impl Command {
     async fn start(mut self) -> Result<Child> {
         self.stderr &= !self.tty;
         // Earlier versions have no exit codes.
-        let names = [Protocol::V5.name(), Protocol::V4.name()];
-        let upgraded =
-            self.options.open(|| self.url(), Offer { spdy: &names, websocket: &names }).await?;
+        let protocols = [Protocol::V5, Protocol::V4].map(|protocol| (protocol.name(), protocol));
+        let menu = Menu::new().spdy(protocols).websocket(protocols);
+        let upgraded = self.options.open(|| self.url(), menu).await?;
         let wanted = [self.stdin, self.stdout, self.stderr, true, self.tty];
         let mut streams: [Option<Stream>; 5] = Default::default();
-        if upgraded.websocket {
-            let protocol =
-                if upgraded.protocol == Protocol::V5.name() { Protocol::V5 } else { Protocol::V4 };
-            let (_, channels) = Connection::channels(
-                upgraded.transport,
-                Role::Client,
-                protocol,
-                wanted.len() as u8,
-            );
+        if upgraded.kind == Kind::WebSocket {
+            let (_, channels) =
+                Connection::channels(upgraded.transport, upgraded.choice, wanted.len() as u8)?;
             channels
                 .into_iter()
                 .enumerate()
                 .filter(|(index, _)| wanted[*index])
                 .for_each(|(index, channel)| streams[index] = Some(channel));
         } else {
-            let connection = Connection::spdy(upgraded.transport, Role::Client);
+            let connection = Connection::spdy(upgraded.transport);
             for index in [ERROR, STDIN, STDOUT, STDERR, RESIZE]
                 .map(usize::from)
                 .into_iter()

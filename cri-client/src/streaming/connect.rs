@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use cri_api::streaming::driver::{self, Head, Role, Socket};
 use cri_api::{Error, ErrorKind, Result};
-use http::Uri;
+use cri_streaming::upgrade::{self, ConnectError, Kind, Menu, Upgraded};
+use http::header::USER_AGENT;
+use http::{Request, Uri};
 use tokio::net::TcpStream;
 
 /// How a streaming connection is carried.
@@ -42,18 +43,6 @@ impl Default for ConnectOptions {
     }
 }
 
-/// The subprotocols to offer, best first.
-pub(super) struct Offer<'a> {
-    pub(super) spdy: &'a [&'static str],
-    pub(super) websocket: &'a [&'static str],
-}
-
-pub(super) struct Upgraded {
-    pub(super) transport: driver::Transport,
-    pub(super) websocket: bool,
-    pub(super) protocol: &'static str,
-}
-
 impl ConnectOptions {
     /// The defaults.
     pub fn new() -> Self {
@@ -83,17 +72,17 @@ impl ConnectOptions {
 
     /// A refusal uses up the URL, so each attempt asks for its own. Nothing runs until an upgrade
     /// succeeds.
-    pub(super) async fn open<F: Future<Output = Result<String>>>(
+    pub(super) async fn open<T: Clone, F: Future<Output = Result<String>>>(
         &self,
         url: impl Fn() -> F,
-        offer: Offer<'_>,
-    ) -> Result<Upgraded> {
+        menu: Menu<T>,
+    ) -> Result<Upgraded<T>> {
         if self.transport == Transport::WebSocket {
-            return self.within(self.upgrade(&url().await?, true, offer.websocket)).await;
+            return self.within(self.upgrade(&url().await?, Kind::WebSocket, &menu)).await;
         }
-        match self.within(self.upgrade(&url().await?, false, offer.spdy)).await {
+        match self.within(self.upgrade(&url().await?, Kind::Spdy, &menu)).await {
             Err(refusal) if self.transport == Transport::Auto && refusal.is_unimplemented() => self
-                .within(self.upgrade(&url().await?, true, offer.websocket))
+                .within(self.upgrade(&url().await?, Kind::WebSocket, &menu))
                 .await
                 .map_err(|error| error.context(format!("{}; then", refusal.message()))),
             other => other,
@@ -110,104 +99,59 @@ impl ConnectOptions {
         tokio::time::timeout(self.timeout, step).await.map_err(late)?
     }
 
-    async fn upgrade(
+    async fn upgrade<T: Clone>(
         &self,
         url: &str,
-        websocket: bool,
-        offered: &[&'static str],
-    ) -> Result<Upgraded> {
+        kind: Kind,
+        menu: &Menu<T>,
+    ) -> Result<Upgraded<T>> {
         let target = Target::parse(url)?;
-        let broken = |error| {
-            Error::caused_by(
-                ErrorKind::Unavailable,
-                format!("cannot reach the streaming server at {}", target.authority),
-                error,
-            )
-        };
+        let request = Request::builder()
+            .uri(format!("http://{}{}", target.authority, target.path))
+            .header(USER_AGENT, concat!("cri-client/", env!("CARGO_PKG_VERSION")))
+            .body(())
+            .map_err(|_| malformed_url())?;
+        let broken = |error| target.unreachable(error);
         let tcp = TcpStream::connect((target.host.as_str(), target.port)).await.map_err(broken)?;
         tcp.set_nodelay(true).map_err(broken)?;
-        let mut socket =
-            if target.tls { self.secure(tcp, &target.host).await? } else { Socket::new(tcp) };
-
-        let key = Head::websocket_key();
-        let (name, method, field, headers) = match websocket {
-            true => (
-                "WebSocket",
-                "GET",
-                "Sec-WebSocket-Protocol",
-                format!(
-                    "Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {key}\r\n"
-                ),
-            ),
-            false => (
-                "SPDY",
-                "POST",
-                "X-Stream-Protocol-Version",
-                "Upgrade: SPDY/3.1\r\nContent-Length: 0\r\n".to_owned(),
-            ),
+        let upgraded = match target.tls {
+            false => upgrade::connect(tcp, request, kind, menu).await,
+            #[cfg(feature = "streaming-tls")]
+            true => {
+                let tls = super::tls::connect(tcp, &target.host, &self.roots).await?;
+                upgrade::connect(tls, request, kind, menu).await
+            }
+            #[cfg(not(feature = "streaming-tls"))]
+            true => {
+                return Err(Error::failed_precondition(
+                    "the runtime's streaming URL is HTTPS, which needs the streaming-tls feature of cri-client",
+                ));
+            }
         };
-        // Go's SPDY server reads one version per line, and its WebSocket server only the first
-        // line.
-        let offer =
-            offered.join(&if websocket { ", ".to_owned() } else { format!("\r\n{field}: ") });
-        let (path, host, version) = (&target.path, &target.authority, env!("CARGO_PKG_VERSION"));
-        let request = format!(
-            "{method} {path} HTTP/1.1\r\nHost: {host}\r\nUser-Agent: cri-client/{version}\r\nConnection: Upgrade\r\n{headers}{field}: {offer}\r\n\r\n"
-        );
-        socket.send(&request).await.map_err(broken)?;
-        let head = socket.read_response().await.map_err(broken)?;
-
-        if head.status != 101 {
-            let kind = match head.status {
-                404 => ErrorKind::FailedPrecondition,
-                401 => ErrorKind::Unauthenticated,
-                429 | 503 => ErrorKind::ResourceExhausted,
-                400..=499 | 501 => ErrorKind::Unimplemented,
-                _ => ErrorKind::Unavailable,
-            };
-            return Err(Error::new(
-                kind,
-                format!(
-                    "the streaming server refused {name} with status {}: {:?}",
-                    head.status,
-                    socket.read_body(&head).await
-                ),
-            ));
-        }
-        if websocket
-            && head.values("sec-websocket-accept").next() != Some(&Head::websocket_accept(&key))
-        {
-            return Err(Error::new(
-                ErrorKind::MalformedReply,
-                "the streaming server sent a wrong Sec-WebSocket-Accept",
-            ));
-        }
-        let protocol = offered.iter().find(|name| head.has(field, name));
-        let protocol = protocol.ok_or_else(|| {
-            Error::unimplemented(format!(
-                "the streaming server chose none of {} over {name}",
-                offered.join(", ")
-            ))
-        })?;
-        let transport = if websocket {
-            driver::Transport::websocket(socket, Role::Client).await
-        } else {
-            driver::Transport::bare(socket)
-        };
-        Ok(Upgraded { transport, websocket, protocol })
+        upgraded.map_err(|error| explain(error, kind, &target))
     }
+}
 
-    #[cfg(feature = "streaming-tls")]
-    async fn secure(&self, tcp: TcpStream, host: &str) -> Result<Socket> {
-        super::tls::connect(tcp, host, &self.roots).await
-    }
+fn explain(error: ConnectError, kind: Kind, target: &Target) -> Error {
+    let error_kind = match &error {
+        ConnectError::Refused { status, .. } => match status.as_u16() {
+            404 => ErrorKind::FailedPrecondition,
+            401 => ErrorKind::Unauthenticated,
+            429 | 503 => ErrorKind::ResourceExhausted,
+            400..=499 | 501 => ErrorKind::Unimplemented,
+            _ => ErrorKind::Unavailable,
+        },
+        ConnectError::WrongAcceptKey => ErrorKind::MalformedReply,
+        ConnectError::NoCommonProtocol { .. } => ErrorKind::Unimplemented,
+        _ => return target.unreachable(error),
+    };
+    let name = if kind == Kind::WebSocket { "WebSocket" } else { "SPDY" };
+    Error::new(error_kind, format!("cannot stream over {name}: {error}"))
+}
 
-    #[cfg(not(feature = "streaming-tls"))]
-    async fn secure(&self, _: TcpStream, _: &str) -> Result<Socket> {
-        Err(Error::failed_precondition(
-            "the runtime's streaming URL is HTTPS, which needs the streaming-tls feature of cri-client",
-        ))
-    }
+/// The URL holds a credential, so the error does not quote it.
+fn malformed_url() -> Error {
+    Error::new(ErrorKind::MalformedReply, "the runtime's streaming URL is not an absolute HTTP URL")
 }
 
 #[derive(Debug, PartialEq)]
@@ -220,24 +164,22 @@ struct Target {
 }
 
 impl Target {
+    fn unreachable(&self, cause: impl std::error::Error + Send + Sync + 'static) -> Error {
+        let what = format!("cannot reach the streaming server at {}", self.authority);
+        Error::caused_by(ErrorKind::Unavailable, what, cause)
+    }
+
     fn parse(url: &str) -> Result<Self> {
-        // The URL holds a credential, so the error does not quote it.
-        let malformed = || {
-            Error::new(
-                ErrorKind::MalformedReply,
-                "the runtime's streaming URL is not an absolute HTTP URL",
-            )
-        };
         // Some runtimes leave out the scheme.
         let uri: Uri =
             if url.starts_with("//") { format!("http:{url}").parse() } else { url.parse() }
-                .map_err(|_| malformed())?;
+                .map_err(|_| malformed_url())?;
         let tls = match uri.scheme_str() {
             Some("http" | "ws") => false,
             Some("https" | "wss") => true,
-            _ => return Err(malformed()),
+            _ => return Err(malformed_url()),
         };
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed)?;
+        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(malformed_url)?;
         let port = uri.port_u16().unwrap_or(if tls { 443 } else { 80 });
         let path = uri
             .query()

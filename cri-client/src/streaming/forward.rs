@@ -8,12 +8,11 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{fmt, io};
 
-use cri_api::streaming::driver::{
-    Connection, PORT_FORWARD, PORT_FORWARD_TUNNEL, Reader, Role, Stream, Writer,
-};
-use cri_api::streaming::spdy::Headers;
 use cri_api::v1::PortForwardRequest;
 use cri_api::{Error, Result, SandboxId};
+use cri_streaming::spdy::Headers;
+use cri_streaming::upgrade::Menu;
+use cri_streaming::{Connection, PORT_FORWARD, PORT_FORWARD_TUNNEL, Reader, Stream, Writer};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -21,12 +20,14 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt
 use super::ConnectOptions;
 use super::child::read_buffered;
 use super::command::open;
-use super::connect::Offer;
 use crate::Client;
 
 const MAX_COMPLAINT_LEN: u64 = 16 * 1024;
 /// How long after the end of the data the runtime may still explain it.
 const COMPLAINT_TIMEOUT: Duration = Duration::from_secs(1);
+/// As with a TCP socket, what was written before a drop still reaches a slow reader. By this time
+/// the runtime has ended a stalled connection itself (`streamingConnectionIdleTimeout`).
+const LINGER: Duration = Duration::from_secs(4 * 60 * 60);
 
 impl Client {
     /// Prepares to reach TCP ports of a ready sandbox. Await the result to connect to the runtime.
@@ -71,11 +72,10 @@ impl IntoFuture for PortForward {
                     PortForwardRequest::new().with_pod_sandbox_id(self.sandbox.as_str()),
                 )
             };
-            let upgraded = self
-                .options
-                .open(url, Offer { spdy: &[PORT_FORWARD], websocket: &[PORT_FORWARD_TUNNEL] })
-                .await?;
-            let connection = Connection::spdy(upgraded.transport, Role::Client);
+            let menu =
+                Menu::new().spdy([(PORT_FORWARD, ())]).websocket([(PORT_FORWARD_TUNNEL, ())]);
+            let upgraded = self.options.open(url, menu).await?;
+            let connection = Connection::spdy(upgraded.transport.with_linger(LINGER));
             Ok(PortForwarder(Arc::new(Forwarder {
                 connection,
                 next_request: AtomicU64::new(0),
@@ -150,8 +150,8 @@ async fn read_complaint(errors: Reader) -> Option<String> {
 ///
 /// containerd ends the other direction one second after a half-close.
 ///
-/// Once the forwarder and all its streams are dropped, unsent bytes get 5 s to leave. To be sure
-/// that they arrive, shut the stream down and read it to its end.
+/// What was written is still sent after a drop, by a task of the tokio runtime. Before the program
+/// exits, shut the stream down and read it to its end.
 pub struct PortStream {
     reader: Reader,
     writer: Writer,

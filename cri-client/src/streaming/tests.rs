@@ -3,19 +3,18 @@
 use std::io;
 use std::time::Duration;
 
-use cri_api::streaming::Status;
-use cri_api::streaming::channel::Protocol;
-use cri_api::streaming::driver::{self, Connection, Head, Role, Socket, Stream};
 use cri_api::v1::{ExecRequest, ExecResponse};
 use cri_api::{Context, ErrorKind, ImageService, Result, RuntimeService, async_trait};
+use cri_streaming::Status;
+use cri_streaming::channel::Protocol;
+use cri_streaming::upgrade::{self, Menu, Refusal};
+use cri_streaming::{Connection, Stream, Transport};
+use http::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
 use super::ConnectOptions;
 use crate::Client;
-
-const SERVER: Role = Role::Server { idle_timeout: Duration::MAX };
-const SWITCH: &str = "HTTP/1.1 101 Switching Protocols\r\n";
 
 struct Redirect(String);
 
@@ -39,20 +38,22 @@ async fn start() -> (Client, TcpListener) {
     )
 }
 
-async fn accept(listener: &TcpListener) -> (Socket, Head) {
-    let mut socket = Socket::new(listener.accept().await.unwrap().0);
-    let head = socket.read_request().await.unwrap();
-    (socket, head)
+/// Upgrades the next connection to v4, over whichever transport it asks for.
+async fn accept(listener: &TcpListener) -> Transport {
+    let v4 = [(Protocol::V4.name(), ())];
+    let menu = Menu::new().spdy(v4).websocket(v4);
+    let tcp = listener.accept().await.unwrap().0;
+    upgrade::accept(tcp, |request| menu.negotiate(request)).await.unwrap().transport
+}
+
+async fn refuse(listener: &TcpListener, status: StatusCode, reason: &str) {
+    let tcp = listener.accept().await.unwrap().0;
+    upgrade::accept::<()>(tcp, |_| Err(Refusal::new(status, reason))).await.unwrap_err();
 }
 
 /// The error and stdout streams of an exec with no others.
 async fn accept_spdy(listener: &TcpListener) -> (Connection, Stream, Stream) {
-    let (mut socket, _) = accept(listener).await;
-    socket
-        .send(&format!("{SWITCH}X-Stream-Protocol-Version: v4.channel.k8s.io\r\n\r\n"))
-        .await
-        .unwrap();
-    let mut connection = Connection::spdy(driver::Transport::bare(socket), SERVER);
+    let mut connection = Connection::spdy(accept(listener).await);
     let mut next = async || connection.incoming().await.inspect(Stream::accept).unwrap();
     let (error, stdout) = (next().await, next().await);
     (connection, error, stdout)
@@ -100,16 +101,8 @@ async fn cut_output_fails_unless_a_status_vouches_for_it() {
 async fn a_server_with_only_websocket_v4_is_reached_on_the_second_try() {
     let (client, listener) = start().await;
     let server = async {
-        accept(&listener).await.0.send("HTTP/1.1 400 Bad Request\r\n\r\n").await.unwrap();
-        let (mut socket, head) = accept(&listener).await;
-        let key = Head::websocket_accept(head.values("sec-websocket-key").next().unwrap());
-        socket.send(&format!("{SWITCH}Sec-WebSocket-Accept: {key}\r\nSec-WebSocket-Protocol: v4.channel.k8s.io\r\n\r\n")).await.unwrap();
-        Connection::channels(
-            driver::Transport::websocket(socket, SERVER).await,
-            SERVER,
-            Protocol::V4,
-            5,
-        )
+        refuse(&listener, StatusCode::BAD_REQUEST, "").await;
+        Connection::channels(accept(&listener).await, Protocol::V4, 5).unwrap()
     };
     let (child, (mut connection, mut channels)) =
         tokio::join!(client.exec("c", ["cat"]).stdin(true).into_future(), server);
@@ -126,14 +119,7 @@ async fn a_server_with_only_websocket_v4_is_reached_on_the_second_try() {
 #[tokio::test]
 async fn a_refusal_is_quoted_and_silence_times_out() {
     let (client, listener) = start().await;
-    let server = async {
-        accept(&listener)
-            .await
-            .0
-            .send("HTTP/1.1 404 Not Found\r\nContent-Length: 4\r\n\r\ngone")
-            .await
-            .unwrap()
-    };
+    let server = refuse(&listener, StatusCode::NOT_FOUND, "gone");
     let (refused, ()) = tokio::join!(client.exec("c", ["true"]).output(), server);
     assert!(refused.unwrap_err().message().ends_with("status 404: \"gone\""));
 

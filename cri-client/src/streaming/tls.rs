@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use cri_api::streaming::driver::Socket;
 use cri_api::{Error, ErrorKind, Result};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-pub(super) async fn connect(tcp: TcpStream, host: &str, trusted: &[u8]) -> Result<Socket> {
+pub(super) async fn connect(
+    tcp: TcpStream,
+    host: &str,
+    trusted: &[u8],
+) -> Result<TlsStream<TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(CertificateDer::pem_slice_iter(trusted).flatten());
     if roots.is_empty() {
@@ -27,7 +31,7 @@ pub(super) async fn connect(tcp: TcpStream, host: &str, trusted: &[u8]) -> Resul
         Error::new(ErrorKind::MalformedReply, format!("{host:?} is not a TLS server name"))
     })?;
     let tls = TlsConnector::from(Arc::new(config)).connect(name, tcp).await;
-    tls.map(Socket::new).map_err(|error| {
+    tls.map_err(|error| {
         Error::caused_by(
             ErrorKind::Unavailable,
             format!("TLS with the streaming server at {host} failed"),

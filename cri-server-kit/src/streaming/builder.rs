@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 use super::StreamingServer;
 use super::listener::Listener;
 use super::server::Running;
+use super::session::Timeouts;
 use super::tokens::Tokens;
 
 /// Options for a [`StreamingServer`].
@@ -84,8 +85,8 @@ impl Builder {
         self
     }
 
-    /// Ends a connection after this long with no traffic; pings count as traffic. The default is 4
-    /// hours.
+    /// Ends a connection after this long with no traffic; pings count as traffic. It is also how
+    /// long a pod may take over the input of a client that has left. The default is 4 hours.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
         self
@@ -110,8 +111,7 @@ impl Builder {
         let listener = Arc::new(Listener {
             tokens: Tokens::new(self.token_lifetime, self.max_tokens),
             max_connections: self.max_connections,
-            setup_timeout: self.setup_timeout,
-            idle_timeout: self.idle_timeout,
+            timeouts: Timeouts { setup: self.setup_timeout, idle: self.idle_timeout },
             #[cfg(feature = "streaming-tls")]
             tls: self.identity.as_ref().map(super::tls::Identity::acceptor).transpose()?,
         });

@@ -1,18 +1,17 @@
 //! Exec and attach: gathers the client's streams, starts the work, and reports how it ended.
 
 use std::io;
-use std::time::Duration;
 
 use cri_api::Result;
-use cri_api::streaming::Status;
-use cri_api::streaming::channel::{self, Protocol};
-use cri_api::streaming::driver::{Connection, STREAM_TYPES, Stream, Writer};
+use cri_streaming::Status;
+use cri_streaming::channel::{self, Protocol};
+use cri_streaming::upgrade::{Kind, Menu};
+use cri_streaming::{Connection, STREAM_TYPES, Stream, Transport, Writer};
 use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
 use super::pump::{self, Client};
-use super::session::Session;
-use super::upgrade::{Menu, Upgrade};
+use super::session::{Session, Timeouts};
 
 const MAX_MESSAGE_LEN: usize = 8 * 1024;
 
@@ -34,27 +33,32 @@ pub(super) struct Command {
 type Streams = [Option<Stream>; 5];
 
 impl Command {
-    pub(super) async fn serve(self, upgrade: Upgrade, setup_timeout: Duration) -> io::Result<()> {
+    pub(super) fn menu() -> Menu<Protocol> {
         use Protocol::{V1, V1Base64, V2, V3, V4, V4Base64, V5};
         let named = |protocol: Protocol| (protocol.name(), protocol);
-        let menu = Menu {
-            spdy: &[V5, V4, V3, V2, V1].map(named),
-            websocket: &[V5, V4, V4Base64, V1, V1Base64].map(named),
-            unnamed: V1,
-        };
-        let agreement = match upgrade.negotiate(&menu) {
-            Ok(agreement) => agreement,
-            Err(refusal) => return refusal.send(upgrade.socket).await,
-        };
-        let (protocol, role, wanted) = (agreement.choice, upgrade.role, self.wanted);
-        let resizes = wanted.tty && (agreement.websocket || protocol.version() >= 3);
+        Menu::new()
+            .spdy([V5, V4, V3, V2, V1].map(named))
+            .websocket([V5, V4, V4Base64, V1, V1Base64].map(named))
+            .unnamed_websocket(V1)
+    }
+
+    pub(super) async fn serve(
+        self,
+        transport: Transport,
+        kind: Kind,
+        protocol: Protocol,
+        timeouts: Timeouts,
+    ) -> io::Result<()> {
+        let wanted = self.wanted;
+        let setup_timeout = timeouts.setup;
+        let websocket = kind == Kind::WebSocket;
+        let resizes = wanted.tty && (websocket || protocol.version() >= 3);
         let expected = [wanted.stdin, wanted.stdout, wanted.stderr, true, resizes];
-        let transport = upgrade.accept(&agreement).await?;
 
         let mut streams = Streams::default();
-        let (mut connection, gathered) = if agreement.websocket {
+        let (mut connection, gathered) = if websocket {
             let (connection, channels) =
-                Connection::channels(transport, role, protocol, expected.len() as u8);
+                Connection::channels(transport, protocol, expected.len() as u8)?;
             channels
                 .into_iter()
                 .enumerate()
@@ -64,7 +68,7 @@ impl Command {
             let first = streams[channel::STDOUT.into()..].iter_mut().flatten().next();
             (connection, first.map_or(Ok(()), |stream| stream.writer.send_now(&[])))
         } else {
-            let mut connection = Connection::spdy(transport, role);
+            let mut connection = Connection::spdy(transport);
             let gathered =
                 timeout(setup_timeout, gather(&mut connection, expected, &mut streams)).await;
             connection.refuse_incoming();
@@ -85,7 +89,8 @@ impl Command {
             stderr,
             resize,
             tty: wanted.tty,
-            close_ends_stdin: agreement.websocket && protocol.version() < 5,
+            close_ends_stdin: websocket && protocol.version() < 5,
+            idle_timeout: timeouts.idle,
         };
         // Declared after the streams and so dropped before them: a v1 client stops listening once
         // its output ends.

@@ -4,23 +4,22 @@ use std::collections::HashMap;
 use std::io;
 use std::num::NonZeroU16;
 use std::sync::Arc;
-use std::time::Duration;
 
 use cri_api::Result;
-use cri_api::streaming::channel::Protocol;
-use cri_api::streaming::driver::{
-    Connection, Head, MAX_WRITE_LEN, PORT_FORWARD, PORT_FORWARD_TUNNEL, Stream, Writer,
+use cri_streaming::channel::Protocol;
+use cri_streaming::upgrade::{Agreement, Menu, Refusal};
+use cri_streaming::{
+    Connection, MAX_WRITE_LEN, PORT_FORWARD, PORT_FORWARD_TUNNEL, Stream, Transport, Writer,
 };
 use futures::future::BoxFuture;
+use http::header::USER_AGENT;
+use http::{Request, StatusCode};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::upgrade::{Menu, Refusal, Upgrade};
+use super::session::Timeouts;
 use crate::backend;
-
-/// How long the sandbox gets to take what a client had already sent when it left.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Pod = Box<dyn backend::Connection>;
 type Dial = Arc<dyn Fn(u16) -> BoxFuture<'static, Result<Pod>> + Send + Sync>;
@@ -37,60 +36,26 @@ enum Form {
 }
 
 impl Forward {
-    pub(super) async fn serve(self, upgrade: Upgrade, setup_timeout: Duration) -> io::Result<()> {
+    pub(super) fn negotiate(
+        self,
+        request: &mut Request<()>,
+        timeouts: Timeouts,
+    ) -> Result<Agreement<Relay>, Refusal> {
         let channels = |protocol: Protocol| (protocol.name(), Form::Channels(protocol));
-        let menu = Menu {
-            spdy: &[(PORT_FORWARD, Form::Spdy)],
-            websocket: &[
-                (PORT_FORWARD_TUNNEL, Form::Spdy),
-                channels(Protocol::V4),
-                channels(Protocol::V4Base64),
-            ],
-            unnamed: Form::Channels(Protocol::V4),
-        };
-        let agreement = match upgrade
-            .negotiate(&menu)
-            .and_then(|agreement| self.check(agreement.choice).map(|()| agreement))
-        {
-            Ok(agreement) => agreement,
-            Err(refusal) => return refusal.send(upgrade.socket).await,
-        };
-        let (form, role) = (agreement.choice, upgrade.role);
-        let relay = Relay {
-            dial: self.dial,
+        let agreement = Menu::new()
+            .spdy([(PORT_FORWARD, Form::Spdy)])
+            .websocket([(PORT_FORWARD_TUNNEL, Form::Spdy)])
+            .websocket([Protocol::V4, Protocol::V4Base64].map(channels))
+            .unnamed_websocket(Form::Channels(Protocol::V4))
+            .negotiate(request)?;
+        self.check(*agreement.choice())?;
+        Ok(agreement.map(|form| Relay {
+            forward: self,
             form,
-            errors_are_fatal: form == Form::Spdy && is_client_go(&upgrade.head),
+            timeouts,
+            errors_are_fatal: form == Form::Spdy && is_client_go(request),
             connected: Arc::default(),
-        };
-        let transport = upgrade.accept(&agreement).await?;
-
-        let mut forwards = JoinSet::new();
-        let mut connection = match form {
-            Form::Spdy => {
-                let mut connection = Connection::spdy(transport, role);
-                pair_streams(&mut connection, setup_timeout, &Arc::new(relay), &mut forwards).await;
-                connection
-            }
-            Form::Channels(protocol) => {
-                let (connection, channels) =
-                    Connection::channels(transport, role, protocol, self.ports.len() as u8 * 2);
-                let (relay, mut channels) = (Arc::new(relay), channels.into_iter());
-                let mut pairs = Vec::new();
-                for port in self.ports {
-                    let Some((mut data, mut error)) = channels.next().zip(channels.next()) else {
-                        break;
-                    };
-                    data.writer.send_now(&port.to_le_bytes())?;
-                    error.writer.send_now(&port.to_le_bytes())?;
-                    pairs.push(relay.clone().run(port, data, error.writer));
-                }
-                forwards.extend(pairs);
-                connection
-            }
-        };
-        while forwards.join_next().await.is_some() {}
-        connection.close().await;
-        connection.failure().map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+        }))
     }
 
     fn check(&self, form: Form) -> Result<(), Refusal> {
@@ -98,27 +63,26 @@ impl Forward {
         let limit = usize::from(protocol.max_channels() / 2);
         match self.ports.len() {
             count if (1..=limit).contains(&count) => Ok(()),
-            count => Err(Refusal::bad_request(format!(
-                "port-forward over {} needs 1 to {limit} ports in the request, not {count}",
-                protocol.name()
-            ))),
+            count => Err(Refusal::new(
+                StatusCode::BAD_REQUEST,
+                format!(
+                    "port-forward over {} needs 1 to {limit} ports in the request, not {count}",
+                    protocol.name()
+                ),
+            )),
         }
     }
 }
 
-fn is_client_go(head: &Head) -> bool {
-    head.values("user-agent")
-        .any(|agent| agent.contains(" kubernetes/") || agent.starts_with("Go-http-client/"))
+fn is_client_go(request: &Request<()>) -> bool {
+    let agent = request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok());
+    agent.is_some_and(|it| it.contains(" kubernetes/") || it.starts_with("Go-http-client/"))
 }
 
 /// Starts a forward for each error stream and data stream that belong together, until the
 /// connection ends.
-async fn pair_streams(
-    connection: &mut Connection,
-    setup_timeout: Duration,
-    relay: &Arc<Relay>,
-    forwards: &mut JoinSet<()>,
-) {
+async fn pair_streams(connection: &mut Connection, relay: &Arc<Relay>, forwards: &mut JoinSet<()>) {
+    let setup_timeout = relay.timeouts.setup;
     let mut unpaired: HashMap<String, (Instant, Half)> = HashMap::new();
     loop {
         let oldest = unpaired.values().map(|(since, _)| since.elapsed()).max();
@@ -181,9 +145,10 @@ impl Half {
 }
 
 /// What the forwards of one connection share.
-struct Relay {
-    dial: Dial,
+pub(super) struct Relay {
+    forward: Forward,
     form: Form,
+    timeouts: Timeouts,
     /// client-go closes the connection, with all its forwards, on any text in an error stream.
     errors_are_fatal: bool,
     /// Each forward holds a clone while it is connected.
@@ -191,16 +156,45 @@ struct Relay {
 }
 
 impl Relay {
+    pub(super) async fn serve(self, transport: Transport) -> io::Result<()> {
+        let relay = Arc::new(self);
+        let mut forwards = JoinSet::new();
+        let mut connection = match relay.form {
+            Form::Spdy => {
+                let mut connection = Connection::spdy(transport);
+                pair_streams(&mut connection, &relay, &mut forwards).await;
+                connection
+            }
+            Form::Channels(protocol) => {
+                let ports = &relay.forward.ports;
+                let (connection, channels) =
+                    Connection::channels(transport, protocol, ports.len() as u8 * 2)?;
+                let mut channels = channels.into_iter();
+                let mut pairs = Vec::new();
+                for &port in ports {
+                    let Some((mut data, mut error)) = channels.next().zip(channels.next()) else {
+                        break;
+                    };
+                    data.writer.send_now(&port.to_le_bytes())?;
+                    error.writer.send_now(&port.to_le_bytes())?;
+                    pairs.push(relay.clone().run(port, data, error.writer));
+                }
+                forwards.extend(pairs);
+                connection
+            }
+        };
+        while forwards.join_next().await.is_some() {}
+        connection.close().await;
+        connection.failure().map_or(Ok(()), |cause| Err(io::Error::other(cause)))
+    }
+
     async fn run(self: Arc<Self>, port: u16, mut data: Stream, mut errors: Writer) {
         let stopped = data.writer.stopped();
         let forward = async {
-            match (self.dial)(port).await {
+            match (self.forward.dial)(port).await {
                 Ok(pod) => {
-                    // Nothing later is reported, and clients wait for the end of this stream before
-                    // they close theirs.
-                    let _ = errors.shutdown().await;
                     let _connected = self.connected.clone();
-                    self.join(data, pod).await;
+                    self.join(data, errors, pod).await;
                 }
                 Err(error) => {
                     tracing::info!(port, %error, "cannot forward a port");
@@ -219,7 +213,8 @@ impl Relay {
         };
         let abandoned = async {
             stopped.await;
-            sleep(DRAIN_TIMEOUT).await;
+            // What the client had sent before it left is still owed to a pod that reads slowly.
+            sleep(self.timeouts.idle).await;
         };
         tokio::select! {
             biased;
@@ -228,7 +223,13 @@ impl Relay {
         }
     }
 
-    async fn join(&self, Stream { mut reader, mut writer, .. }: Stream, pod: Pod) {
+    async fn join(&self, data: Stream, mut errors: Writer, pod: Pod) {
+        let Stream { mut reader, mut writer, .. } = data;
+        if self.form == Form::Spdy {
+            // Clients wait for the end of this stream before they close theirs. A later failure
+            // shows as a reset of the data stream.
+            let _ = errors.shutdown().await;
+        }
         let (mut from_pod, mut to_pod) = tokio::io::split(pod);
         let upload = async move {
             if tokio::io::copy_buf(&mut reader, &mut to_pod).await.is_ok() {
@@ -242,7 +243,14 @@ impl Relay {
                 copied = copy(&mut from_pod, &mut writer) => copied,
                 () = stopped => return false,
             };
-            copied.inspect_err(|_| writer.reset()).is_ok()
+            if let Err(error) = &copied {
+                writer.reset();
+                // A channel cannot be reset, so without a word the cut data would look whole.
+                if self.form != Form::Spdy {
+                    let _ = errors.send_now(format!("the forward broke: {error}").as_bytes());
+                }
+            }
+            copied.is_ok()
         };
         if self.form == Form::Spdy {
             tokio::join!(upload, download);

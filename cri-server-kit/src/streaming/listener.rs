@@ -1,21 +1,26 @@
 //! Accepts connections and takes each from its request to its job.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cri_api::streaming::driver::{Head, Role, Socket};
+use cri_streaming::channel::Protocol;
+use cri_streaming::upgrade::{self, Agreement, Refusal, Upgraded};
+use http::header::ALLOW;
+use http::{HeaderValue, Method, Request, StatusCode};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::command::Command;
-use super::forward::Forward;
+use super::forward::{Forward, Relay};
+use super::session::Timeouts;
 use super::tokens::Tokens;
-use super::upgrade::{Refusal, Upgrade};
 
 const PURGE_PERIOD: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// How many connections over the limit can be waiting for their 503. More are just closed.
+const MAX_REFUSALS: usize = 64;
 
 /// What a token stands for.
 pub(super) enum Job {
@@ -34,11 +39,16 @@ impl Job {
     }
 }
 
+/// A job whose client has agreed on a protocol.
+enum Agreed {
+    Command(Command, Protocol),
+    Forward(Relay),
+}
+
 pub(super) struct Listener {
     pub(super) tokens: Tokens<Job>,
     pub(super) max_connections: usize,
-    pub(super) setup_timeout: Duration,
-    pub(super) idle_timeout: Duration,
+    pub(super) timeouts: Timeouts,
     #[cfg(feature = "streaming-tls")]
     pub(super) tls: Option<tokio_rustls::TlsAcceptor>,
 }
@@ -54,6 +64,7 @@ impl Listener {
 
     pub(super) async fn run(self: Arc<Self>, socket: TcpListener) {
         let mut connections = JoinSet::new();
+        let mut refusals = JoinSet::new();
         let mut purge = interval(PURGE_PERIOD);
         purge.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -64,9 +75,15 @@ impl Listener {
                     Ok(Err(error)) => tracing::debug!(%error, "a streaming connection failed"),
                     Err(error) => tracing::error!(%error, "a streaming session panicked"),
                 },
+                Some(_) = refusals.join_next() => {}
                 _ = purge.tick() => self.tokens.purge(),
                 accepted = socket.accept() => match accepted {
-                    Ok((tcp, _)) if connections.len() >= self.max_connections => self.turn_away(tcp),
+                    Ok((tcp, _)) if connections.len() >= self.max_connections => {
+                        tracing::warn!(limit = self.max_connections, "too many streaming connections");
+                        if refusals.len() < MAX_REFUSALS {
+                            refusals.spawn(self.clone().turn_away(tcp));
+                        }
+                    }
                     Ok((tcp, _)) => drop(connections.spawn(self.clone().serve(tcp))),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a streaming connection");
@@ -77,65 +94,64 @@ impl Listener {
         }
     }
 
-    fn turn_away(&self, tcp: TcpStream) {
-        tracing::warn!(limit = self.max_connections, "too many streaming connections");
-        if !self.is_tls() {
-            let reply = Refusal::new(
-                "503 Service Unavailable",
-                format!(
-                    "{} streaming connections are open, which is the limit",
-                    self.max_connections
-                ),
-            )
-            .to_http();
-            // The socket is non-blocking and its buffer is empty.
-            let _ = tcp.into_std().and_then(|mut tcp| tcp.write_all(reply.as_bytes()));
-        }
+    async fn turn_away(self: Arc<Self>, tcp: TcpStream) {
+        let limit = self.max_connections;
+        let reason = format!("{limit} streaming connections are open, which is the limit");
+        let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
+        let _ = self.upgrade(tcp, |_| Err(refusal)).await;
     }
 
     async fn serve(self: Arc<Self>, tcp: TcpStream) -> io::Result<()> {
-        let (socket, request) = timeout(self.setup_timeout, self.read_request(tcp)).await??;
-        let (job, head) = match request.and_then(|head| Ok((self.redeem(&head)?, head))) {
-            Ok(found) => found,
-            Err(refusal) => return refusal.send(socket).await,
-        };
-        let upgrade =
-            Upgrade { socket, head, role: Role::Server { idle_timeout: self.idle_timeout } };
-        match job {
-            Job::Exec(command) | Job::Attach(command) => {
-                command.serve(upgrade, self.setup_timeout).await
+        let Upgraded { transport, kind, choice, .. } =
+            self.upgrade(tcp, |request| self.negotiate(request)).await?;
+        let transport = transport.with_idle_timeout(self.timeouts.idle);
+        match choice {
+            Agreed::Command(command, protocol) => {
+                command.serve(transport, kind, protocol, self.timeouts).await
             }
-            Job::PortForward(forward) => forward.serve(upgrade, self.setup_timeout).await,
+            Agreed::Forward(relay) => relay.serve(transport).await,
         }
     }
 
-    async fn read_request(&self, tcp: TcpStream) -> io::Result<(Socket, Result<Head, Refusal>)> {
-        let mut socket = self.secure(tcp).await?;
-        let request =
-            socket.read_request().await.map_err(|error| Refusal::bad_request(error.to_string()));
-        Ok((socket, request))
-    }
-
-    async fn secure(&self, tcp: TcpStream) -> io::Result<Socket> {
+    async fn upgrade(
+        &self,
+        tcp: TcpStream,
+        decide: impl FnOnce(&mut Request<()>) -> Result<Agreement<Agreed>, Refusal>,
+    ) -> io::Result<Upgraded<Agreed>> {
         tcp.set_nodelay(true)?;
-        #[cfg(feature = "streaming-tls")]
-        if let Some(tls) = &self.tls {
-            return Ok(Socket::new(tls.accept(tcp).await?));
-        }
-        Ok(Socket::new(tcp))
+        let accept = async {
+            #[cfg(feature = "streaming-tls")]
+            if let Some(tls) = &self.tls {
+                return upgrade::accept(tls.accept(tcp).await?, decide).await;
+            }
+            upgrade::accept(tcp, decide).await
+        };
+        // Boxed, so that hyper's state is not part of the task for the whole session.
+        timeout(self.timeouts.setup, Box::pin(accept)).await?
+    }
+
+    fn negotiate(&self, request: &mut Request<()>) -> Result<Agreement<Agreed>, Refusal> {
+        Ok(match self.redeem(request)? {
+            Job::Exec(command) | Job::Attach(command) => {
+                Command::menu().negotiate(request)?.map(|choice| Agreed::Command(command, choice))
+            }
+            Job::PortForward(forward) => {
+                forward.negotiate(request, self.timeouts)?.map(Agreed::Forward)
+            }
+        })
     }
 
     /// Whatever comes before the route is a base URL's path, which a proxy may or may not have
     /// removed.
-    fn redeem(&self, head: &Head) -> Result<Job, Refusal> {
-        if !matches!(head.method.as_str(), "GET" | "POST") {
-            return Err(Refusal::new("405 Method Not Allowed", "use GET or POST")
-                .header("Allow", "GET, POST"));
+    fn redeem(&self, request: &Request<()>) -> Result<Job, Refusal> {
+        if ![Method::GET, Method::POST].contains(request.method()) {
+            let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST");
+            return Err(refusal.with_header(ALLOW, HeaderValue::from_static("GET, POST")));
         }
-        let mut segments = head.target.split('?').next().unwrap_or_default().rsplit('/');
+        let mut segments = request.uri().path().rsplit('/');
         let job = segments.next().and_then(|token| self.tokens.redeem(token));
         job.filter(|job| segments.next() == Some(job.route())).ok_or_else(|| {
-            Refusal::new("404 Not Found", "this streaming URL is unknown, used or expired")
+            Refusal::new(StatusCode::NOT_FOUND, "this streaming URL is unknown, used or expired")
         })
     }
 }

@@ -41,7 +41,6 @@ mod session;
 #[cfg(feature = "streaming-tls")]
 mod tls;
 mod tokens;
-mod upgrade;
 
 pub use builder::Builder;
 pub use server::StreamingServer;

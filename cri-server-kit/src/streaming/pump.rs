@@ -5,8 +5,8 @@ use std::io;
 use std::pin::pin;
 use std::time::Duration;
 
-use cri_api::streaming::driver::{Connection, MAX_WRITE_LEN, Stream};
-use cri_api::streaming::{ResizeDecoder, Status};
+use cri_streaming::{Connection, MAX_WRITE_LEN, Stream};
+use cri_streaming::{ResizeDecoder, Status};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,7 @@ pub(super) struct Client {
     pub(super) tty: bool,
     /// Before v5, a WebSocket client can end its input only by closing the connection.
     pub(super) close_ends_stdin: bool,
+    pub(super) idle_timeout: Duration,
 }
 
 pub(super) async fn run(session: Session, client: &mut Client, connection: &Connection) -> Status {
@@ -41,7 +42,11 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
         Kind::Exec { .. } => true,
         Kind::Attach { stdin_once } => stdin_once && !tty && client.stdin.is_some(),
     };
-    let patience = matches!(kind, Kind::Attach { .. }).then_some(ATTACH_PATIENCE);
+    let is_attach = matches!(kind, Kind::Attach { .. });
+    let patience = is_attach.then_some(ATTACH_PATIENCE);
+    // A client that closed only to end its input has not given up on the command, which may need
+    // long to work through that input. Closing a terminal is a hang-up.
+    let time_after_close = if tty { GRACE } else { client.idle_timeout };
     let exited = CancellationToken::new();
 
     let input = async {
@@ -53,6 +58,10 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
             },
             None if closes_stdin => close(&mut stdin).await,
             None => {}
+        }
+        if is_attach {
+            connection.closed().await;
+            return None;
         }
         pending().await
     };
@@ -76,7 +85,7 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
     let departure = async {
         connection.closed().await;
         if close_ends_stdin && connection.failure().is_none() {
-            sleep(GRACE).await;
+            sleep(time_after_close).await;
         }
     };
     let status = tokio::select! {

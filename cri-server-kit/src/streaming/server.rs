@@ -8,7 +8,7 @@ use cri_api::v1::{
     AttachRequest, AttachResponse, ExecRequest, ExecResponse, PortForwardRequest,
     PortForwardResponse,
 };
-use cri_api::{Error, Result};
+use cri_api::{Error, Message, Result};
 use futures::{FutureExt, TryFutureExt};
 use tokio::task::AbortHandle;
 
@@ -85,8 +85,9 @@ impl StreamingServer {
         if request.cmd.is_empty() {
             return Err(Error::invalid_argument("exec needs a command"));
         }
+        let len = request.encoded_len();
         let start = Box::new(move || start(request).map_ok(Session::exec).boxed());
-        Ok(ExecResponse::new().with_url(self.url(Job::Exec(Command { wanted, start }))?))
+        Ok(ExecResponse::new().with_url(self.url(Job::Exec(Command { wanted, start }), len)?))
     }
 
     /// Answers an `Attach` call. `start` runs as for [`exec`](Self::exec).
@@ -110,8 +111,9 @@ impl StreamingServer {
             tty: request.tty,
         };
         check(&request.container_id, wanted)?;
+        let len = request.encoded_len();
         let start = Box::new(move || start(request).map_ok(Session::attach).boxed());
-        Ok(AttachResponse::new().with_url(self.url(Job::Attach(Command { wanted, start }))?))
+        Ok(AttachResponse::new().with_url(self.url(Job::Attach(Command { wanted, start }), len)?))
     }
 
     /// Answers a `PortForward` call. `dial` connects to a port of the sandbox, once for each
@@ -144,12 +146,16 @@ impl StreamingServer {
             dial(port).map_ok(|pod| Box::new(pod) as Box<dyn Connection>).boxed()
         });
         Ok(PortForwardResponse::new()
-            .with_url(self.url(Job::PortForward(Forward { ports, dial }))?))
+            .with_url(self.url(Job::PortForward(Forward { ports, dial }), request.encoded_len())?))
     }
 
-    fn url(&self, job: Job) -> Result<String> {
+    fn url(&self, job: Job, request_len: usize) -> Result<String> {
         let route = job.route();
-        Ok(format!("{}/{route}/{}", self.0.base_url, self.0.listener.tokens.issue(job)?))
+        Ok(format!(
+            "{}/{route}/{}",
+            self.0.base_url,
+            self.0.listener.tokens.issue(job, request_len)?
+        ))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a runtime hands over when a client opens an exec or attach URL.
 
 use std::fmt;
+use std::time::Duration;
 
 use cri_api::Result;
 use futures::FutureExt;
@@ -118,4 +119,11 @@ impl fmt::Debug for Attachment {
             .field("stdin_once", &self.stdin_once)
             .finish_non_exhaustive()
     }
+}
+
+/// The builder's `setup_timeout` and `idle_timeout`.
+#[derive(Clone, Copy)]
+pub(super) struct Timeouts {
+    pub(super) setup: Duration,
+    pub(super) idle: Duration,
 }

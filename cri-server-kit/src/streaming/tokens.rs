@@ -9,10 +9,19 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cri_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
 
+/// The most that the requests behind unopened URLs may add up to.
+const MAX_TOTAL_LEN: usize = 64 << 20;
+
+struct Issued<T> {
+    since: Instant,
+    len: usize,
+    value: T,
+}
+
 pub(super) struct Tokens<T> {
     lifetime: Duration,
     limit: usize,
-    issued: Mutex<HashMap<String, (Instant, T)>>,
+    issued: Mutex<HashMap<String, Issued<T>>>,
 }
 
 impl<T> Tokens<T> {
@@ -20,7 +29,8 @@ impl<T> Tokens<T> {
         Self { lifetime, limit, issued: Mutex::default() }
     }
 
-    pub(super) fn issue(&self, value: T) -> Result<String> {
+    /// `len` is the size of the request that `value` holds.
+    pub(super) fn issue(&self, value: T, len: usize) -> Result<String> {
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| {
             Error::internal(format!("no random bytes for a streaming token: {error}"))
@@ -37,12 +47,18 @@ impl<T> Tokens<T> {
                 ),
             ));
         }
-        issued.insert(token.clone(), (Instant::now(), value));
+        if issued.values().map(|issued| issued.len).sum::<usize>() + len > MAX_TOTAL_LEN {
+            return Err(Error::new(
+                ErrorKind::ResourceExhausted,
+                format!("the requests of unopened streaming URLs would pass {MAX_TOTAL_LEN} bytes"),
+            ));
+        }
+        issued.insert(token.clone(), Issued { since: Instant::now(), len, value });
         Ok(token)
     }
 
     pub(super) fn redeem(&self, token: &str) -> Option<T> {
-        let (since, value) = self.lock().remove(token)?;
+        let Issued { since, value, .. } = self.lock().remove(token)?;
         (since.elapsed() < self.lifetime).then_some(value)
     }
 
@@ -50,11 +66,11 @@ impl<T> Tokens<T> {
         let now = Instant::now();
         // The values are users' closures, so they are dropped after the lock.
         let expired: Vec<_> =
-            self.lock().extract_if(|_, (since, _)| now - *since >= self.lifetime).collect();
+            self.lock().extract_if(|_, issued| now - issued.since >= self.lifetime).collect();
         drop(expired);
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, (Instant, T)>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, Issued<T>>> {
         self.issued.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -68,7 +84,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_token_works_once_and_expires() {
         let tokens = Tokens::new(MINUTE, 10);
-        let (first, second) = (tokens.issue(1).unwrap(), tokens.issue(2).unwrap());
+        let (first, second) = (tokens.issue(1, 0).unwrap(), tokens.issue(2, 0).unwrap());
         assert_eq!(first.len(), 22);
         tokio::time::advance(MINUTE - Duration::from_millis(1)).await;
         assert_eq!((tokens.redeem(&first), tokens.redeem(&first)), (Some(1), None));
@@ -76,16 +92,25 @@ mod tests {
         assert_eq!(tokens.redeem(&second), None);
     }
 
+    #[tokio::test]
+    async fn waiting_requests_are_bounded_by_bytes() {
+        let tokens = Tokens::new(MINUTE, 10);
+        let large = tokens.issue((), MAX_TOTAL_LEN).unwrap();
+        assert_eq!(tokens.issue((), 1).unwrap_err().kind(), ErrorKind::ResourceExhausted);
+        tokens.redeem(&large).unwrap();
+        tokens.issue((), 1).unwrap();
+    }
+
     #[tokio::test(start_paused = true)]
     async fn only_live_unused_tokens_count_against_the_limit() {
         let tokens = Tokens::new(MINUTE, 2);
-        let first = tokens.issue(()).unwrap();
-        tokens.issue(()).unwrap();
-        assert_eq!(tokens.issue(()).unwrap_err().kind(), ErrorKind::ResourceExhausted);
+        let first = tokens.issue((), 0).unwrap();
+        tokens.issue((), 0).unwrap();
+        assert_eq!(tokens.issue((), 0).unwrap_err().kind(), ErrorKind::ResourceExhausted);
         tokens.redeem(&first).unwrap();
-        tokens.issue(()).unwrap();
+        tokens.issue((), 0).unwrap();
         tokio::time::advance(MINUTE).await;
-        tokens.issue(()).unwrap();
-        tokens.issue(()).unwrap();
+        tokens.issue((), 0).unwrap();
+        tokens.issue((), 0).unwrap();
     }
 }

@@ -1,7 +1,7 @@
 #![no_main]
 
-use cri_api::streaming::channel::Protocol;
-use cri_api::streaming::{ResizeDecoder, Status};
+use cri_streaming::channel::Protocol;
+use cri_streaming::{ResizeDecoder, Status};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     for protocol in [Protocol::V4, Protocol::V4Base64, Protocol::V5] {

@@ -1,6 +1,6 @@
 #![no_main]
 
-use cri_api::streaming::spdy::{Decoder, Encoder, Frame};
+use cri_streaming::spdy::{Decoder, Encoder, Frame};
 
 /// The frames before the first error, with data listed byte by byte, and whether there was one.
 fn decode(wire: &[u8], piece_len: usize) -> (Vec<Frame<'_>>, bool) {

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use cri_api::streaming::channel::{Message, Protocol};
-use cri_api::streaming::driver::{Connection, PORT_FORWARD, Stream};
 use cri_server_kit::streaming::StreamingServer;
+use cri_streaming::channel::{Message, Protocol};
+use cri_streaming::{Connection, PORT_FORWARD, Stream};
 use futures::{SinkExt, StreamExt};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite;
 
 use super::runtime::{CLOSED_PORT, OPEN_PORT, Rig};
@@ -210,5 +211,36 @@ async fn websocket_channels_carry_the_ports_of_the_request() {
                 b"\x50\0"
             ]
         );
+    }
+}
+
+#[tokio::test]
+async fn a_websocket_channel_says_when_its_connection_was_reset() {
+    let mut rig = Rig::new().await;
+    let (mut socket, _) = wire::websocket(&rig.forward_url(&[OPEN_PORT]).await, "").await;
+    socket.send(tungstenite::Message::binary(&b"\0unread"[..])).await.unwrap();
+    // Closing over unread input sends a TCP reset.
+    rig.accepted.recv().await.unwrap().read_u8().await.unwrap();
+    let report = socket.skip(2).next().await.unwrap().unwrap().into_data();
+    assert!(report.starts_with(b"\x01the forward broke"), "{report:?}");
+}
+
+#[tokio::test]
+async fn a_pod_that_pauses_gets_all_that_a_departed_client_wrote() {
+    for options in transports() {
+        let mut rig = Rig::new().await;
+        let forwarder = rig.client.port_forward("s").options(options).await.unwrap();
+        let mut stream = forwarder.connect(OPEN_PORT).await.unwrap();
+        let mut pod = rig.accepted.recv().await.unwrap();
+        // Fills every buffer on the way.
+        let mut written = 0;
+        while let Ok(len) = timeout(Duration::from_millis(200), stream.write(&[0; 60_000])).await {
+            written += len.unwrap();
+        }
+        drop((stream, forwarder));
+        tokio::time::pause();
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        tokio::time::resume();
+        assert_eq!(pod.read_to_end(&mut Vec::new()).await.unwrap(), written);
     }
 }

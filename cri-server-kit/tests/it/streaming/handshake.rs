@@ -148,10 +148,10 @@ async fn the_clients_first_supported_version_is_echoed() {
 async fn malformed_and_oversized_requests_are_refused() {
     let rig = Rig::new().await;
     let url = rig.exec_url(&["exit"]).await;
-    let endless = format!("GET /{}", "a".repeat(300_000));
+    let endless = format!("GET /{}", "a".repeat(600_000));
     for (request, reply) in [
-        ("\x16\x03\x01", "malformed HTTP"),
-        (&endless, "longer than 262144"),
+        ("\x16\x03\x01", "400 Bad Request"),
+        (&endless, "431 Request Header"),
         ("PUT / HTTP/1.1\r\n\r\n", "405"),
     ] {
         let (mut tcp, _) = wire::connect(&url).await;
@@ -168,7 +168,7 @@ async fn connections_are_limited_and_a_silent_one_is_dropped() {
     let silent = wire::connect(&url).await.0;
     let connection = wire::spdy(wire::spdy_socket(&url, V4).await);
     let errors = wire::open(&connection, "error", &[]).await.unwrap();
-    assert!(text(wire::connect(&url).await.0).await.starts_with("HTTP/1.1 503"));
+    assert_eq!(status(&url, SPDY).await, 503);
 
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(30)).await;

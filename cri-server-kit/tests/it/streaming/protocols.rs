@@ -1,8 +1,10 @@
 //! The older protocol versions, and peers that break the rules after the upgrade.
 
-use cri_api::streaming::Status;
-use cri_api::streaming::channel::{Message, Protocol};
-use cri_api::streaming::spdy::{Encoder, Frame, Headers};
+use std::time::Duration;
+
+use cri_streaming::Status;
+use cri_streaming::channel::{Message, Protocol};
+use cri_streaming::spdy::{Encoder, Frame, Headers};
 use futures::{SinkExt, StreamExt};
 use tokio::io::AsyncWriteExt;
 use tokio_tungstenite::tungstenite::Message as WebSocketMessage;
@@ -43,7 +45,7 @@ async fn every_websocket_form_sends_ready_output_status_and_a_normal_close() {
     {
         let (socket, head) = wire::websocket(&rig.exec_url(&["exit", "42"]).await, offer).await;
         assert_eq!(
-            head.contains(&format!("Sec-WebSocket-Protocol: {offer}\r\n")),
+            head.contains(&format!("Sec-Websocket-Protocol: {offer}\r\n")),
             !offer.is_empty()
         );
         let mut messages: Vec<_> = socket.map(Result::unwrap).collect().await;
@@ -79,6 +81,22 @@ async fn closing_a_websocket_ends_stdin_only_before_v5() {
         socket.close(None).await.unwrap();
         eventually("the end", || !rig.record.events().is_empty() && rig.record.running() == 0)
             .await;
+        assert_eq!(rig.record.events(), [outcome]);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_command_outlives_the_close_that_ended_its_input() {
+    for (command, outcome) in [("slow-count", "read 100000"), ("sleep", "killed")] {
+        let rig = Rig::new().await;
+        let url = rig.exec_url(&[command]).await;
+        let (mut socket, _) = wire::websocket(&url, Protocol::V4.name()).await;
+        socket.send(WebSocketMessage::binary(vec![0; 100_001])).await.unwrap();
+        socket.close(None).await.unwrap();
+        assert_closes(socket.get_mut()).await;
+        tokio::time::pause();
+        tokio::time::sleep(Duration::from_secs(5 * 60 * 60)).await;
+        tokio::time::resume();
         assert_eq!(rig.record.events(), [outcome]);
     }
 }

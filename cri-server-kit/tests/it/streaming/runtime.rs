@@ -166,6 +166,11 @@ async fn run(
             let len = input.read_to_end(&mut Vec::new()).await?;
             record.note(format!("read {len}"));
         }
+        "slow-count" => {
+            tokio::time::sleep(std::time::Duration::from_secs(600)).await;
+            let len = input.read_to_end(&mut Vec::new()).await?;
+            record.note(format!("read {len}"));
+        }
         "print" => {
             for piece in pattern(number).chunks(50_000) {
                 output.write_all(piece).await?;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cri_api::streaming::driver::{Connection, Role, Socket, Stream, Transport};
-use cri_api::streaming::spdy::Headers;
+use cri_streaming::spdy::Headers;
+use cri_streaming::{Connection, Role, Stream, Transport};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_tungstenite::WebSocketStream;
@@ -40,7 +40,7 @@ pub async fn spdy_socket(url: &str, protocol: &str) -> TcpStream {
 }
 
 pub fn spdy(tcp: TcpStream) -> Connection {
-    Connection::spdy(Transport::bare(Socket::new(tcp)), Role::Client)
+    Connection::spdy(Transport::bare(tcp, Role::Client))
 }
 
 pub async fn open(
@@ -63,7 +63,7 @@ pub async fn websocket(url: &str, offer: &str) -> (WebSocketStream<TcpStream>, S
         format!("Sec-WebSocket-Protocol: {offer}\r\n")
     };
     let (tcp, head) = request(url, &format!("{WEBSOCKET}{offer}")).await;
-    assert!(head.contains("Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n"), "{head}");
+    assert!(head.contains("Sec-Websocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n"), "{head}");
     (WebSocketStream::from_raw_socket(tcp, protocol::Role::Client, None).await, head)
 }
 

@@ -9,7 +9,7 @@ use super::{
 const MAX_FRAME_LEN: usize = (1 << 24) - 1;
 
 /// A frame that every peer ignores and none answers.
-pub(in crate::streaming) const EMPTY_SETTINGS: [u8; 12] =
+pub(crate) const EMPTY_SETTINGS: [u8; 12] =
     [VERSION[0], VERSION[1], 0, SETTINGS as u8, 0, 0, 0, 4, 0, 0, 0, 0];
 
 /// Writes one direction of a connection. Its output must be sent whole and in order.
@@ -58,7 +58,7 @@ impl Encoder {
     }
 }
 
-pub(in crate::streaming) fn data_header(stream: u32, flags: u8, len: usize) -> [u8; HEADER_LEN] {
+pub(crate) fn data_header(stream: u32, flags: u8, len: usize) -> [u8; HEADER_LEN] {
     (u64::from(stream & STREAM_ID_MASK) << 32 | u64::from(flags) << 24 | len as u64).to_be_bytes()
 }
 

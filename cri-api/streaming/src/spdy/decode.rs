@@ -5,7 +5,7 @@ use super::{
     FLAG_FIN, Frame, GOAWAY, HEADER_LEN, HEADERS, Headers, PING, RST_STREAM, SETTINGS,
     STREAM_ID_MASK, SYN_REPLY, SYN_STREAM, VERSION, WINDOW_UPDATE,
 };
-use crate::streaming::DecodeError;
+use crate::DecodeError;
 
 const MAX_CONTROL_LEN: usize = 32 * 1024;
 
@@ -84,7 +84,7 @@ impl Decoder {
         matches!(self.state, State::Header) && self.partial.is_empty()
     }
 
-    pub(in crate::streaming) fn is_inside_control_frame(&self) -> bool {
+    pub(crate) fn is_inside_control_frame(&self) -> bool {
         matches!(self.state, State::Control { .. })
     }
 

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use tokio_tungstenite::tungstenite::Message as WebSocketMessage;
 
 use super::transport::Sink;
-use crate::streaming::channel::{Message, Protocol};
-use crate::streaming::spdy::{self, Encoder, Frame};
+use crate::channel::{Message, Protocol};
+use crate::spdy::{self, Encoder, Frame};
 
 /// A place in the order of everything sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
@@ -115,6 +115,10 @@ impl Outbox {
         self.queued
     }
 
+    pub(super) fn has_flushed(&self, mark: Mark) -> bool {
+        self.flushed >= mark
+    }
+
     pub(super) fn is_sealed(&self) -> bool {
         self.sealed
     }
@@ -170,7 +174,7 @@ impl Outbox {
         mark: Mark,
         cx: &mut Context<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.flushed >= mark {
+        if self.has_flushed(mark) {
             return Poll::Ready(Ok(()));
         }
         if self.sink.is_none() {

@@ -9,7 +9,7 @@ mod tests;
 
 pub use decode::Decoder;
 pub use encode::Encoder;
-pub(super) use encode::{EMPTY_SETTINGS, data_header};
+pub(crate) use encode::{EMPTY_SETTINGS, data_header};
 pub use headers::Headers;
 
 const VERSION: [u8; 2] = [0x80, 3];

@@ -16,8 +16,8 @@ use super::outbox::Framing;
 use super::stream::REFUSED_STREAM;
 use super::transport::Source;
 use super::{Stream, lock};
-use crate::streaming::channel::{Message, Protocol};
-use crate::streaming::spdy::{Decoder, Frame, Headers};
+use crate::channel::{Message, Protocol};
+use crate::spdy::{Decoder, Frame, Headers};
 
 const MAX_STREAMS: usize = 4096;
 /// After this many frames that call for an answer, reading waits until the answers have left.

@@ -6,17 +6,17 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures::{SinkExt, StreamExt};
-use tokio::io::{AsyncReadExt, AsyncWrite, ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadHalf, WriteHalf};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{self, CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::http::Io;
-use super::{Role, Socket, lock};
+use super::lock;
 
 const READ_LEN: usize = 128 * 1024;
 /// Go's limit. Clients of v4 send a whole file as one message.
@@ -24,41 +24,86 @@ const MAX_MESSAGE_LEN: usize = 32 << 20;
 /// Far above one of our messages: only unread pongs can fill it.
 const MAX_WRITE_BUFFER_LEN: usize = 1 << 20;
 
+/// The kubelet's `streamingConnectionIdleTimeout`.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4 * 60 * 60);
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(super) trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
 type WebSocket = Arc<Mutex<WebSocketStream<Box<dyn Io>>>>;
 
-/// An upgraded connection.
+/// Which end of a connection this is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// Opens streams, and keeps a quiet connection alive.
+    Client,
+    /// Accepts streams, and ends a connection that stays idle.
+    Server,
+}
+
+impl Role {
+    pub(super) fn is_client(self) -> bool {
+        self == Self::Client
+    }
+}
+
+/// A socket that has finished with HTTP, and the settings for the
+/// [`Connection`](super::Connection) that will run on it.
+#[must_use]
 pub struct Transport {
+    pub(super) role: Role,
+    pub(super) idle_timeout: Option<Duration>,
+    pub(super) linger: Duration,
     pub(super) source: Source,
     pub(super) sink: Sink,
 }
 
 impl Transport {
     /// Frames go on the socket as they are.
-    pub fn bare(socket: Socket) -> Self {
-        let (reader, writer) = tokio::io::split(socket.io);
-        Self {
-            source: Source::Bare { reader, buffer: socket.unread, fresh: true },
-            sink: Sink::Bare { writer, backlog: BytesMut::new() },
-        }
+    pub fn bare(io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static, role: Role) -> Self {
+        let (reader, writer) = tokio::io::split(Box::new(io) as Box<dyn Io>);
+        let source = Source::Bare { reader, buffer: Vec::new() };
+        Self::new(role, source, Sink::Bare { writer, backlog: BytesMut::new() })
     }
 
     /// Frames go in WebSocket messages.
-    pub async fn websocket(socket: Socket, role: Role) -> Self {
+    pub async fn websocket(
+        io: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        role: Role,
+    ) -> Self {
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_LEN / 2)
             .write_buffer_size(0)
             .max_write_buffer_size(MAX_WRITE_BUFFER_LEN)
             .max_message_size(Some(MAX_MESSAGE_LEN))
             .max_frame_size(Some(MAX_MESSAGE_LEN));
-        let role = if role.is_client() { protocol::Role::Client } else { protocol::Role::Server };
-        let socket = Arc::new(Mutex::new(
-            WebSocketStream::from_partially_read(socket.io, socket.unread, role, Some(config))
-                .await,
-        ));
-        Self {
-            source: Source::WebSocket { socket: socket.clone(), message: Bytes::new() },
-            sink: Sink::WebSocket { socket, backlog: VecDeque::new() },
-        }
+        let end = if role.is_client() { protocol::Role::Client } else { protocol::Role::Server };
+        let io: Box<dyn Io> = Box::new(io);
+        let socket = WebSocketStream::from_raw_socket(io, end, Some(config)).await;
+        let socket = Arc::new(Mutex::new(socket));
+        let source = Source::WebSocket { socket: socket.clone(), message: Bytes::new() };
+        Self::new(role, source, Sink::WebSocket { socket, backlog: VecDeque::new() })
+    }
+
+    fn new(role: Role, source: Source, sink: Sink) -> Self {
+        let idle_timeout = (role == Role::Server).then_some(IDLE_TIMEOUT);
+        Self { role, idle_timeout, linger: LINGER, source, sink }
+    }
+
+    /// Ends the connection after this long with no traffic; pings count as traffic. The default is
+    /// 4 hours for a server, and never for a client.
+    pub fn with_idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = Some(timeout);
+        self
+    }
+
+    /// How long the peer has to read what was written, once the connection and all its streams are
+    /// dropped. The default is 5 s.
+    pub fn with_linger(mut self, linger: Duration) -> Self {
+        self.linger = linger;
+        self
     }
 }
 
@@ -69,7 +114,7 @@ impl std::fmt::Debug for Transport {
 }
 
 pub(super) enum Source {
-    Bare { reader: ReadHalf<Box<dyn Io>>, buffer: Vec<u8>, fresh: bool },
+    Bare { reader: ReadHalf<Box<dyn Io>>, buffer: Vec<u8> },
     WebSocket { socket: WebSocket, message: Bytes },
 }
 
@@ -78,15 +123,11 @@ impl Source {
     /// Cancel safe.
     pub(super) async fn next(&mut self) -> io::Result<Option<&[u8]>> {
         match self {
-            Self::Bare { reader, buffer, fresh } => {
-                if !std::mem::take(fresh) {
-                    buffer.clear();
-                    buffer.reserve(READ_LEN);
-                    if reader.read_buf(buffer).await? == 0 {
-                        return Ok(None);
-                    }
-                }
-                Ok(Some(buffer))
+            Self::Bare { reader, buffer } => {
+                buffer.clear();
+                buffer.reserve(READ_LEN);
+                let len = reader.read_buf(buffer).await?;
+                Ok((len > 0).then_some(&buffer[..]))
             }
             Self::WebSocket { socket, message } => {
                 *message = Bytes::new();

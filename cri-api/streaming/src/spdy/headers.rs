@@ -3,7 +3,7 @@
 use flate2::{Decompress, FlushDecompress};
 
 use super::dictionary;
-use crate::streaming::DecodeError;
+use crate::DecodeError;
 
 const MAX_BLOCK_LEN: usize = 16 * 1024;
 const MAX_HEADERS: u32 = 100;
@@ -31,6 +31,11 @@ impl Headers {
             .iter()
             .find(|(key, _)| key.eq_ignore_ascii_case(name))
             .and_then(|(_, values)| values.split('\0').next())
+    }
+
+    /// Whether our own decoder would take them.
+    pub(crate) fn are_within_limits(&self) -> bool {
+        self.0.len() <= MAX_HEADERS as usize && self.to_block().len() <= MAX_BLOCK_LEN
     }
 
     pub(super) fn to_block(&self) -> Vec<u8> {

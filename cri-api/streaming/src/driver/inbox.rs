@@ -1,14 +1,19 @@
 //! What has arrived for one stream and is not yet read.
 
 use std::io;
-use std::sync::Mutex;
+use std::mem::{swap, take};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
 use tokio::sync::Notify;
 
+use super::budget::Budget;
 use super::lock;
 
 const CAPACITY: usize = 256 * 1024;
+/// A stream keeps its emptied buffers for the next burst, unless the connection has more streams
+/// than this, whose spare buffers would add up.
+const MAX_STREAMS_WITH_SPARE_BUFFERS: usize = 64;
 
 /// Why no more will arrive.
 #[derive(Debug, Clone)]
@@ -17,15 +22,19 @@ pub(super) enum End {
     Failed(io::ErrorKind, String),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Inbox {
     state: Mutex<State>,
     changed: Notify,
+    budget: Arc<Budget>,
 }
 
 #[derive(Debug, Default)]
 struct State {
     data: Vec<u8>,
+    /// The length of the buffer that the reader took last, which counts as unread until it is
+    /// given back.
+    lent: usize,
     end: Option<End>,
     accepted: bool,
     reset: bool,
@@ -34,13 +43,18 @@ struct State {
 }
 
 impl Inbox {
+    pub(super) fn new(budget: Arc<Budget>) -> Self {
+        Self { state: Mutex::default(), changed: Notify::new(), budget }
+    }
+
     /// Takes as much of `data` as fits and returns the rest. What nobody will read is dropped.
     pub(super) fn offer<'a>(&self, data: &'a [u8]) -> &'a [u8] {
         let mut state = lock(&self.state);
         if state.abandoned || state.end.is_some() {
             return &[];
         }
-        let (taken, rest) = data.split_at(data.len().min(CAPACITY - state.data.len()));
+        let len = self.budget.charge(data.len().min(CAPACITY - state.data.len()));
+        let (taken, rest) = data.split_at(len);
         state.data.extend_from_slice(taken);
         if let Some(reader) = state.reader.take() {
             drop(state);
@@ -58,7 +72,8 @@ impl Inbox {
     ) -> Poll<io::Result<()>> {
         let mut state = lock(&self.state);
         if !state.data.is_empty() {
-            std::mem::swap(&mut state.data, buffer);
+            state.lent = state.data.len();
+            swap(&mut state.data, buffer);
             drop(state);
             if buffer.len() == CAPACITY {
                 self.changed.notify_waiters();
@@ -77,6 +92,17 @@ impl Inbox {
         }
     }
 
+    /// Empties a buffer from [`poll_take`](Self::poll_take) that has been read to its end.
+    pub(super) fn give_back(&self, buffer: &mut Vec<u8>) {
+        buffer.clear();
+        // Every inbox of the connection holds the budget.
+        if Arc::strong_count(&self.budget) > MAX_STREAMS_WITH_SPARE_BUFFERS {
+            buffer.shrink_to_fit();
+        }
+        let lent = take(&mut lock(&self.state).lent);
+        self.budget.release(lent);
+    }
+
     pub(super) fn end(&self, end: End) {
         self.update(|state| state.end = state.end.take().or(Some(end)));
     }
@@ -91,7 +117,10 @@ impl Inbox {
     }
 
     pub(super) fn abandon(&self) {
-        self.update(|state| (state.abandoned, state.data) = (true, Vec::new()));
+        self.update(|state| {
+            state.abandoned = true;
+            self.budget.release(take(&mut state.data).len() + take(&mut state.lent));
+        });
     }
 
     pub(super) fn is_accepted(&self) -> bool {
@@ -108,6 +137,7 @@ impl Inbox {
 
     pub(super) async fn wait_for_room(&self) {
         self.wait(|state| state.data.len() < CAPACITY).await;
+        self.budget.wait_for_room().await;
     }
 
     pub(super) async fn wait_for_answer(&self) {

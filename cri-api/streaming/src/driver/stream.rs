@@ -11,8 +11,8 @@ use super::connection::{Lease, Shared};
 use super::inbox::Inbox;
 use super::outbox::{Framing, Mark};
 use super::{MAX_WRITE_LEN, lock};
-use crate::streaming::channel::{Message, STDIN};
-use crate::streaming::spdy::{Frame, Headers};
+use crate::channel::{Message, STDIN};
+use crate::spdy::{Frame, Headers};
 
 pub(super) const REFUSED_STREAM: u32 = 3;
 const CANCEL: u32 = 5;
@@ -20,8 +20,9 @@ const CANCEL: u32 = 5;
 /// A SPDY stream or a WebSocket channel. Dropping both halves before the peer has finished resets
 /// it.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Stream {
-    /// What the peer opened it with.
+    /// What the peer opened it with. Empty for a channel, and for a stream that we opened.
     pub headers: Headers,
     /// The incoming half.
     pub reader: Reader,
@@ -31,13 +32,13 @@ pub struct Stream {
 
 impl Stream {
     pub(super) fn new(lease: Arc<Lease>, id: u32, headers: Headers) -> Self {
-        let inbox = Arc::new(Inbox::default());
+        let inbox = Arc::new(Inbox::new(lease.0.budget.clone()));
         lease.0.register(id, &inbox);
         let handle = Arc::new(Handle { id, inbox, lease });
         Self {
             headers,
             reader: Reader { handle: handle.clone(), buffer: Vec::new(), position: 0 },
-            writer: Writer { handle, last: Mark::default(), finished: false },
+            writer: Writer { handle, last: Mark::default(), unsent: 0, finished: false },
         }
     }
 
@@ -48,12 +49,22 @@ impl Stream {
 
     /// Accepts a stream that the peer opened. Dropping it instead refuses it.
     pub fn accept(&self) {
-        self.writer.handle.inbox.accept();
-        let _ = lock(&self.writer.handle.shared().outbox).send_frame(&Frame::Accept(self.id()));
+        let handle = &self.writer.handle;
+        if handle.shared().framing == Framing::Spdy && !handle.is_established() {
+            handle.inbox.accept();
+            let _ = lock(&handle.shared().outbox).send_frame(&Frame::Accept(handle.id));
+        }
     }
 
-    /// Waits until the peer accepts a stream that we opened.
+    /// Waits until the peer accepts a stream that we opened. A channel needs no accepting.
+    ///
+    /// # Errors
+    ///
+    /// `ConnectionRefused` if the peer refuses it, and `ConnectionAborted` if the connection ends.
     pub async fn accepted(&self) -> io::Result<()> {
+        if self.reader.handle.shared().framing != Framing::Spdy {
+            return Ok(());
+        }
         let inbox = &self.reader.handle.inbox;
         inbox.wait_for_answer().await;
         match (inbox.is_accepted(), inbox.is_reset()) {
@@ -118,9 +129,7 @@ pub struct Reader {
 impl AsyncBufRead for Reader {
     fn poll_fill_buf(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<&[u8]>> {
         let this = self.get_mut();
-        if this.position == this.buffer.len() {
-            this.buffer.clear();
-            this.position = 0;
+        if this.buffer.is_empty() {
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
             ready!(this.handle.inbox.poll_take(&mut this.buffer, cx))?;
             budget.made_progress();
@@ -128,8 +137,13 @@ impl AsyncBufRead for Reader {
         Poll::Ready(Ok(&this.buffer[this.position..]))
     }
 
-    fn consume(mut self: Pin<&mut Self>, amount: usize) {
-        self.position = self.buffer.len().min(self.position + amount);
+    fn consume(self: Pin<&mut Self>, amount: usize) {
+        let this = self.get_mut();
+        this.position += amount;
+        if this.position >= this.buffer.len() {
+            this.position = 0;
+            this.handle.inbox.give_back(&mut this.buffer);
+        }
     }
 }
 
@@ -158,21 +172,37 @@ impl Drop for Reader {
 pub struct Writer {
     handle: Arc<Handle>,
     last: Mark,
+    /// The bytes queued since this writer last had nothing waiting.
+    unsent: usize,
     finished: bool,
 }
 
 impl Writer {
     /// Queues one message, even an empty one, without waiting for room. For the few short ones that
     /// open or end a session.
+    ///
+    /// # Errors
+    ///
+    /// `BrokenPipe` if the stream or the connection has ended. `WouldBlock` if more than
+    /// [`MAX_WRITE_LEN`] bytes of this writer's would then be waiting.
     pub fn send_now(&mut self, data: &[u8]) -> io::Result<()> {
         if self.finished || self.handle.inbox.is_reset() {
             return Err(io::Error::new(io::ErrorKind::BrokenPipe, "the stream is closed"));
         }
-        self.last = lock(&self.handle.shared().outbox).send_data(self.handle.id, data)?;
+        let mut outbox = lock(&self.handle.shared().outbox);
+        let waiting = if outbox.has_flushed(self.last) { 0 } else { self.unsent };
+        // An empty message takes room too.
+        let unsent = waiting + data.len().max(1);
+        if unsent > MAX_WRITE_LEN {
+            return Err(io::Error::new(io::ErrorKind::WouldBlock, "the stream has no room"));
+        }
+        self.last = outbox.send_data(self.handle.id, data)?;
+        self.unsent = unsent;
         Ok(())
     }
 
-    /// Ends both directions at once, so that the peer can tell that the data was cut short.
+    /// Ends both directions at once, so that the peer can tell that the data was cut short. A
+    /// channel has no way to tell the peer.
     pub fn reset(&mut self) {
         self.handle.send_reset();
     }

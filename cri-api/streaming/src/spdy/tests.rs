@@ -2,7 +2,7 @@ use fastrand::Rng;
 use flate2::{Compress, Compression, FlushCompress};
 
 use super::*;
-use crate::streaming::DecodeError;
+use crate::DecodeError;
 
 /// Data is listed byte by byte, so that the result does not depend on how the input was cut.
 fn decode_all(wire: &[u8], piece_len: usize) -> (Vec<Frame<'_>>, Result<bool, DecodeError>) {

@@ -11,35 +11,18 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::budget::Budget;
 use super::inbox::{End, Inbox};
 use super::outbox::{Framing, Outbox};
 use super::receive::Receiver;
-use super::transport::Source;
-use super::{Stream, Transport, lock};
-use crate::streaming::channel::Protocol;
-use crate::streaming::spdy::{Frame, Headers};
+use super::transport::{Role, Sink, Source, Transport};
+use super::{Stream, lock};
+use crate::channel::Protocol;
+use crate::spdy::{Frame, Headers};
 
-/// How long a connection that nobody holds any more may take to say goodbye.
-const LINGER: Duration = Duration::from_secs(5);
+/// How long our answer to the peer's goodbye may take to leave.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STREAM_ID: u32 = (1 << 31) - 1;
-
-/// Which end this is.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Role {
-    /// Opens streams, and keeps a quiet connection alive.
-    Client,
-    /// Accepts streams.
-    Server {
-        /// Ends the connection after this long with no traffic.
-        idle_timeout: Duration,
-    },
-}
-
-impl Role {
-    pub(super) fn is_client(self) -> bool {
-        self == Self::Client
-    }
-}
 
 pub(super) struct Shared {
     pub(super) role: Role,
@@ -49,6 +32,9 @@ pub(super) struct Shared {
     pub(super) last_stream: AtomicU32,
     /// Nothing more can be sent. What the peer sent before may still be on its way to the readers.
     pub(super) closed: CancellationToken,
+    pub(super) budget: Arc<Budget>,
+    idle_timeout: Option<Duration>,
+    linger: Duration,
     inboxes: Mutex<HashMap<u32, Arc<Inbox>>>,
     end: OnceLock<End>,
     released: CancellationToken,
@@ -101,37 +87,53 @@ impl Drop for Lease {
     }
 }
 
-/// An open connection. It closes once this and all its streams are dropped.
+/// An open connection, served by a task of its own. It closes once this and all its streams are
+/// dropped.
 pub struct Connection {
     lease: Arc<Lease>,
     incoming: mpsc::Receiver<Stream>,
 }
 
 impl Connection {
-    /// Starts speaking SPDY.
-    pub fn spdy(transport: Transport, role: Role) -> Self {
-        Self::start(transport, role, Framing::Spdy, 0).0
+    /// Starts speaking SPDY, on a bare transport or tunnelled in WebSocket messages.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn spdy(transport: Transport) -> Self {
+        Self::start(transport, Framing::Spdy, 0).0
     }
 
-    /// Starts speaking a channel protocol over a WebSocket transport, and returns the channels
-    /// below `count`.
+    /// Starts speaking a channel protocol, and returns the channels below `count`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if the transport is not WebSocket, or `count` is over
+    /// [`Protocol::max_channels`].
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
     pub fn channels(
         transport: Transport,
-        role: Role,
         protocol: Protocol,
         count: u8,
-    ) -> (Self, Vec<Stream>) {
-        Self::start(transport, role, Framing::Channels(protocol), count)
+    ) -> io::Result<(Self, Vec<Stream>)> {
+        if !matches!(transport.sink, Sink::WebSocket { .. }) {
+            return Err(invalid_input("channels need a WebSocket transport"));
+        }
+        if count > protocol.max_channels() {
+            return Err(invalid_input("the protocol cannot number that many channels"));
+        }
+        Ok(Self::start(transport, Framing::Channels(protocol), count))
     }
 
-    fn start(
-        transport: Transport,
-        role: Role,
-        framing: Framing,
-        channel_count: u8,
-    ) -> (Self, Vec<Stream>) {
+    fn start(transport: Transport, framing: Framing, channel_count: u8) -> (Self, Vec<Stream>) {
         let shared = Arc::new(Shared {
-            role,
+            role: transport.role,
+            idle_timeout: transport.idle_timeout,
+            linger: transport.linger,
+            budget: Arc::default(),
             framing,
             outbox: Mutex::new(Outbox::new(transport.sink, framing)),
             last_stream: AtomicU32::new(0),
@@ -150,9 +152,21 @@ impl Connection {
         (Self { lease, incoming }, channels)
     }
 
-    /// Opens a SPDY stream, as a client.
+    /// Opens a SPDY stream. Wait until it is [`accepted`](Stream::accepted) before you write: Go
+    /// drops data that comes sooner.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidInput` if this is not a SPDY client, or `headers` has over 100 entries or 16 KiB.
+    /// `BrokenPipe` if the connection has ended.
     pub fn open(&self, headers: Headers) -> io::Result<Stream> {
         let shared = &self.lease.0;
+        if shared.framing != Framing::Spdy || !shared.role.is_client() {
+            return Err(invalid_input("only a SPDY client opens streams"));
+        }
+        if !headers.are_within_limits() {
+            return Err(invalid_input("the stream's headers are too many or too long"));
+        }
         // Ids must reach the peer in rising order, so one is chosen under the lock.
         let mut outbox = lock(&shared.outbox);
         let id = (shared.last_stream.load(Relaxed) + 1) | 1;
@@ -217,6 +231,10 @@ impl fmt::Debug for Connection {
     }
 }
 
+fn invalid_input(problem: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, problem)
+}
+
 /// Ends every stream even if the task is dropped with its runtime.
 struct Running(Arc<Shared>);
 
@@ -238,7 +256,7 @@ async fn drive(running: Running, receiver: Receiver, mut source: Source) {
     let linger = async {
         shared.released.cancelled().await;
         shared.say_goodbye();
-        sleep(LINGER).await;
+        sleep(shared.linger).await;
     };
     let outcome = tokio::select! {
         biased;
@@ -253,14 +271,14 @@ async fn drive(running: Running, receiver: Receiver, mut source: Source) {
         Ok(()) => {
             shared.end(io::ErrorKind::ConnectionAborted, "the peer closed the connection".into());
             if let Some(sink) = sink {
-                let _ = timeout(LINGER, sink.close()).await;
+                let _ = timeout(CLOSE_TIMEOUT, sink.close()).await;
             }
         }
     }
 }
 
 async fn idle(shared: &Shared) -> io::Error {
-    let Role::Server { idle_timeout } = shared.role else { return pending().await };
+    let Some(idle_timeout) = shared.idle_timeout else { return pending().await };
     loop {
         let quiet = Instant::now() - lock(&shared.outbox).last_active;
         if quiet >= idle_timeout {
