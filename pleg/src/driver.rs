@@ -124,7 +124,7 @@ pub(crate) fn spawn(runtime: Arc<dyn RuntimeService>, config: Config) -> Owner {
     let engine = Engine::new(now(), config.clone());
     let state = State { engine, fanout: Fanout::default(), health: Some(sender) };
     let shared = Arc::new(Shared { state: Mutex::new(state), wake: Notify::new() });
-    let task = tokio::spawn(run(CloseOnDrop(shared.clone()), runtime, config, now()));
+    let task = tokio::spawn(supervise(CloseOnDrop(shared.clone()), runtime, config, now()));
     Owner { shared, health, task: task.abort_handle() }
 }
 
@@ -143,13 +143,23 @@ enum Done {
     Inspected(PodUid, Observation),
 }
 
-async fn run(
+/// Starts over with a new engine after a panic, which a tracing subscriber or a metrics recorder can
+/// cause. The old one may have stopped halfway through a change.
+async fn supervise(
     guard: CloseOnDrop,
     runtime: Arc<dyn RuntimeService>,
     config: Config,
     started: Instant,
 ) {
-    let (shared, runtime) = (&*guard.0, &*runtime);
+    loop {
+        _ = AssertUnwindSafe(run(&guard.0, &*runtime, &config, started)).catch_unwind().await;
+        guard.0.lock().engine.abandon();
+        tokio::time::sleep(config.relist_period).await;
+        guard.0.lock().engine = Engine::new(now(), config.clone());
+    }
+}
+
+async fn run(shared: &Shared, runtime: &dyn RuntimeService, config: &Config, started: Instant) {
     let mut calls = FuturesUnordered::new();
     let mut hints = stream::pending().boxed();
     let mut timer = pin!(tokio::time::sleep_until(started.into()));

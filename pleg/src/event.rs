@@ -36,7 +36,8 @@ pub struct Lagged {
     /// A pod that arrived during the lag is here whichever [kinds](crate::Options::kinds) are wanted.
     pub pods: Vec<Arc<PodStatus>>,
     /// How many pods both came and went during the lag and are left out of `pods`.
-    /// This happens only once the summary names more pods than the buffer holds events.
+    /// This happens only once the summary names more pods than the buffer holds events, or is
+    /// over 16 MiB.
     pub omitted: u64,
 }
 
@@ -133,6 +134,15 @@ pub enum Subject {
 }
 
 impl Subject {
+    /// About how many bytes it holds.
+    pub(crate) fn size(&self) -> usize {
+        use cri_api::Message;
+        match self {
+            Self::Sandbox(sandbox) => sandbox.status.encoded_len(),
+            Self::Container(container) => container.status.encoded_len(),
+        }
+    }
+
     /// The id of the sandbox or container.
     pub fn id(&self) -> &str {
         match self {

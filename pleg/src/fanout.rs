@@ -9,7 +9,7 @@ use cri_api::PodUid;
 use futures::task::AtomicWaker;
 
 use crate::engine::Batch;
-use crate::{Event, Lagged, Options, PodStatus, Stats, Update};
+use crate::{Event, Lagged, Options, PodStatus, Stats, Update, limits};
 
 #[derive(Default)]
 pub(crate) struct Fanout {
@@ -49,7 +49,10 @@ pub(crate) struct Mailbox {
 
 #[derive(Default)]
 struct Unread {
-    events: VecDeque<Event>,
+    /// Each with its share of `event_bytes`.
+    events: VecDeque<(Event, usize)>,
+    event_bytes: usize,
+    missed_bytes: usize,
     /// What changed after `events` filled up. Until it is read, all further changes go here.
     missed: BTreeMap<PodUid, Missed>,
     omitted: u64,
@@ -73,6 +76,9 @@ impl Mailbox {
         }
         let wanted = batch.events.iter().filter(|event| self.options.wants_kind(event.kind));
         let count = wanted.clone().count();
+        let share = batch.status.size() / count.max(1);
+        let sized = wanted.map(|event| (event, share + event.subject.size()));
+        let bytes: usize = sized.clone().map(|(_, bytes)| bytes).sum();
         let mut unread = self.lock();
         // An arrival during a lag is noted whatever its kind: only such a pod can be left out later.
         let summarised = unread.missed.contains_key(batch.status.uid())
@@ -80,8 +86,12 @@ impl Mailbox {
         if count == 0 && !summarised {
             return;
         }
-        if !unread.is_lagging() && unread.events.len() + count <= self.options.buffer {
-            unread.events.extend(wanted.cloned());
+        if !unread.is_lagging()
+            && unread.events.len() + count <= self.options.buffer
+            && unread.event_bytes + bytes <= limits::QUEUE_BYTES
+        {
+            unread.event_bytes += bytes;
+            unread.events.extend(sized.map(|(event, bytes)| (event.clone(), bytes)));
         } else {
             if !unread.is_lagging() {
                 stats.record_overflow();
@@ -95,10 +105,12 @@ impl Mailbox {
     pub(crate) fn poll_next(&self, cx: &Context<'_>) -> Poll<Option<Update>> {
         self.reader.register(cx.waker());
         let mut unread = self.lock();
-        if let Some(event) = unread.events.pop_front() {
+        if let Some((event, bytes)) = unread.events.pop_front() {
+            unread.event_bytes -= bytes;
             Poll::Ready(Some(Update::Event(event)))
         } else if unread.is_lagging() {
             let pods = mem::take(&mut unread.missed).into_values().map(|pod| pod.status).collect();
+            unread.missed_bytes = 0;
             let omitted = mem::take(&mut unread.omitted);
             Poll::Ready(Some(Update::Lagged(Lagged { pods, omitted })))
         } else if unread.closed {
@@ -116,10 +128,14 @@ impl Unread {
 
     fn miss(&mut self, batch: &Batch, limit: usize) {
         let uid = batch.status.uid();
-        let unheard_of = self.missed.remove(uid).map_or(batch.was_absent, |pod| pod.unheard_of);
-        if unheard_of && batch.status.is_absent() && self.missed.len() >= limit {
+        let earlier = self.missed.remove(uid);
+        self.missed_bytes -= earlier.as_ref().map_or(0, |pod| pod.status.size());
+        let unheard_of = earlier.map_or(batch.was_absent, |pod| pod.unheard_of);
+        let is_full = self.missed.len() >= limit || self.missed_bytes >= limits::QUEUE_BYTES;
+        if unheard_of && batch.status.is_absent() && is_full {
             self.omitted += 1;
         } else {
+            self.missed_bytes += batch.status.size();
             self.missed.insert(uid.clone(), Missed { status: batch.status.clone(), unheard_of });
         }
     }

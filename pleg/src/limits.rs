@@ -10,6 +10,8 @@ pub(crate) const ABSENT_PODS: usize = 4096;
 pub(crate) const TOMBSTONES: usize = 16_384;
 /// Hints that no list has confirmed yet. Further ones only bring the next relist forward.
 pub(crate) const SIGHTINGS: usize = 16_384;
+/// Statuses carry annotations of any size, so each queue of them is also held to this many bytes.
+pub(crate) const QUEUE_BYTES: usize = 16 << 20;
 /// Lists in one inspection, when things keep vanishing between list and status.
 pub(crate) const LISTS_PER_INSPECTION: usize = 3;
 /// Up to this many new sandboxes are looked up by id; more are read from one full list.

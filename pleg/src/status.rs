@@ -255,6 +255,15 @@ impl PodStatus {
         known.filter(|container| container.name() == name).min_by_key(|container| container.age())
     }
 
+    /// About how many bytes it holds.
+    pub(crate) fn size(&self) -> usize {
+        use cri_api::Message;
+        let sandboxes = self.sandboxes.iter().map(|sandbox| sandbox.status.encoded_len());
+        let containers = self.containers.iter().chain(&self.removed);
+        let labels = self.pod.labels.iter().map(|(key, value)| key.len() + value.len());
+        sandboxes.chain(containers.map(|it| it.status.encoded_len())).chain(labels).sum()
+    }
+
     pub(crate) fn remember(&mut self, container: Container) {
         match self.removed.iter_mut().find(|old| old.name() == container.name()) {
             Some(old) if container.age() <= old.age() => *old = container,

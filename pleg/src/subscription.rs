@@ -52,7 +52,7 @@ impl Options {
     }
 
     /// How many unread events are held before they give way to an [`Update::Lagged`].
-    /// The default is 4,096, and the least is 1.
+    /// The default is 4,096, and the least is 1. They also give way beyond 16 MiB.
     pub fn buffer(mut self, events: usize) -> Self {
         self.buffer = events.max(1);
         self

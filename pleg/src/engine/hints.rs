@@ -50,8 +50,12 @@ impl Engine {
         if self.store.is_buried(&key) || (claim.is_some() && claim == published) {
             return;
         }
-        let owner =
-            (self.sightings < limits::SIGHTINGS).then(|| self.owner(&key, sandbox.as_ref()));
+        if self.sightings == 0 {
+            self.sighted_bytes = 0;
+        }
+        let has_room =
+            self.sightings < limits::SIGHTINGS && self.sighted_bytes < limits::QUEUE_BYTES;
+        let owner = has_room.then(|| self.owner(&key, sandbox.as_ref()));
         let Some(uid) = owner.flatten() else { return self.relists.soon(now) };
 
         if !predates {
@@ -88,7 +92,9 @@ impl Engine {
             && let Some(sighting) = self.claim(uid, subject.key(), subject.phase())
             && sighting.subject.as_ref().is_none_or(|old| old.phase() < subject.phase())
         {
+            let size = subject.size();
             sighting.subject = Some(subject);
+            self.sighted_bytes += size;
         }
     }
 

@@ -141,6 +141,8 @@ pub(crate) struct Engine {
     timers: BTreeSet<(Instant, PodUid)>,
     /// The number of sightings in all pods.
     sightings: usize,
+    /// The bytes that sightings have taken in since there last were none.
+    sighted_bytes: usize,
     relists: Relists,
     stream: EventStream,
     reachability: Reachability,
@@ -159,6 +161,7 @@ impl Engine {
             queue: Queue::default(),
             timers: BTreeSet::new(),
             sightings: 0,
+            sighted_bytes: 0,
             relists: Relists::new(now),
             stream: EventStream::new(now, config.event_stream),
             reachability: Reachability::Unknown,

@@ -17,8 +17,9 @@ pub(crate) struct Store {
     /// The sum of the index's [marks](Self::mark). A list with the same sum holds nothing new, in
     /// whatever order it comes. The hash has a random key, so two sets agree by chance once in 2^64.
     checksum: u64,
-    /// Statuses of pods that have left the runtime, and when each expires.
-    absent: VecDeque<(Instant, PodUid, Weak<PodStatus>)>,
+    /// Statuses of pods that have left the runtime, with when each expires and its size.
+    absent: VecDeque<(Instant, PodUid, Weak<PodStatus>, usize)>,
+    absent_bytes: usize,
     /// Hashes of what has been removed. The ids themselves would add up to megabytes.
     tombstones: HashSet<u64>,
     /// The same, oldest first, with their creation times.
@@ -102,7 +103,9 @@ impl Store {
             self.index.insert(key, Entry { uid: uid.clone(), phase, listed_in: 0 });
         }
         if status.is_absent() {
-            self.absent.push_back((expires, uid.clone(), Arc::downgrade(&status)));
+            let size = status.size();
+            self.absent_bytes += size;
+            self.absent.push_back((expires, uid.clone(), Arc::downgrade(&status), size));
         }
         self.statuses.insert(uid, status);
     }
@@ -119,9 +122,11 @@ impl Store {
 
     pub(super) fn expire(&mut self, now: Instant) {
         loop {
-            let full = self.absent.len() > limits::ABSENT_PODS;
+            let full =
+                self.absent.len() > limits::ABSENT_PODS || self.absent_bytes > limits::QUEUE_BYTES;
             let due = self.absent.pop_front_if(|(expires, ..)| full || *expires <= now);
-            let Some((_, uid, status)) = due else { return };
+            let Some((_, uid, status, size)) = due else { return };
+            self.absent_bytes -= size;
             if self.statuses.get(&uid).is_some_and(|it| Arc::as_ptr(it) == status.as_ptr()) {
                 self.statuses.remove(&uid);
             }

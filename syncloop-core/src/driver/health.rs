@@ -53,6 +53,7 @@ impl<K: Key, S> State<K, S> {
 impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
     /// `failures` is the new count, if it is not simply one more.
     pub fn report_failure(self: &Arc<Self>, index: usize, error: &str, failures: Option<u32>) {
+        let error = super::abridged(error);
         let (is_news, kind, name) = self.change(|state| {
             state.set_healthy(index, false);
             let (component, since) = &mut state.components[index];
@@ -62,10 +63,12 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
             let previous = component.last_error.replace(error.into());
             (previous.as_deref() != Some(error), component.kind, component.name.clone())
         });
-        if is_news {
-            tracing::warn!(error, "{kind} {name} is unhealthy");
-        } else {
-            tracing::debug!(error, "{kind} {name} is still unhealthy");
-        }
+        super::log(|| {
+            if is_news {
+                tracing::warn!(error, "{kind} {name} is unhealthy");
+            } else {
+                tracing::debug!(error, "{kind} {name} is still unhealthy");
+            }
+        });
     }
 }

@@ -213,6 +213,17 @@ pub(crate) async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, S
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| panic_message(&*panic))
 }
 
+/// A subscriber may panic when its output is broken, which must not end the task that logs.
+fn log(event: impl FnOnce()) {
+    _ = std::panic::catch_unwind(AssertUnwindSafe(event));
+}
+
+/// An error's text as it is kept for a key or a component. It may quote a spec of any size.
+fn abridged(error: &str) -> &str {
+    const MAX_ERROR_BYTES: usize = 4096;
+    &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]
+}
+
 fn panic_message(panic: &(dyn Any + Send)) -> String {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     format!("panicked: {}", text.or_else(|| panic.downcast_ref().copied()).unwrap_or("no message"))

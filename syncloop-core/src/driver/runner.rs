@@ -103,12 +103,12 @@ pub(super) async fn run<H: Handler>(
             let step = interrupt.guard(step);
             let report =
                 super::catch_panic(step).await.unwrap_or_else(|p| Report::Failed(p.into()));
-            match &report {
+            super::log(|| match &report {
                 Report::Failed(error) => tracing::warn!(error = &**error, "step failed"),
                 Report::Rejected(reason) => tracing::debug!(%reason, "rejected"),
                 Report::Cancelled => tracing::debug!("step cancelled"),
                 Report::Passed | Report::Synced(_) => tracing::trace!("step done"),
-            }
+            });
             report
         }
         .instrument(span)
@@ -156,7 +156,7 @@ async fn call<H: Handler>(
         let step = Step { key, desired, failures };
         handler.sync(&step, state).await.map(|outcome| Report::Synced(outcome.0))
     };
-    result.unwrap_or_else(|error| Report::Failed(format!("{error:#}").into()))
+    result.unwrap_or_else(|error| Report::Failed(super::abridged(&format!("{error:#}")).into()))
 }
 
 fn read_terms<H: Handler>(key: &H::Key, spec: &H::Spec) -> Desired<()> {
