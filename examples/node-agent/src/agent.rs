@@ -1,26 +1,24 @@
-//! The composition: a runtime, a PLEG, sources and managers around one sync loop.
+//! The wiring: a runtime, the flags' settings and the sources, around one `PodRuntime`.
 
-use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use cri_api::PodUid;
 use cri_client::Client;
-use futures::StreamExt;
-use futures::future::{OptionFuture, join_all};
-use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use syncloop_core::{Backoff, Manager, SyncLoop};
+use futures::FutureExt;
+use futures::future::OptionFuture;
+use k8s_openapi::api::core::v1::PodStatus;
+use pod_runtime::PodRuntime;
+use pod_runtime::spec::{ParsedPod, PodExt, Role, container_statuses, given, text};
+use syncloop_core::Manager;
 
-use crate::console::Console;
-use crate::host::OWNER_LABEL;
-use crate::lifecycle::purge;
-use crate::manifests::Manifests;
+use crate::cluster;
+use crate::console::{Console, Echo};
+use crate::manifests::{Manifests, Rules};
 use crate::monitor::Monitor;
-use crate::node::Node;
-use crate::probes::Probes;
-use crate::spec::{PodExt, given, text};
-use crate::{Lifecycle, Options, Root, cluster, gc, images, logs, status, volumes, wakes};
+use crate::options::Options;
+use crate::root::Root;
 
 /// At shutdown the loop gives pods half of this to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,15 +37,16 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
             let images = options.image_endpoint.as_ref().unwrap_or(endpoint);
             Client::builder(endpoint.clone()).image_endpoint(images.clone()).connect().await?
         }
+        None if !options.is_embedded() => find_runtime().await?,
         None => {
-            let runtime = process_shim::open(&root.path.join("runtime")).await?;
+            let runtime = process_shim::open(&root.state.path().join("runtime")).await?;
             Client::from_service(embedded.insert(runtime).clone())
         }
     };
     let console = Console::new(std::io::stdout());
     let mut agent = Agent::new(&options, &root, client, console.clone()).await?;
     if let Some(monitor) = monitor {
-        agent.pods = monitor.attach(agent.pods);
+        agent.runtime.sync_loop = monitor.attach(agent.runtime.sync_loop);
     }
     let outcome = agent.run(shutdown.clone()).await;
     if let Some(runtime) = embedded {
@@ -61,14 +60,24 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
     outcome
 }
 
+/// Whoever can bind a pod to this node could run anything on it as a plain process, past Pod Security
+/// admission. So in a cluster, a runtime with no isolation is never picked unasked.
+async fn find_runtime() -> Result<Client> {
+    const ADVICE: &str =
+        "give --runtime-endpoint, or --process-runtime to run pods with no isolation";
+    let client =
+        Client::discover().await.with_context(|| format!("no runtime was found; {ADVICE}"))?;
+    let isolates = client.version().await?.runtime_name != process_shim::RUNTIME_NAME;
+    ensure!(isolates, "the runtime that was found runs plain processes; {ADVICE}");
+    Ok(client)
+}
+
 /// An agent that is ready to run. More sources and managers can be added to its loop.
 #[derive(Debug)]
 pub struct Agent {
-    /// The node.
-    pub node: Arc<Node>,
-    /// The loop of pods.
-    pub pods: SyncLoop<Lifecycle>,
-    lifecycle: Lifecycle,
+    /// What runs the pods.
+    pub runtime: PodRuntime,
+    once: bool,
     foreground: bool,
 }
 
@@ -80,108 +89,90 @@ impl Agent {
         client: Client,
         console: Console,
     ) -> Result<Self> {
-        let node = Arc::new(Node::new(options, &root.path, client, console).await?);
-        let own_pods = pleg::Options::new().label(OWNER_LABEL, &node.host.owner);
-        let runtime = every(5, &node, |node| async move { node.check_runtime().await });
-        let max_log = options.container_log_max_size;
-        let image_policy = images::gc::Policy {
-            threshold: options.image_gc_threshold,
-            min_idle: Duration::from_secs(options.image_gc_min_age),
-        };
-        let refresh = every(30, &node, |node| async move { volumes::refresh_all(&node).await });
-
-        let mut pods = SyncLoop::<Lifecycle>::new()
-            .name("pods")
-            // Starting a whole burst at once is no faster, and leaves the heap fragmented.
-            .max_syncs(8)
-            .slow_after(Duration::from_secs(2))
-            .trigger(node.pleg.subscribe(own_pods).pod_uids())
-            .gate("pleg", node.pleg.watch_health().map(|health| health.is_healthy()))
-            .backoff(Backoff::new(Duration::from_secs(1), Duration::from_secs(15)))
-            .terminate_on_shutdown(options.is_foreground())
-            .shutdown_timeout(SHUTDOWN_TIMEOUT);
-        let (probes, prober) = Probes::new(node.clone(), pods.handle());
-        let lifecycle = Lifecycle { node: node.clone(), probes, pods: pods.handle() };
-        pods = pods
-            .manager("runtime", runtime.timeout(Duration::from_secs(30)).gating())
-            .manager("status", node.status_files.clone().manager())
-            .manager("probes", prober)
-            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap))
-            .manager("volumes", refresh.wake_on(wakes(node.volumes_stale.clone())))
-            .manager(
-                "container-gc",
-                every(30, &node, |node| async move { gc::collect(&node).await }),
-            )
-            .manager(
-                "image-gc",
-                every(300, &node, move |node| async move {
-                    images::gc::collect(&node, image_policy).await
-                }),
-            )
-            .manager(
-                "logs",
-                every(10, &node, move |node| async move { logs::rotate_all(&node, max_log).await }),
-            );
-
+        let foreground = options.is_foreground();
+        let mut runtime = pod_runtime(options, root, client, &console).await?;
+        let pods = runtime.pods().clone();
+        let rules = Rules { host: pods.host().clone(), validate: Arc::new(runtime.validator()) };
+        let mut sync_loop = runtime
+            .sync_loop
+            .terminate_on_shutdown(foreground)
+            .shutdown_timeout(SHUTDOWN_TIMEOUT)
+            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap));
         if let Some(path) = &options.manifests {
-            let manifests = Manifests::open(path, node.clone(), pods.feed("manifests")).await?;
+            let feed = sync_loop.feed("manifests");
+            let manifests =
+                Manifests::open(path, rules, pods.clone(), feed, console, options.once).await?;
             if !options.once {
-                pods = pods.manager("manifest-watch", manifests.watch());
+                sync_loop = sync_loop.manager("manifest-watch", manifests.watch());
             }
         }
-        let pods = cluster::join(pods, &options.cluster, &node.host, node.client.clone()).await?;
-        Ok(Self { node, pods, lifecycle, foreground: options.is_foreground() })
+        runtime.sync_loop = cluster::join(sync_loop, &options.cluster, &pods).await?;
+        Ok(Self { runtime, once: options.once, foreground })
     }
 
     /// Runs until `shutdown`, or with `--once` until every pod has ended.
     ///
     /// Dropping the future stops nothing in the runtime, like a kill of the process.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        let Self { node, pods, lifecycle, foreground } = self;
-        if node.once {
-            node.check_runtime().await?;
-        }
-        let all_finished = pods.handle().all_finished();
+        let Self { runtime, once, foreground } = self;
+        let pods = runtime.pods().clone();
+        let shutdown = shutdown.shared();
         let mut interrupted = false;
         let end = async {
             tokio::select! {
-                () = shutdown => interrupted = true,
-                _ = all_finished, if node.once => {}
+                () = shutdown.clone() => interrupted = true,
+                _ = pods.workers().all_finished(), if once => {}
             }
         };
-        if let Err(error) = pods.run(lifecycle, end).await {
-            tracing::warn!("{error}");
-        }
+        let stopped = runtime.run(end).await;
         if !foreground {
-            return Ok(node.status_files.clone().flush().await?);
+            return Ok(());
+        }
+        tokio::select! {
+            () = stopped.output_delivered() => {}
+            () = shutdown.then(|()| tokio::time::sleep(LAST_FLUSH)) => {}
         }
         let mut failures: Vec<_> =
-            node.pods().iter().filter_map(|(pod, s)| failure(pod, s)).collect();
-        let removal = tokio::time::timeout(SHUTDOWN_TIMEOUT * 3, remove_everything(&node)).await;
-        removal
-            .context("the runtime did not answer")
-            .flatten()
-            .context("cannot remove the pods")?;
-        if node.once && interrupted {
+            pods.list().iter().filter_map(|(pod, status)| failure(pod, status)).collect();
+        let removal = tokio::time::timeout(SHUTDOWN_TIMEOUT * 3, stopped.remove_all()).await;
+        removal.context("cannot remove the pods: the runtime did not answer")??;
+        if once && interrupted {
             bail!("interrupted before every pod had ended");
         }
         failures.sort();
-        ensure!(!node.once || failures.is_empty(), "{}", failures.join("; "));
+        ensure!(!once || failures.is_empty(), "{}", failures.join("; "));
         Ok(())
     }
 }
 
-/// A manager that runs `pass` every so many seconds.
-fn every<F>(
-    seconds: u64,
-    node: &Arc<Node>,
-    pass: impl Fn(Arc<Node>) -> F + Send + 'static,
-) -> Manager
-where
-    F: Future<Output = Result<()>> + Send + 'static,
-{
-    let node = node.clone();
-    Manager::periodic(Duration::from_secs(seconds), move || pass(node.clone()))
+async fn pod_runtime(
+    options: &Options,
+    root: &Root,
+    client: Client,
+    console: &Console,
+) -> Result<PodRuntime> {
+    let version = client.version().await.context("cannot reach the runtime")?;
+    let logs = options.pod_logs_dir.as_ref().map(std::path::absolute).transpose()?;
+    let mut builder = PodRuntime::builder(client, root.state.clone())
+        .fail_fast(options.once)
+        .max_log_size(options.container_log_max_size)
+        .image_gc(options.image_gc_threshold, Duration::from_secs(options.image_gc_min_age))
+        .host(|host| {
+            if options.is_embedded() {
+                host.ip = Ipv4Addr::LOCALHOST.into();
+                host.logs = host.root.join("logs");
+            }
+            host.name = options.node_name.as_ref().unwrap_or(&host.name).clone();
+            host.ip = options.node_ip.unwrap_or(host.ip);
+            host.logs = logs.unwrap_or(host.logs.clone());
+            host.capacity.pods = options.max_pods;
+            host.cluster_dns = options.cluster_dns.clone();
+            host.isolates = version.runtime_name != process_shim::RUNTIME_NAME;
+        });
+    if options.is_foreground() {
+        builder = builder.status_sink(Echo(console.clone()));
+    }
+    Ok(builder.build().await?)
 }
 
 /// A burst of pods leaves freed pages between live ones, which glibc keeps unless it is asked.
@@ -195,24 +186,14 @@ async fn trim_heap() -> Result<()> {
     Ok(())
 }
 
-/// Removes the pods that had finished, and any that did not stop in time.
-async fn remove_everything(node: &Node) -> Result<()> {
-    node.pleg.cache().fresh_snapshot().await?;
-    let mut uids: BTreeSet<PodUid> = node.status_files.unclaimed().into_iter().collect();
-    uids.extend(node.records().iter().map(|record| record.uid.clone()));
-    uids.extend(node.cached_pods().iter().map(|pod| pod.uid().clone()));
-    join_all(uids.iter().map(|uid| purge(node, uid))).await.into_iter().collect()
-}
-
 /// Why a pod did not succeed.
-fn failure(pod: &Pod, status: &PodStatus) -> Option<String> {
+fn failure(pod: &ParsedPod, status: &PodStatus) -> Option<String> {
     if text(&status.phase) == "Succeeded" {
         return None;
     }
     let of_pod = given(&status.reason).map(|reason| format!("{reason}: {}", text(&status.message)));
-    let sidecars: Vec<_> =
-        pod.members().into_iter().filter(|m| m.role == crate::spec::Role::Sidecar).collect();
-    let of_container = status::containers(status).find_map(|container| {
+    let sidecars: Vec<_> = pod.members().into_iter().filter(|m| m.role == Role::Sidecar).collect();
+    let of_container = container_statuses(status).find_map(|container| {
         let end = container.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
         if sidecars.iter().any(|sidecar| sidecar.name() == container.name) {
             return None;

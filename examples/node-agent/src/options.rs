@@ -13,9 +13,13 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     pub manifests: Option<PathBuf>,
 
-    /// The runtime's socket [default: run containers as processes, with no isolation]
+    /// The runtime's socket [default: with --kubeconfig, the one that crictl would use; else as --process-runtime]
     #[arg(long, value_name = "SOCK")]
     pub runtime_endpoint: Option<Endpoint>,
+
+    /// Run containers as plain processes of this user, with no isolation, even in a cluster
+    #[arg(long, conflicts_with = "runtime_endpoint")]
+    pub process_runtime: bool,
 
     /// The image service's socket [default: the runtime's]
     #[arg(long, value_name = "SOCK", requires = "runtime_endpoint")]
@@ -76,7 +80,8 @@ pub struct Options {
 impl Options {
     /// Whether the runtime lives in the agent's own process.
     pub fn is_embedded(&self) -> bool {
-        self.runtime_endpoint.is_none()
+        self.process_runtime
+            || (self.runtime_endpoint.is_none() && self.cluster.kubeconfig.is_none())
     }
 
     /// Whether someone is watching: containers' output is shown, and no pod outlives the agent.

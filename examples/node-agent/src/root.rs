@@ -1,20 +1,18 @@
 //! The agent's state folder.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use pod_runtime::{Error, StateDir};
 
-use crate::Options;
-use crate::stored::{self, Nothing};
+use crate::options::Options;
 
 /// A folder that no other agent is using.
 #[derive(Debug)]
 pub struct Root {
-    pub(crate) path: PathBuf,
+    pub(crate) state: StateDir,
     temporary: bool,
-    _lock: File,
 }
 
 impl Root {
@@ -27,24 +25,13 @@ impl Root {
             None if options.is_embedded() => user_state()?.join("node-agent"),
             None => "/var/lib/node-agent".into(),
         };
-        let unusable = format!("cannot use {} as --root", path.display());
-        let open = || {
-            fs::create_dir_all(&path)?;
-            std::io::Result::Ok((path.canonicalize()?, File::create(path.join("lock"))?))
-        };
-        let (path, lock) = open().context(unusable.clone())?;
-        match lock.try_lock() {
-            Ok(()) => {
-                lay_out(&path).context(unusable)?;
-                Ok(Self { path, temporary, _lock: lock })
-            }
-            Err(TryLockError::WouldBlock) => {
-                bail!(
-                    "another node-agent is using {}; give this one its own --root",
-                    path.display()
-                )
-            }
-            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
+        match StateDir::open(&path) {
+            Ok(state) => Ok(Self { state, temporary }),
+            Err(Error::Locked(path)) => bail!(
+                "another node-agent is using {}; give this one its own --root",
+                path.display()
+            ),
+            Err(error) => Err(error).context(format!("cannot use {} as --root", path.display())),
         }
     }
 }
@@ -52,24 +39,10 @@ impl Root {
 impl Drop for Root {
     fn drop(&mut self) {
         // Only once no pod is left, because a pod's folder can hold mounts of the node's files.
-        if self.temporary && fs::remove_dir(self.path.join("pods")).is_ok() {
-            let _ = fs::remove_dir_all(&self.path);
+        if self.temporary && fs::remove_dir(self.state.path().join("pods")).is_ok() {
+            let _ = cri_fs::remove_all(self.state.path());
         }
     }
-}
-
-/// The version in `layout.json` covers what has none of its own: the pods' folders, and the labels
-/// and annotations on this root's containers.
-fn lay_out(root: &Path) -> Result<()> {
-    let marker = root.join("layout.json");
-    if stored::read::<Nothing>(&marker)?.is_none() {
-        stored::replace(&marker, &stored::encode(Nothing {})?)?;
-    }
-    // They hold Secrets, and folders that any container's user can write to.
-    for folder in ["pods", "status"] {
-        DirBuilder::new().recursive(true).mode(0o700).create(root.join(folder))?;
-    }
-    Ok(())
 }
 
 fn user_state() -> Result<PathBuf> {

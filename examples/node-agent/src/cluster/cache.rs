@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, timeout};
 
-use crate::lock;
+use crate::util::lock;
 
 /// How long a pod waits for a newer value when there is an older one to give it.
 const PATIENCE: Duration = Duration::from_secs(2);

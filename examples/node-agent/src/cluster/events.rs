@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference, Pod};
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+use pod_runtime::spec::{ParsedPod, PodExt, Role, text};
+use pod_runtime::{PodEvent, Reason};
 use serde_json::json;
 use syncloop_core::{Feed, Handler, Manager, Outcome, Step, SyncLoop, Update};
 use tokio::time::Instant;
 
 use super::api::{COMPONENT, call, code, now};
-use crate::lock;
-use crate::origin::PodEvent;
-use crate::spec::{PodExt, Role, text};
+use crate::util::lock;
 
 /// How many different events are remembered. One more pushes out the one seen longest ago.
 const MAX_SERIES: usize = 1024;
@@ -30,7 +30,7 @@ const SPACING: Duration = Duration::from_secs(5);
 pub(super) struct Series {
     pod: String,
     container: Option<String>,
-    reason: &'static str,
+    reason: Reason,
     /// `None` gathers the messages beyond [`MAX_VARIANTS`].
     message: Option<String>,
 }
@@ -59,18 +59,18 @@ pub(super) fn recorder(
 }
 
 impl Recorder {
-    pub fn record(&self, pod: &Pod, event: &PodEvent) {
+    pub fn record(&self, pod: &ParsedPod, event: &PodEvent) {
         let message = &event.message[..event.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
         let mut series = Series {
             pod: pod.uid().into(),
             container: event.container.clone(),
-            reason: event.reason,
+            reason: event.reason.clone(),
             message: Some(message.into()),
         };
         let mut recent = lock(&self.recent);
         let is_variant = |other: &&Series| {
-            (other.reason, &other.pod, &other.container)
-                == (series.reason, &series.pod, &series.container)
+            (&other.reason, &other.pod, &other.container)
+                == (&series.reason, &series.pod, &series.container)
         };
         if !recent.contains_key(&series) && recent.keys().filter(is_variant).count() >= MAX_VARIANTS
         {
@@ -97,7 +97,7 @@ impl Recorder {
         self.feed.send(Update::put(series, next));
     }
 
-    fn first(&self, pod: &Pod, event: &PodEvent) -> Event {
+    fn first(&self, pod: &ParsedPod, event: &PodEvent) -> Event {
         let field_path = event.container.as_deref().map(|name| {
             let role = pod.members().iter().find(|it| it.name() == name).map(|it| it.role);
             let list = match role {
@@ -125,7 +125,7 @@ impl Recorder {
                 ..Default::default()
             },
             type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(event.reason.into()),
+            reason: Some(event.reason.to_string()),
             first_timestamp: Some(now()),
             source: Some(EventSource {
                 component: Some(COMPONENT.into()),
@@ -190,7 +190,7 @@ impl Handler for Sender {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::test_pod;
+    use crate::util::test_pod;
 
     #[test]
     fn repeats_are_counted_and_variety_is_bounded() {
@@ -199,8 +199,8 @@ mod tests {
             Recorder { node: "n".into(), recent: Mutex::default(), feed: events.feed("") };
         let mut pod = test_pod("{containers: [], initContainers: [{name: setup}]}");
         for number in (0..30).chain([0, 0]) {
-            let event = PodEvent::warning("Unhealthy", format!("try {number}"));
-            recorder.record(&pod, &event.with_container("setup"));
+            let event = PodEvent::warning(Reason::Unhealthy, format!("try {number}"));
+            recorder.record(&ParsedPod::new(pod.clone()), &event.with_container("setup"));
         }
         let workers = events.handle().workers();
         let find = |message: &str| {
@@ -217,7 +217,10 @@ mod tests {
 
         for number in 0..MAX_SERIES {
             pod.metadata.uid = Some(number.to_string());
-            recorder.record(&pod, &PodEvent::normal("Pulled", "€".repeat(1000)));
+            recorder.record(
+                &ParsedPod::new(pod.clone()),
+                &PodEvent::normal(Reason::Pulled, "€".repeat(1000)),
+            );
         }
         let recent = lock(&recorder.recent);
         assert_eq!(recent.len(), MAX_SERIES);

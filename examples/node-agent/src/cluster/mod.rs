@@ -8,7 +8,8 @@ mod cache;
 mod events;
 mod node;
 mod node_api;
-mod origin;
+mod objects;
+mod pod_watch;
 mod pods;
 mod services;
 mod status;
@@ -21,16 +22,15 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use cri_api::PodUid;
 use futures::stream;
+use pod_runtime::DesiredPod;
+use pod_runtime::spec::is_domain;
 use syncloop_core::{Backoff, Handler, Manager, SyncLoop};
 use tokio::sync::watch;
 
 use self::node::Registration;
 use self::node_api::NodeApi;
-use self::origin::Lookups;
+use self::objects::Lookups;
 use self::pods::Pods;
-use crate::host::Host;
-use crate::origin::DesiredPod;
-use crate::spec::is_domain;
 
 /// Short, so that the node catches up soon after an outage.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
@@ -59,13 +59,13 @@ pub struct Options {
 pub async fn join<H>(
     mut pod_loop: SyncLoop<H>,
     options: &Options,
-    host: &Host,
-    runtime: cri_client::Client,
+    running: &pod_runtime::Pods,
 ) -> Result<SyncLoop<H>>
 where
     H: Handler<Key = PodUid, Spec = DesiredPod>,
 {
     let Some(kubeconfig) = &options.kubeconfig else { return Ok(pod_loop) };
+    let host = running.host();
     let name = &host.name;
     ensure!(
         is_domain(name),
@@ -78,26 +78,32 @@ where
     let events = outbox("events", &in_touch).max_syncs(2);
     let (recorder, event_manager) = events::recorder(events, client.clone(), &host.name);
     let mut statuses = outbox("pod-status", &in_touch).max_syncs(4);
-    let pods = Arc::new(Pods::new(pod_loop.feed("api"), &mut statuses, in_touch));
-    let lookups = Arc::new(Lookups::new(client.clone(), Arc::downgrade(&pods), recorder));
+    let pods = Arc::new(Pods::new(
+        pod_loop.feed("api"),
+        statuses.feed("pods"),
+        statuses.handle(),
+        in_touch,
+        recorder,
+    ));
+    let lookups = Arc::new(Lookups::new(client.clone()));
     let publisher = status::Publisher::new(client.clone(), pods.clone(), workers.clone());
 
     let mut port = None;
     if let Some(client_ca) = &options.client_ca {
         let address = SocketAddr::new(host.ip, options.node_port.unwrap_or(node_api::DEFAULT_PORT));
-        let api = NodeApi::new(client.clone(), host, pods.clone(), runtime.clone());
+        let api = NodeApi::new(client.clone(), host, pods.clone(), running.client().clone());
         let (bound, manager) = api.listen(address, client_ca, host).await?;
         port = Some(bound);
         pod_loop = pod_loop.manager("node-api", manager);
     }
 
-    let node = Arc::new(Registration::new(client.clone(), host.clone(), port, runtime, workers));
+    let node = Arc::new(Registration::new(client.clone(), running.clone(), port));
     Ok(pod_loop
         .manager("events", event_manager)
         .manager("pod-status", Manager::sub_loop(statuses, publisher))
         .manager("node-status", node.clone().status_manager().backoff(RETRY))
         .manager("node-lease", node.lease_manager().backoff(RETRY))
-        .manager("pod-watch", pods.watch(client, &host.name, lookups).backoff(RETRY)))
+        .manager("pod-watch", pod_watch::manager(pods, client, &host.name, lookups).backoff(RETRY)))
 }
 
 /// A loop of things to send. It is held while the pod watch is down, so that an outage costs one

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use cri_api::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
-use cri_api::{Context, PodUid, conditions};
+use cri_api::{Context, conditions};
 use futures::channel::mpsc;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
@@ -14,15 +14,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+use pod_runtime::spec::Resources;
+use pod_runtime::spec::{list, text};
+use pod_runtime::{Host, Pods};
 use serde_json::{Value, json};
-use syncloop_core::{Handle, Manager};
+use syncloop_core::Manager;
 use tokio::time::Instant;
 
 use super::api::{COMPONENT, call, now};
-use crate::host::Host;
-use crate::lock;
-use crate::origin::DesiredPod;
-use crate::spec::{list, text};
+use crate::util::lock;
 
 /// Between renewals of the lease, and between looks at the node's status.
 const PERIOD: Duration = Duration::from_secs(10);
@@ -39,7 +39,7 @@ pub(super) struct Registration {
     host: Host,
     port: Option<u16>,
     runtime: cri_client::Client,
-    workers: Handle<PodUid, DesiredPod>,
+    pods: Pods,
     started: Instant,
     known: Mutex<Known>,
 }
@@ -54,27 +54,21 @@ struct Known {
 }
 
 impl Registration {
-    pub fn new(
-        client: Client,
-        host: Host,
-        port: Option<u16>,
-        runtime: cri_client::Client,
-        workers: Handle<PodUid, DesiredPod>,
-    ) -> Self {
-        let runtime = runtime.with_timeout(RUNTIME_TIMEOUT);
+    pub fn new(client: Client, pods: Pods, port: Option<u16>) -> Self {
         Self {
             client,
-            host,
+            host: pods.host().clone(),
             port,
-            runtime,
-            workers,
+            runtime: pods.client().with_timeout(RUNTIME_TIMEOUT),
+            pods,
             started: Instant::now(),
             known: Mutex::default(),
         }
     }
 
     pub fn status_manager(self: Arc<Self>) -> Manager {
-        Manager::periodic(PERIOD, move || self.clone().report())
+        let changes = self.pods.node_status_changes();
+        Manager::periodic(PERIOD, move || self.clone().report()).wake_on(changes)
     }
 
     pub fn lease_manager(self: Arc<Self>) -> Manager {
@@ -117,7 +111,9 @@ impl Registration {
         if stored != Some(&ready) || !lock(&self.known).reported.as_ref().is_some_and(is_current) {
             ready.last_heartbeat_time = Some(now());
             let mut status = facts.clone();
-            status["conditions"] = json!([ready]);
+            if let Some(conditions) = status["conditions"].as_array_mut() {
+                conditions.push(json!(ready));
+            }
             let (params, patch) =
                 (PatchParams::default(), Patch::Strategic(json!({"status": status})));
             call("update the node's status", api.patch_status(&self.host.name, &params, &patch))
@@ -190,23 +186,24 @@ impl Registration {
             });
         // Gates begin closed, and a restart of the agent must not mark the node as not ready.
         let is_overdue = self.started.elapsed() > PERIOD;
-        let gates = self.workers.health().into_iter();
+        let gates = self.pods.workers().health().into_iter();
         let closed = gates
             .filter(|it| it.is_gating() && !it.is_healthy() && (is_overdue || it.failures() > 0));
         unmet.chain(closed.map(|gate| gate.to_string())).collect()
     }
 
-    /// The status without its conditions, as a strategic merge patch.
+    /// The status without its Ready condition, as a strategic merge patch.
     async fn facts(&self) -> Value {
-        let Host { name, ip, capacity, .. } = &self.host;
-        let resources = json!({
-            "cpu": format!("{}m", capacity.cpu_millis),
-            "memory": format!("{}Ki", capacity.memory / 1024),
-            "pods": capacity.pods.to_string(),
-        });
+        let Host { name, ip, .. } = &self.host;
+        let status = self.pods.node_status();
+        let listed = |resources: &Resources| {
+            Value::from_iter(resources.iter().map(|(name, amount)| (name, amount.to_string())))
+        };
         let mut facts = json!({
-            "capacity": resources,
-            "allocatable": resources,
+            "capacity": listed(&status.capacity),
+            "allocatable": listed(&status.allocatable()),
+            "conditions": status.conditions,
+            "volumesInUse": status.volumes_in_use,
             "addresses": [
                 {"type": "InternalIP", "address": ip},
                 {"type": "Hostname", "address": name},

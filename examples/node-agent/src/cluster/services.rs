@@ -1,8 +1,7 @@
 //! The environment variables that announce a Service.
 
 use k8s_openapi::api::core::v1::Service;
-
-use crate::spec::{given, list, text};
+use pod_runtime::spec::{given, list, text};
 
 /// Kubernetes' own variables, then those in the style of Docker's links. A headless Service has none.
 pub(super) fn variables(service: &Service) -> Vec<(String, String)> {

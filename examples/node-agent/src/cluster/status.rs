@@ -7,14 +7,14 @@ use cri_api::PodUid;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, Client};
+use pod_runtime::DesiredPod;
+use pod_runtime::spec::{PodExt, list};
 use serde_json::{Value, json};
 use syncloop_core::{Handle, Handler, Outcome, Phase, Step};
 use tokio::task::JoinSet;
 
 use super::api::{call, code};
 use super::pods::{Pods, Tracked};
-use crate::origin::DesiredPod;
-use crate::spec::{PodExt, list};
 
 pub(super) struct Publisher {
     client: Client,
@@ -144,7 +144,7 @@ fn patch(pod: &Pod, status: &PodStatus) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::test_pod;
+    use crate::util::test_pod;
 
     #[test]
     fn a_patch_clears_old_reasons_and_leaves_what_others_own() {

@@ -7,18 +7,26 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use pod_runtime::spec::{ParsedPod, Problem, given, text};
+use pod_runtime::{Host, fingerprint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::syntax::{self, Fault, join};
-use crate::host::{Host, fingerprint};
-use crate::spec::{self, given, text};
 
 /// The API server adds a volume with this prefix to every pod. It means nothing without one.
 const API_ACCESS_VOLUME: &str = "kube-api-access-";
 /// This annotation repeats the whole manifest.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+type Validator = dyn Fn(&ParsedPod) -> Vec<Problem> + Send + Sync;
+
+/// The node that manifests are read for.
+pub(crate) struct Rules {
+    pub host: Host,
+    pub validate: Arc<Validator>,
+}
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Object {
@@ -45,11 +53,11 @@ impl Object {
 }
 
 /// Reads every object of a file, or finds the first fault.
-pub(super) fn decode(bytes: &[u8], host: &Host) -> Result<BTreeMap<Key, Object>, Fault> {
+pub(super) fn decode(bytes: &[u8], rules: &Rules) -> Result<BTreeMap<Key, Object>, Fault> {
     let mut objects = BTreeMap::new();
     for document in syntax::parse(bytes)? {
         let place = Place { lines: &document.lines, path: String::new() };
-        collect(document.value, &place, host, &mut objects)?;
+        collect(document.value, &place, rules, &mut objects)?;
     }
     Ok(objects)
 }
@@ -74,7 +82,7 @@ impl Place<'_> {
 fn collect(
     mut value: Value,
     place: &Place<'_>,
-    host: &Host,
+    rules: &Rules,
     objects: &mut BTreeMap<Key, Object>,
 ) -> Result<(), Fault> {
     let kind = value["kind"].as_str().unwrap_or_default().to_owned();
@@ -89,7 +97,7 @@ fn collect(
                 item.entry("apiVersion").or_insert("v1".into());
             }
             let place = Place { lines: place.lines, path: format!("{path}[{index}]") };
-            collect(item, &place, host, objects)
+            collect(item, &place, rules, objects)
         })
     };
     let object = match kind.as_str() {
@@ -99,7 +107,7 @@ fn collect(
             return collect_items(value["items"].take(), join(&place.path, "items"));
         }
         "List" | "PodList" => return Err(place.fault("items", "must be a list")),
-        "Pod" => Object::Pod(pod(typed(value, place)?, place, host)?.into()),
+        "Pod" => Object::Pod(pod(typed(value, place)?, place, rules)?.into()),
         "ConfigMap" => Object::ConfigMap(typed(value, place)?),
         "Secret" => Object::Secret(merge_string_data(typed(value, place)?)),
         "RuntimeClass" => Object::RuntimeClass(typed(value, place)?),
@@ -164,7 +172,7 @@ fn lost_field(given: &Value, kept: &Value, path: &str) -> Option<String> {
 
 /// Validates a pod, drops what only a cluster gives meaning to, and derives its UID from the
 /// rest. So any edit makes a new pod, while moving or reformatting the file does not.
-fn pod(mut pod: Pod, place: &Place<'_>, host: &Host) -> Result<Pod, Fault> {
+fn pod(mut pod: Pod, place: &Place<'_>, rules: &Rules) -> Result<Pod, Fault> {
     let ObjectMeta { name, namespace, labels, mut annotations, .. } = pod.metadata;
     annotations.as_mut().and_then(|annotations| annotations.remove(LAST_APPLIED));
     pod.metadata = ObjectMeta {
@@ -172,14 +180,14 @@ fn pod(mut pod: Pod, place: &Place<'_>, host: &Host) -> Result<Pod, Fault> {
         namespace: Some(given(&namespace).unwrap_or("default").into()),
         labels: labels.filter(|labels| !labels.is_empty()),
         annotations: annotations.filter(|annotations| !annotations.is_empty()),
-        uid: Some(host.owner.clone()),
+        uid: Some(rules.host.owner.clone()),
         ..ObjectMeta::default()
     };
-    if let Some(problem) = spec::validate(&pod).first() {
+    if let Some(problem) = (rules.validate)(&ParsedPod::new(pod.clone())).first() {
         return Err(place.fault(&problem.field, &problem.cause));
     }
     let spec = pod.spec.get_or_insert_default();
-    spec.node_name = Some(host.name.clone());
+    spec.node_name = Some(rules.host.name.clone());
     remove(&mut spec.volumes, |volume| volume.name.starts_with(API_ACCESS_VOLUME));
     for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
         remove(&mut container.volume_mounts, |mount| mount.name.starts_with(API_ACCESS_VOLUME));

@@ -5,9 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::decode::{Key, Object, decode};
+use pod_runtime::fingerprint;
+
+use super::decode::{Key, Object, Rules, decode};
 use super::syntax::Fault;
-use crate::host::{Host, fingerprint};
 
 /// The largest file accepted, in bytes.
 const MAX_FILE_SIZE: u64 = 10 << 20;
@@ -15,7 +16,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub(super) struct Folder {
     path: PathBuf,
-    host: Host,
+    rules: Rules,
     files: BTreeMap<PathBuf, Entry>,
     /// The file that supplies each object.
     owners: BTreeMap<Key, PathBuf>,
@@ -40,8 +41,8 @@ pub(super) struct Scan {
 }
 
 impl Folder {
-    pub(super) fn new(path: PathBuf, host: Host) -> Self {
-        Self { path, host, files: BTreeMap::new(), owners: BTreeMap::new() }
+    pub(super) fn new(path: PathBuf, rules: Rules) -> Self {
+        Self { path, rules, files: BTreeMap::new(), owners: BTreeMap::new() }
     }
 
     /// Reads the files again. This blocks.
@@ -54,7 +55,7 @@ impl Folder {
                 scan.changed = self.files.len() != before;
                 for path in paths {
                     let bytes = read(&path);
-                    scan.changed |= self.files.entry(path).or_default().update(bytes, &self.host);
+                    scan.changed |= self.files.entry(path).or_default().update(bytes, &self.rules);
                 }
             }
             Err(error) => {
@@ -94,14 +95,14 @@ impl Folder {
 
 impl Entry {
     /// Returns whether there are new objects.
-    fn update(&mut self, bytes: io::Result<Vec<u8>>, host: &Host) -> bool {
+    fn update(&mut self, bytes: io::Result<Vec<u8>>, rules: &Rules) -> bool {
         let seen = bytes.as_deref().map(fingerprint).unwrap_or_default();
         if bytes.is_ok() && seen == self.fingerprint {
             return false;
         }
         self.fingerprint = seen;
         let bytes = bytes.map_err(|error| Fault { line: None, cause: error.to_string() });
-        match bytes.and_then(|bytes| decode(&bytes, host)) {
+        match bytes.and_then(|bytes| decode(&bytes, rules)) {
             Ok(objects) => (self.last_good, self.fault) = (Some(objects), None),
             Err(fault) => self.fault = Some(fault),
         }

@@ -2,15 +2,13 @@
 
 mod decode;
 mod folder;
-mod standalone;
+mod objects;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,16 +16,17 @@ use anyhow::{Context, Result, bail, ensure};
 use cri_api::PodUid;
 use k8s_openapi::api::core::v1::Pod;
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use pod_runtime::{DesiredPod, Pods};
 use syncloop_core::{Feed, Manager, Update};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::node::Node;
-use crate::origin::DesiredPod;
-use crate::{lock, unblock, wakes};
+use crate::console::Console;
+use crate::util::lock;
 use decode::Object;
+pub(crate) use decode::Rules;
 use folder::{Folder, Scan};
-pub(crate) use standalone::Standalone;
+use objects::Objects;
 
 /// File events can be lost, and a link can change where nothing watches.
 const POLL_PERIOD: Duration = Duration::from_secs(10);
@@ -37,9 +36,11 @@ const MAX_SETTLE_ROUNDS: usize = 10;
 
 pub(crate) struct Manifests {
     path: PathBuf,
-    node: Arc<Node>,
+    pods: Pods,
     feed: Feed<PodUid, DesiredPod>,
-    origin: Arc<Standalone>,
+    objects: Arc<Objects>,
+    console: Arc<Console>,
+    once: bool,
     folder: Mutex<Folder>,
     reported: Mutex<BTreeSet<String>>,
 }
@@ -48,22 +49,27 @@ impl Manifests {
     /// Reads the manifests for the first time. With `--once`, any fault in them is fatal.
     pub(crate) async fn open(
         path: &Path,
-        node: Arc<Node>,
+        rules: Rules,
+        pods: Pods,
         feed: Feed<PodUid, DesiredPod>,
+        console: Console,
+        once: bool,
     ) -> Result<Arc<Self>> {
         let found = tokio::fs::metadata(path).await;
         let found = found.with_context(|| format!("--manifests {}", path.display()))?;
         ensure!(found.is_file() || found.is_dir(), "{} is no file or folder", path.display());
         let source = Arc::new(Self {
             path: path.into(),
-            origin: Arc::new(Standalone::new(node.console.clone())),
-            folder: Mutex::new(Folder::new(path.into(), node.host.clone())),
+            objects: Arc::default(),
+            console: Arc::new(console),
+            folder: Mutex::new(Folder::new(path.into(), rules)),
             reported: Mutex::default(),
-            node,
+            pods,
+            once,
             feed,
         });
-        let scan = source.scan().await;
-        if source.node.once {
+        let scan = source.scan().await?;
+        if once {
             if !scan.errors.is_empty() {
                 bail!("{}", Vec::from_iter(scan.errors).join("; "));
             }
@@ -85,14 +91,18 @@ impl Manifests {
             }
             self.clone().refresh()
         };
-        Manager::periodic(POLL_PERIOD, pass).wake_on(wakes(changes))
+        let wakes = futures::stream::unfold(changes, async |changes| {
+            changes.notified().await;
+            Some(((), changes))
+        });
+        Manager::periodic(POLL_PERIOD, pass).wake_on(wakes)
     }
 
-    async fn refresh(self: Arc<Self>) -> Result<(), Infallible> {
+    async fn refresh(self: Arc<Self>) -> Result<()> {
         let mut outcome = Scan::default();
         for _ in 0..MAX_SETTLE_ROUNDS {
             sleep(SETTLE).await;
-            let scan = self.scan().await;
+            let scan = self.scan().await?;
             let settled = !scan.changed;
             outcome = Scan { changed: outcome.changed || scan.changed, ..scan };
             if settled {
@@ -103,9 +113,9 @@ impl Manifests {
         Ok(())
     }
 
-    async fn scan(self: &Arc<Self>) -> Scan {
+    async fn scan(self: &Arc<Self>) -> Result<Scan> {
         let source = self.clone();
-        unblock(move || lock(&source.folder).scan()).await
+        Ok(tokio::task::spawn_blocking(move || lock(&source.folder).scan()).await?)
     }
 
     fn publish(&self, scan: Scan) {
@@ -114,20 +124,22 @@ impl Manifests {
             tracing::error!("{error}");
         }
         *reported = scan.errors;
-        self.node.spare_orphans.store(scan.incomplete, Ordering::Relaxed);
+        self.pods.spare_orphans(scan.incomplete);
         if !scan.changed {
             return;
         }
         let folder = lock(&self.folder);
-        self.origin.replace(folder.objects());
+        self.objects.replace(folder.objects());
         let pods = folder.objects().filter_map(|object| {
             let Object::Pod(pod) = object else { return None };
-            let pod = if self.node.once { without_restarts(pod) } else { pod.clone() };
-            let desired = DesiredPod { pod, origin: self.origin.clone() };
+            let pod = if self.once { without_restarts(pod) } else { pod.clone() };
+            let desired = DesiredPod::new(pod)
+                .with_objects(self.objects.clone())
+                .with_sink(self.console.clone());
             Some((desired.uid(), desired))
         });
         self.feed.send(Update::set(pods));
-        self.node.volumes_stale.notify_one();
+        self.pods.refresh_volumes();
     }
 }
 

@@ -12,6 +12,11 @@ const MAX_DEPTH: usize = 64;
 /// The most documents accepted in one file.
 const MAX_DOCUMENTS: usize = 4096;
 
+/// The most text in one file, with its aliases expanded.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+/// No field has a longer path. Below a long key, each value would otherwise keep a copy of the key.
+const MAX_PATH_BYTES: usize = 256;
+
 /// Something wrong with a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Fault {
@@ -27,7 +32,7 @@ pub(super) struct Document {
 
 pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     let text = decode(bytes)?;
-    let text = text.trim_start_matches('\u{feff}');
+    let text = &*text;
     // Editors allow `//` lines in JSON. Blanking them keeps the line numbers.
     let code = text.lines().map(|line| if line.trim_start().starts_with("//") { "" } else { line });
     let is_json = code.clone().flat_map(str::chars).find(|c| !c.is_whitespace()) == Some('{');
@@ -45,7 +50,7 @@ fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
         // File modes are written as 0644.
         legacy_octal_numbers: true,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_DOCUMENTS },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_documents: MAX_DOCUMENTS, max_total_scalar_bytes: MAX_TEXT_BYTES },
     };
     match serde_saphyr::from_multiple_with_options::<Spanned<Tree>>(text, options) {
         Ok(trees) => Ok(trees.into_iter().map(document).collect()),
@@ -70,22 +75,21 @@ fn json_stream(text: &str) -> Option<Vec<Document>> {
     (2..=MAX_DOCUMENTS).contains(&documents.len()).then_some(documents)
 }
 
-/// UTF-8, or UTF-16 as told by a byte order mark or by the zero half of its first character.
-fn decode(bytes: &[u8]) -> Result<String, Fault> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return str::from_utf8(bytes).map(Into::into).map_err(|error| Fault {
-                line: Some(bytes[..error.valid_up_to()].split(|b| *b == b'\n').count() as u64),
-                cause: "the text is neither UTF-8 nor UTF-16; save the file as UTF-8".into(),
-            });
-        }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let text = String::from_utf16(&units).ok().filter(|t| odd.is_empty() && !t.contains('\0'));
-    text.ok_or(Fault { line: None, cause: "the text is not valid UTF-16; save it as UTF-8".into() })
+/// UTF-8, or whatever a byte order mark says.
+fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, Fault> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if !is_malformed && !text.contains('\0') {
+        return Ok(text);
+    }
+    Err(Fault {
+        line: text
+            .lines()
+            .position(|line| line.contains(['\0', '\u{fffd}']))
+            .map(|index| index as u64 + 1),
+        cause:
+            "the text is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8"
+                .into(),
+    })
 }
 
 fn document(tree: Spanned<Tree>) -> Document {
@@ -107,8 +111,9 @@ enum Tree {
 impl Tree {
     fn flatten(self, path: &str, lines: &mut HashMap<String, u64>) -> Value {
         let mut child = |path: String, line, tree: Self| {
-            let value = tree.flatten(&path, lines);
-            lines.insert(path, line);
+            let path = &path[..path.floor_char_boundary(MAX_PATH_BYTES)];
+            let value = tree.flatten(path, lines);
+            lines.insert(path.into(), line);
             value
         };
         match self {

@@ -1,10 +1,11 @@
 use std::fs;
 use std::path::Path;
 
-use super::decode::{Object, decode};
+use pod_runtime::Host;
+use pod_runtime::spec::{PodExt, validate};
+
+use super::decode::{Object, Rules, decode};
 use super::folder::Folder;
-use crate::host::Host;
-use crate::spec::PodExt;
 
 const POD: &str = "\
 apiVersion: v1
@@ -20,8 +21,11 @@ spec:
 const JSON: &str = r#"{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"},
 	"spec": {"containers": [{"name": "app", "image": "busybox", "args": ["caf\u00e9"]}]}}"#;
 
-fn host() -> Host {
-    Host::for_tests(Path::new("/state"))
+fn rules() -> Rules {
+    let mut host = Host::new(Path::new("/state"));
+    host.name = "node".into();
+    host.owner = "owner".into();
+    Rules { host, validate: std::sync::Arc::new(validate) }
 }
 
 fn uids<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<String> {
@@ -33,11 +37,11 @@ fn uids<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<String> {
 }
 
 fn read(bytes: impl AsRef<[u8]>) -> Vec<String> {
-    uids(decode(bytes.as_ref(), &host()).unwrap().values())
+    uids(decode(bytes.as_ref(), &rules()).unwrap().values())
 }
 
 fn fault(text: impl AsRef<[u8]>) -> String {
-    let fault = decode(text.as_ref(), &host()).err().expect("a fault");
+    let fault = decode(text.as_ref(), &rules()).err().expect("a fault");
     format!("{}: {}", fault.line.unwrap_or(0), fault.cause)
 }
 
@@ -69,12 +73,18 @@ fn every_way_of_saving_gives_the_same_pod() {
     ] {
         assert_eq!(read(&text), expected, "{text}");
     }
-    for text in [POD, &marked] {
-        for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
-            assert_eq!(read(text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()), expected);
-        }
+    for bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let encode = |text: &str| text.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        assert_eq!(read(encode(&marked)), expected);
+        assert!(fault(encode(POD)).contains("with a byte order mark"));
     }
     assert_ne!(read(POD.replace("busybox", "nginx")), expected);
+}
+
+#[test]
+fn aliases_cannot_blow_a_small_file_up() {
+    let text = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(50));
+    assert!(!fault(&text).contains("kind"), "it was expanded");
 }
 
 #[test]
@@ -91,7 +101,7 @@ fn faults_name_line_and_cause() {
     for (text, expected) in [
         (format!("{POD}    comand: [ls]"), "10: spec.containers[0].comand: is not a known field"),
         (format!("{POD}    env:\n    - {{name: PIN, value: 1234}}"), "11: spec.containers[0].env[0].value: expected a string, found integer; put it in quotes"),
-        (format!("{POD}  volumes:\n  - name: v\n    nfs:\n      server: s"), "12: spec.volumes[0].nfs: is not supported"),
+        (format!("{POD}  hostUsers: false"), "10: spec.hostUsers: user namespaces"),
         (POD.replace("    image: busybox\n", ""), "7: spec.containers[0].image: is required"),
         (POD.replace("web", "../web"), "4: metadata.name: must be"),
         (format!("{POD}---\nkind: Deployment"), "11: kind: \"Deployment\" is not supported"),
@@ -110,7 +120,7 @@ fn faults_name_line_and_cause() {
 fn a_bad_file_keeps_its_pod_and_a_deleted_one_does_not() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("web.yaml");
-    let mut folder = Folder::new(dir.path().into(), host());
+    let mut folder = Folder::new(dir.path().into(), rules());
     fs::write(&file, "kind: [").unwrap();
     assert!(folder.scan().incomplete);
     fs::write(&file, POD).unwrap();
@@ -129,7 +139,7 @@ fn a_bad_file_keeps_its_pod_and_a_deleted_one_does_not() {
 #[test]
 fn editors_files_and_copies_change_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let mut folder = Folder::new(dir.path().into(), host());
+    let mut folder = Folder::new(dir.path().into(), rules());
     fs::write(dir.path().join("web.yaml"), POD).unwrap();
     let other = POD.replace("busybox", "nginx");
     for name in [".web.yaml.swp", "web.yaml~", "#web.yaml#", ".#web.yaml", "web.yaml.bak", "4913"] {

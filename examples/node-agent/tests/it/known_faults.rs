@@ -5,7 +5,7 @@ use std::time::Duration;
 use cri_api::rpc::Rpc;
 use cri_api::{Error, ErrorKind};
 use cri_server_kit::fake::Fault;
-use node_agent::spec::text;
+use pod_runtime::spec::text;
 use tokio::time::sleep;
 
 use crate::rig::{APP, RUN_ONCE, Rig, idle};
@@ -119,4 +119,49 @@ async fn sandboxes_that_die_at_once_are_not_made_in_a_tight_loop() {
         sleep(Duration::from_millis(50)).await;
     }
     assert_eq!(rig.fake.count(Rpc::RunPodSandbox), 5, "at 0, 1, 3, 7 and 15 s");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_once_pod_that_a_reboot_took_does_not_run_again() {
+    // A power cut can take the status file, and the first release kept no journal.
+    for lost in ["root/status", "root/starts"] {
+        let mut rig = Rig::started(RUN_ONCE).await;
+        rig.running("app", 0).await;
+        rig.kill().await;
+        std::fs::remove_dir_all(rig.path(lost)).unwrap();
+        rig.client.remove_sandbox(&rig.client.sandboxes().await.unwrap()[0].id).await.unwrap();
+        rig.start().await;
+        rig.phase("Failed").await;
+        assert_eq!((rig.created().len(), exit_code(&rig)), (1, Some(137)), "{lost}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_post_start_hook_is_run_again_only_if_it_was_cut_short() {
+    let hook = "lifecycle: {postStart: {exec: {command: [x]}}}";
+    let mut rig = Rig::new(&format!("containers: [{{name: app, image: 'app:1', {hook}}}]"));
+    let hang = rig.fake.inject(Fault::hang(Rpc::ExecSync).times(1));
+    rig.start().await;
+    hang.until_hit(1).await;
+    for _ in 0..2 {
+        rig.kill().await;
+        rig.start().await;
+        rig.until(async || rig.container("app").ready).await;
+        assert_eq!((rig.fake.count(Rpc::ExecSync), rig.created().len()), (2, 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_static_pod_waits_for_its_host_port() {
+    let spec =
+        "containers: [{name: app, image: 'app:1', ports: [{containerPort: 1, hostPort: 1}]}]";
+    let mut rig = Rig::new(spec);
+    rig.write_file(
+        "a.yaml",
+        &format!("{{apiVersion: v1, kind: Pod, metadata: {{name: a}}, spec: {{{spec}}}}}"),
+    );
+    rig.start().await;
+    rig.waiting("app", "NodePorts").await;
+    std::fs::remove_file(rig.path("manifests/a.yaml")).unwrap();
+    rig.running("app", 0).await;
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use cri_api::Error;
 use cri_api::rpc::{Request, Rpc};
 use cri_server_kit::fake::{ExecOutput, Fault};
-use node_agent::spec::text;
+use pod_runtime::spec::text;
 use serde_json::json;
 use syncloop_core::Update;
 use tokio::time::{Instant, sleep};
@@ -257,12 +257,12 @@ async fn a_deleted_config_map_does_not_freeze_the_other_volumes() {
 async fn an_ephemeral_container_gets_a_volume_that_nothing_mounted_before() {
     let mut rig = Rig::started(&format!("volumes: [{{name: spare, emptyDir: {{}}}}], {APP}")).await;
     rig.running("app", 0).await;
-    let mut desired = rig.handle.as_ref().unwrap().workers()[0].spec().unwrap().clone();
+    let desired = rig.handle.as_ref().unwrap().workers()[0].spec().unwrap().clone();
     rig.kill().await;
     rig.delete();
     // A manifest's edit would be a new pod, so the change comes from a source of the test's own.
     let mut feed = None;
-    rig.start_with(|agent| feed = Some(agent.pods.feed("test"))).await.unwrap();
+    rig.start_with(|agent| feed = Some(agent.runtime.sync_loop.feed("test"))).await.unwrap();
     let feed = feed.unwrap();
     feed.send(Update::set([(desired.uid(), desired.clone())]));
     idle().await;
@@ -271,9 +271,10 @@ async fn an_ephemeral_container_gets_a_volume_that_nothing_mounted_before() {
 
     let mounts = json!([{"name": "spare", "mountPath": "/spare"}]);
     let added = json!([{"name": "debug", "image": "app:1", "volumeMounts": mounts}]);
-    let spec = Arc::make_mut(&mut desired.pod).spec.as_mut().unwrap();
+    let mut pod = Arc::unwrap_or_clone(desired.pod.pod().clone());
+    let spec = pod.spec.as_mut().unwrap();
     spec.ephemeral_containers = serde_json::from_value(added).unwrap();
-    feed.send(Update::put(desired.uid(), desired));
+    feed.send(Update::put(desired.uid(), desired.with_pod(pod)));
     let status = rig.client.container_status(rig.running("debug", 0).await).await.unwrap();
     assert_eq!(fs::metadata(&status.mounts[0].host_path).unwrap().mode() & 0o777, 0o777);
 }

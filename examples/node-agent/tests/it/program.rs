@@ -58,6 +58,10 @@ async fn a_failure_gives_a_non_zero_exit_and_its_reason() {
         (pod("image: host, command: [no-such-program]"), "no-such-program"),
         (pod("image: host, envFrom: [{secretRef: {name: gone}}]"), r#"secret "gone" not found"#),
         (pod("image: host, comand: [ls]"), "pod.yaml:1: spec.containers[0].comand"),
+        (
+            pod("image: host}], volumes: [{name: v, nfs: {}"),
+            "volumes[0].nfs: is not supported; use emptyDir, hostPath",
+        ),
         ("# nothing".into(), "holds no Pod"),
     ];
     let check = async |(manifest, reason): &(String, &str)| {
@@ -95,4 +99,16 @@ async fn an_interrupt_leaves_no_process_behind() {
     kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
     assert!(timeout(PATIENCE, child.wait()).await.unwrap().unwrap().success());
     test_kill_process(container).unwrap_err();
+}
+
+#[tokio::test]
+async fn in_a_cluster_no_endpoint_never_means_plain_processes() {
+    let home = TempDir::new().unwrap();
+    let mut command = agent(&home, home.path());
+    command.env("CONTAINER_RUNTIME_ENDPOINT", home.path().join("absent.sock"));
+    command.env("IMAGE_SERVICE_ENDPOINT", home.path().join("absent.sock"));
+    command.arg("--root").arg(home.path().join("root")).args(["--kubeconfig", "unread"]);
+    let output = timeout(PATIENCE, command.output()).await.unwrap().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success() && error.contains("no runtime was found"), "{error}");
 }

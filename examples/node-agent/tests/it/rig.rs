@@ -1,7 +1,6 @@
 //! An agent on the fake runtime, with a manifest folder. Made for a paused clock.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
@@ -11,10 +10,9 @@ use cri_client::Client;
 use cri_server_kit::fake::FakeRuntime;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use node_agent::console::Console;
-use node_agent::node::Node;
-use node_agent::origin::DesiredPod;
-use node_agent::spec::{PodExt, text};
-use node_agent::{Agent, Options, Root, status};
+use node_agent::{Agent, Options, Root};
+use pod_runtime::spec::{PodExt, container_statuses, text};
+use pod_runtime::{DesiredPod, Pods};
 use syncloop_core::Handle;
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
@@ -28,7 +26,7 @@ pub struct Rig {
     pub client: Client,
     pub handle: Option<Handle<PodUid, DesiredPod>>,
     dir: TempDir,
-    agent: Option<(Arc<Node>, JoinHandle<anyhow::Result<()>>)>,
+    agent: Option<(Pods, JoinHandle<anyhow::Result<()>>)>,
 }
 
 impl Rig {
@@ -72,8 +70,9 @@ impl Rig {
         let (root, console) = (Root::open(&options)?, Console::new(std::io::sink()));
         let mut agent = Agent::new(&options, &root, self.client.clone(), console).await?;
         add(&mut agent);
-        self.handle = Some(agent.pods.handle());
-        self.agent = Some((agent.node.clone(), tokio::spawn(agent.run(std::future::pending()))));
+        self.handle = Some(agent.runtime.sync_loop.handle());
+        self.agent =
+            Some((agent.runtime.pods().clone(), tokio::spawn(agent.run(std::future::pending()))));
         Ok(())
     }
 
@@ -83,7 +82,7 @@ impl Rig {
         let (node, task) = self.agent.take().unwrap();
         task.abort();
         task.await.unwrap_err();
-        node.pleg.shutdown();
+        node.pleg().shutdown();
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -105,12 +104,15 @@ impl Rig {
     }
 
     pub fn status(&self) -> PodStatus {
-        let pods = self.agent.as_ref().unwrap().0.pods();
-        pods.into_iter().find(|(pod, _)| pod.name() == "web").unwrap_or_default().1
+        let pods = self.agent.as_ref().unwrap().0.list();
+        pods.into_iter()
+            .find(|(pod, _)| pod.name() == "web")
+            .map(|(_, status)| status)
+            .unwrap_or_default()
     }
 
     pub fn container(&self, name: &str) -> ContainerStatus {
-        status::containers(&self.status()).find(|c| c.name == name).cloned().unwrap_or_default()
+        container_statuses(&self.status()).find(|c| c.name == name).cloned().unwrap_or_default()
     }
 
     /// Waits for a condition, and says how long that took.
@@ -144,7 +146,8 @@ impl Rig {
     /// Waits until the runtime has no sandbox and the agent no file of any pod.
     pub async fn emptied(&self) -> Duration {
         let empty = |name| std::fs::read_dir(self.path(name)).map_or(0, Iterator::count) == 0;
-        let no_files = || ["logs", "root/pods", "root/status"].into_iter().all(empty);
+        let no_files =
+            || ["logs", "root/pods", "root/starts", "root/status"].into_iter().all(empty);
         self.until(async || self.client.sandboxes().await.unwrap().is_empty() && no_files()).await
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use cri_api::rpc::Rpc;
-use node_agent::spec::text;
+use pod_runtime::spec::text;
 use serde_json::{Value, json};
 
 use crate::rig::{APP, Rig, idle};

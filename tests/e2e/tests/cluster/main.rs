@@ -66,7 +66,7 @@ async fn the_embedded_runtime_runs_the_pods_of_a_cluster() {
     Daemon::apiserver().await;
     #[rustfmt::skip]
     let flags =
-        ["--root", ROOT, "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG, "--client-ca", CLIENT_CA];
+        ["--process-runtime", "--root", ROOT, "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG, "--client-ca", CLIENT_CA];
     let agent = Daemon::start("node-agent", &flags).await;
     apply(&stubborn_pod("stubborn", "host")).await;
     apply(&stubborn_pod("lasting", "host")).await;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use http::StatusCode;
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
@@ -12,18 +12,13 @@ use k8s_openapi::api::authorization::v1::{
 use kube::api::PostParams;
 use kube::{Api, Client};
 use tokio::time::Instant;
-use yasna::models::TaggedDerValue;
-use yasna::tags::{TAG_IA5STRING, TAG_PRINTABLESTRING, TAG_TELETEXSTRING, TAG_UTF8STRING};
-use yasna::{ASN1Result, BERReader};
 
-use super::Refusal;
+use super::request::Refusal;
 use crate::cluster::api::call;
-use crate::lock;
+use crate::util::lock;
 
 /// How long a yes is remembered. A no is not, so that a new permission works at once.
 const ALLOWED_FOR: Duration = Duration::from_secs(30);
-const COMMON_NAME: [u64; 4] = [2, 5, 4, 3];
-const ORGANIZATION: [u64; 4] = [2, 5, 4, 10];
 
 /// As in all of Kubernetes, a certificate's common name is the user and its organizations the groups.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,38 +30,15 @@ pub(super) struct Caller {
 impl Caller {
     /// Reads a certificate that TLS has verified.
     pub fn of(certificate: &[u8]) -> Result<Self> {
-        let fields =
-            |der: &[u8]| yasna::parse_der(der, |it| it.collect_sequence_of(|it| it.read_der()));
-        let signed = fields(fields(certificate)?.first().context("an empty certificate")?)?;
-        // TLS takes only version 3, where the subject follows version, serial, algorithm, issuer and validity.
-        let subject = signed.get(5).context("the certificate has no subject")?;
-        let names = yasna::parse_der(subject, |it| {
-            it.collect_sequence_of(|it| it.collect_set_of(attribute))
-        })?;
-        let mut caller = Self { user: String::new(), groups: Vec::new() };
-        for (kind, value) in names.iter().flatten() {
-            if *kind == COMMON_NAME {
-                caller.user = text(value)?;
-            } else if *kind == ORGANIZATION {
-                caller.groups.push(text(value)?);
-            }
-        }
-        ensure!(!caller.user.is_empty(), "the certificate has no common name");
-        caller.groups.push("system:authenticated".into());
-        Ok(caller)
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
+        let subject = certificate.subject();
+        let user = subject.iter_common_name().last().map(|name| name.as_str()).transpose()?;
+        let user =
+            user.filter(|user| !user.is_empty()).context("the certificate has no common name")?;
+        let groups = subject.iter_organization().map(|name| name.as_str());
+        let groups = groups.chain([Ok("system:authenticated")]).map(|name| name.map(String::from));
+        Ok(Self { user: user.into(), groups: groups.collect::<Result<_, _>>()? })
     }
-}
-
-fn attribute(reader: BERReader<'_, '_>) -> ASN1Result<(Vec<u64>, TaggedDerValue)> {
-    reader.read_sequence(|fields| {
-        Ok((fields.next().read_oid()?.components().clone(), fields.next().read_tagged_der()?))
-    })
-}
-
-fn text(value: &TaggedDerValue) -> Result<String> {
-    let readable = [TAG_UTF8STRING, TAG_PRINTABLESTRING, TAG_IA5STRING, TAG_TELETEXSTRING];
-    ensure!(readable.contains(&value.tag()), "a name in the certificate is not UTF-8");
-    Ok(String::from_utf8(value.value().to_vec())?)
 }
 
 pub(super) struct Access {

@@ -10,10 +10,10 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
 use k8s_openapi::jiff::Timestamp;
+use pod_runtime::spec::text;
 
-use super::{Query, Refusal, bare_id, confirm_owner};
+use super::request::{Query, Refusal, bare_id, confirm_owner};
 use crate::serve::Reply;
-use crate::spec::text;
 
 pub(super) async fn serve(
     runtime: &cri_client::Client,

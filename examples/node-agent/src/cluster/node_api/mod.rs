@@ -3,6 +3,7 @@
 
 mod access;
 mod logs;
+mod request;
 mod streams;
 mod tls;
 
@@ -11,122 +12,22 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use cri_api::ErrorKind;
-use futures::future::BoxFuture;
 use http::{Method, Request, StatusCode};
 use hyper::body::Incoming;
-use k8s_openapi::api::core::v1::ContainerStatus;
+use pod_runtime::Host;
+use pod_runtime::spec::PodExt;
 use syncloop_core::Manager;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use self::access::{Access, Caller};
-use super::pods::{Pods, Tracked};
-use crate::host::Host;
-use crate::lock;
+use self::request::{Action, Query, Refusal, Relay, Route, container_status};
+use super::pods::Pods;
 use crate::serve::{self, GREETING_TIMEOUT, Reply};
-use crate::spec::{PodExt, list};
+use crate::util::lock;
 
 pub(super) const DEFAULT_PORT: u16 = 10250;
-
-/// Carries an upgraded connection's bytes until either end closes.
-type Relay = BoxFuture<'static, Result<()>>;
-
-/// A request that is not served, and what to tell its caller.
-#[derive(Debug, PartialEq)]
-struct Refusal(StatusCode, String);
-
-impl Refusal {
-    fn bad_request(message: impl Into<String>) -> Self {
-        Self(StatusCode::BAD_REQUEST, message.into())
-    }
-
-    fn not_found(message: impl Into<String>) -> Self {
-        Self(StatusCode::NOT_FOUND, message.into())
-    }
-}
-
-impl From<cri_api::Error> for Refusal {
-    fn from(error: cri_api::Error) -> Self {
-        let status = match error.kind() {
-            ErrorKind::NotFound => StatusCode::NOT_FOUND,
-            ErrorKind::InvalidArgument | ErrorKind::FailedPrecondition => StatusCode::BAD_REQUEST,
-            ErrorKind::ResourceExhausted => StatusCode::TOO_MANY_REQUESTS,
-            ErrorKind::Unimplemented => StatusCode::NOT_IMPLEMENTED,
-            ErrorKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
-        };
-        Self(status, error.message().into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Action {
-    Logs,
-    Exec,
-    Attach,
-    PortForward,
-}
-
-#[derive(Debug, PartialEq)]
-struct Route<'a> {
-    action: Action,
-    namespace: &'a str,
-    pod: &'a str,
-    uid: Option<&'a str>,
-    /// Empty for a port-forward.
-    container: &'a str,
-}
-
-impl<'a> Route<'a> {
-    fn parse(path: &'a str) -> Option<Self> {
-        let parts: Vec<_> = path.split('/').collect();
-        let ["", action, namespace, pod, ref rest @ ..] = parts[..] else { return None };
-        let action = match action {
-            "containerLogs" => Action::Logs,
-            "exec" => Action::Exec,
-            "attach" => Action::Attach,
-            "portForward" => Action::PortForward,
-            _ => return None,
-        };
-        let (uid, container) = match (action, rest) {
-            (Action::PortForward, []) => (None, ""),
-            (Action::PortForward, &[uid]) => (Some(uid), ""),
-            (_, &[container]) => (None, container),
-            (Action::Exec | Action::Attach, &[uid, container]) => (Some(uid), container),
-            _ => return None,
-        };
-        Some(Self { action, namespace, pod, uid, container })
-    }
-}
-
-struct Query(Vec<(String, String)>);
-
-impl Query {
-    fn parse(query: &str) -> Self {
-        Self(form_urlencoded::parse(query.as_bytes()).into_owned().collect())
-    }
-
-    fn all(&self, name: &'static str) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
-    }
-
-    fn flag(&self, name: &'static str) -> bool {
-        self.all(name).next().is_some_and(|it| it != "0" && !it.eq_ignore_ascii_case("false"))
-    }
-
-    fn values<T: std::str::FromStr>(&self, name: &'static str) -> Result<Vec<T>, Refusal> {
-        let parse = |value: &str| {
-            value.parse().map_err(|_| Refusal::bad_request(format!("{name} cannot be {value:?}")))
-        };
-        self.all(name).flat_map(|values| values.split(',')).map(parse).collect()
-    }
-
-    fn value<T: std::str::FromStr>(&self, name: &'static str) -> Result<Option<T>, Refusal> {
-        Ok(self.values(name)?.into_iter().next())
-    }
-}
 
 pub(super) struct NodeApi {
     access: Access,
@@ -226,75 +127,5 @@ impl NodeApi {
         }
         tracing::debug!(user = caller.user, ?route, "opening a stream");
         streams::open(&self.runtime, &route, &pod, &query, request).await
-    }
-}
-
-fn container_status<'a>(pod: &'a Tracked, name: &str) -> Result<&'a ContainerStatus, Refusal> {
-    if pod.desired.pod.members().iter().all(|member| member.name() != name) {
-        return Err(Refusal::not_found(format!("the pod has no container {name:?}")));
-    }
-    // Until its first sync after a restart of the agent, the API server's copy is the newest.
-    let status = pod.status.as_deref().or(pod.desired.pod.status.as_ref());
-    let lists = status.into_iter().flat_map(|status| {
-        [
-            &status.container_statuses,
-            &status.init_container_statuses,
-            &status.ephemeral_container_statuses,
-        ]
-    });
-    let found = lists.flat_map(list).find(|status| status.name == name);
-    found.ok_or_else(|| Refusal::bad_request(format!("container {name:?} is waiting to start")))
-}
-
-/// A status can come from the API server, where others may write it, so its ids are not trusted.
-async fn confirm_owner(runtime: &cri_client::Client, uid: &str, id: &str) -> Result<(), Refusal> {
-    let owner = runtime.container_status(id).await?.pod();
-    match owner.is_some_and(|owner| owner.uid.as_str() == uid) {
-        true => Ok(()),
-        false => Err(Refusal::not_found(format!("the pod has no container with the id {id:?}"))),
-    }
-}
-
-/// The runtime's id within a status's `runtime://id`.
-fn bare_id(id: &Option<String>) -> Option<&str> {
-    id.as_deref()?.split_once("://").map(|(_, id)| id).filter(|id| !id.is_empty())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn paths_are_read_with_and_without_a_uid() {
-        let read = |path| Route::parse(path).map(|it| (it.action, it.pod, it.uid, it.container));
-        assert_eq!(read("/containerLogs/ns/web/app"), Some((Action::Logs, "web", None, "app")));
-        assert_eq!(read("/exec/ns/web/u1/app"), Some((Action::Exec, "web", Some("u1"), "app")));
-        assert_eq!(read("/attach/ns/web/app"), Some((Action::Attach, "web", None, "app")));
-        assert_eq!(
-            read("/portForward/ns/web/u1"),
-            Some((Action::PortForward, "web", Some("u1"), ""))
-        );
-        for path in ["/", "*", "/exec/ns/web", "/containerLogs/ns/web/u1/app", "/run/ns/web/app"] {
-            assert_eq!(read(path), None, "{path}");
-        }
-    }
-
-    #[tokio::test]
-    async fn a_status_cannot_lead_to_a_container_of_another_pod() {
-        let fake = cri_server_kit::fake::FakeRuntime::new();
-        let id = fake.add_container(&fake.add_pod("web").await, "app").await;
-        let runtime = cri_client::Client::from_service(fake);
-        assert_eq!(confirm_owner(&runtime, "web-uid", &id).await, Ok(()));
-        let refusal = confirm_owner(&runtime, "other-uid", &id).await.unwrap_err();
-        assert_eq!(refusal.0, StatusCode::NOT_FOUND);
-    }
-
-    #[test]
-    fn queries_keep_arguments_whole_and_name_bad_values() {
-        let query =
-            Query::parse("command=sh&command=a%2Cb+%26&command=&tty=1&input=false&port=80,x");
-        assert_eq!(query.all("command").collect::<Vec<_>>(), ["sh", "a,b &", ""]);
-        assert!(query.flag("tty") && !query.flag("input") && !query.flag("error"));
-        assert_eq!(query.values::<u16>("port"), Err(Refusal::bad_request("port cannot be \"x\"")));
     }
 }

@@ -15,13 +15,15 @@ use http::{Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Empty, Full, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
+use pod_runtime::spec::PodExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::{Action, Query, Refusal, Relay, Route, bare_id, confirm_owner, container_status};
+use super::request::{
+    Action, Query, Refusal, Relay, Route, bare_id, confirm_owner, container_status,
+};
 use crate::cluster::pods::Tracked;
 use crate::serve::{GREETING_TIMEOUT, Reply};
-use crate::spec::PodExt;
 
 /// Of the runtime's explanation when it declines an upgrade.
 const MAX_REFUSAL_BYTES: usize = 64 << 10;

@@ -7,13 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use pod_runtime::Host;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
-
-use crate::host::Host;
 
 /// Under the state folder: the certificate chain and its key.
 const IDENTITY: &str = "node-api.pem";
@@ -79,7 +78,7 @@ mod tests {
     #[test]
     fn the_identity_is_private_and_kept_and_bad_files_are_named() {
         let folder = tempfile::tempdir().unwrap();
-        let (host, ca) = (Host::for_tests(folder.path()), folder.path().join("ca.crt"));
+        let (host, ca) = (Host::new(folder.path()), folder.path().join("ca.crt"));
         let error = || format!("{:#}", acceptor(&ca, &host).err().unwrap());
         fs::write(&ca, "not a certificate").unwrap();
         assert!(error().ends_with("ca.crt: it holds no PEM certificate"), "{}", error());

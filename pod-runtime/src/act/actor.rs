@@ -1,0 +1,307 @@
+//! Takes a plan's actions in order, and says how far it got.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use cri_api::ContainerId;
+use syncloop_core::{Backoff, Grace};
+
+use super::retries::Retries;
+use super::start::{Site, Starter};
+use super::stop::Stopper;
+use crate::context::PodContext;
+use crate::event::PodEvent;
+use crate::manager::Running;
+use crate::observe::Observed;
+use crate::observer::{Observer, Watch};
+use crate::plan::{self, Action, Plan, StopCause};
+use crate::probes::Target;
+use crate::reason::{Failure, Reason};
+use crate::record::Record;
+use crate::spec::{Member, PodExt, list, seconds};
+use crate::start_journal::Start;
+use crate::volume::{Ready, Volumes};
+
+/// How often a pod that waits to pull again looks whether the image has arrived by other means.
+const PULL_RECHECK: Duration = Duration::from_secs(5);
+/// A sandbox that dies at once raises events, and each would bring on another.
+const SANDBOX_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
+
+/// One pod's recent failures.
+#[derive(Default)]
+pub(crate) struct Attempts {
+    sandboxes: Retries,
+    /// By image.
+    pulls: HashMap<String, Retries>,
+}
+
+/// How far a plan was carried out.
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// Whether the runtime may have changed.
+    pub acted: bool,
+    /// Whether there is a new sandbox to plan containers for.
+    pub plan_again: bool,
+    /// What holds up the whole pod.
+    pub blocked: Option<Failure>,
+    /// Why each container that should run does not.
+    pub waiting: BTreeMap<String, Failure>,
+    /// When a backoff ends.
+    pub retry_after: Option<Duration>,
+}
+
+impl Progress {
+    pub(crate) fn blocked(failure: Failure) -> Self {
+        Self { blocked: Some(failure), ..Self::default() }
+    }
+
+    fn retry_within(&mut self, delay: Duration) {
+        self.retry_after = Some(self.retry_after.map_or(delay, |other| other.min(delay)));
+    }
+}
+
+/// Acts for one pod, on one observation.
+pub(crate) struct Actor<'a> {
+    pub starter: &'a Starter,
+    pub volumes: &'a Volumes,
+    pub observer: &'a Observer,
+    pub record: &'a Arc<Record>,
+    pub context: PodContext<'a>,
+    pub observed: &'a Observed,
+    pub found: &'a pleg::PodStatus,
+    pub watch: &'a mut Watch,
+    pub attempts: &'a mut Attempts,
+    /// Why the pod cannot have a network of its own yet.
+    pub network_fault: Option<String>,
+    /// Whether to give up at the first container that fails.
+    pub fail_fast: bool,
+}
+
+impl Actor<'_> {
+    /// An error is the runtime's. What goes wrong for the pod is part of the progress.
+    pub(crate) async fn carry_out(mut self, plan: Plan) -> Result<Progress> {
+        let progress = match plan {
+            Plan::Finish => Ok(Progress::default()),
+            Plan::NewSandbox { attempt } => self.replace_sandbox(attempt).await,
+            Plan::Containers(actions) => self.take_actions(actions).await,
+        };
+        progress.or_else(|error| error.downcast().map(Progress::blocked))
+    }
+
+    async fn replace_sandbox(&mut self, attempt: u32) -> Result<Progress> {
+        let wait = self.attempts.sandboxes.remaining(|count| SANDBOX_BACKOFF.delay(count));
+        if !wait.is_zero() {
+            return Ok(Progress { retry_after: Some(wait), ..Progress::default() });
+        }
+        if let Some(fault) = self.network_fault.take().filter(|_| !self.context.pod.host_network())
+        {
+            let message = format!("the runtime's network is not ready: {fault}");
+            return Ok(Progress::blocked(Failure::new(Reason::NetworkNotReady, message)));
+        }
+        self.prepare().await?;
+        if !self.found.sandboxes.is_empty() {
+            self.record
+                .event(PodEvent::normal(Reason::SandboxChanged, "replacing the pod's sandbox"));
+            for run in self.observed.instances.iter().filter(|run| run.may_be_running()) {
+                self.record.mark(&run.id, |run| run.interrupted = true);
+            }
+            self.stopper(self.found, &Grace::fixed(self.context.pod.grace())).pod().await?;
+        }
+        let made = self.starter.run_sandbox(self.context, attempt).await;
+        self.attempts.sandboxes.add();
+        made.context("cannot make the pod's sandbox")
+            .map_err(Failure::of(Reason::FailedCreatePodSandBox))?;
+        Ok(Progress { acted: true, plan_again: true, ..Progress::default() })
+    }
+
+    /// Gets ready what the pod needs before anything of it starts.
+    async fn prepare(&self) -> Result<Ready, Failure> {
+        for manager in &self.starter.support.managers {
+            let prepared = manager.prepare(self.context).await.map_err(Error::from_boxed);
+            prepared
+                .with_context(|| manager.name().to_owned())
+                .map_err(Failure::of(Reason::FailedCreatePodContainer))?;
+        }
+        self.volumes.set_up(self.context).await.map_err(Failure::of(Reason::FailedMount))
+    }
+
+    async fn take_actions(&mut self, actions: Vec<Action>) -> Result<Progress> {
+        let Self { record, context, observed, .. } = *self;
+        let starts =
+            actions.iter().any(|action| matches!(action, Action::Run(_) | Action::Start { .. }));
+        let volumes = &if starts { self.prepare().await? } else { Ready::new() };
+        let sandbox = observed.usable_sandbox().context("the sandbox is gone")?;
+        let site = Site { record, context, sandbox, volumes };
+        let mut progress = Progress::default();
+        for action in actions {
+            progress.acted |= !matches!(action, Action::BackOff { .. });
+            let name = action.container(observed).context("no such run")?;
+            let member = context.pod.member(name).context("no such container")?;
+            if let Err(failure) = self.take(&site, &member, &action, &mut progress).await? {
+                progress.waiting.insert(name.into(), failure);
+                if self.fail_fast {
+                    return Ok(progress);
+                }
+            }
+        }
+        self.reconcile(&mut progress).await?;
+        Ok(progress)
+    }
+
+    /// The outer error is the runtime's, and the inner one the container's.
+    async fn take(
+        &mut self,
+        site: &Site<'_>,
+        member: &Member<'_>,
+        action: &Action,
+        progress: &mut Progress,
+    ) -> Result<Result<(), Failure>> {
+        Ok(match action {
+            Action::Stop { id, cause } => {
+                let (why, own_grace) = match cause {
+                    StopCause::ImageChanged => ("its image has changed".into(), None),
+                    StopCause::UnknownState => ("its state is unknown".into(), None),
+                    StopCause::Failed(kind) => (
+                        format!("its {} probe failed", kind.name()),
+                        kind.of(member.container)
+                            .and_then(|probe| probe.termination_grace_period_seconds),
+                    ),
+                };
+                self.interrupt(id, &why, own_grace.map(seconds)).await?;
+                Ok(())
+            }
+            Action::BackOff { delay, remaining, .. } => {
+                progress.retry_within(*remaining);
+                let message = format!("backing off: restarting {delay:?} after its exit");
+                Err(Failure::new(Reason::CrashLoopBackOff, message))
+            }
+            Action::Run(run) => {
+                let pulls = self.attempts.pulls.entry(member.image().into()).or_default();
+                match self.starter.create_container(site, member, run, pulls).await {
+                    Ok((id, attempt)) => {
+                        self.record.event(
+                            PodEvent::normal(Reason::Created, "created")
+                                .with_container(member.name()),
+                        );
+                        self.start(member, &id, attempt).await
+                    }
+                    Err(failure) => {
+                        if matches!(failure.reason, Reason::ErrImagePull | Reason::ImagePullBackOff)
+                        {
+                            progress.retry_within(pulls.remaining(plan::backoff).min(PULL_RECHECK));
+                        }
+                        Err(failure)
+                    }
+                }
+            }
+            Action::Start { id, attempt } => self.start(member, id, *attempt).await,
+            Action::PostStart { id, attempt } => self.post_start(member, id, *attempt).await,
+        })
+    }
+
+    /// Lets the managers change running containers. One that fails does not keep the pod from its
+    /// other work, which is done by now.
+    async fn reconcile(&mut self, progress: &mut Progress) -> Result<()> {
+        for manager in &self.starter.support.managers {
+            match manager.reconcile(Running { context: self.context, found: self.found }).await {
+                Ok(restarts) => {
+                    for id in restarts {
+                        self.interrupt(&id, "its resources have changed", None).await?;
+                        progress.acted = true;
+                    }
+                }
+                Err(error) => {
+                    let error = Error::from_boxed(error).context(manager.name().to_owned());
+                    progress.blocked = Some(Failure::new(Reason::Failed, error));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn start(
+        &mut self,
+        member: &Member<'_>,
+        id: &ContainerId,
+        attempt: u32,
+    ) -> Result<(), Failure> {
+        let has_hook = member.post_start().is_some();
+        if has_hook || plan::may_run_once(self.context.pod, member) {
+            self.journal(member, id, attempt, has_hook).await?;
+        }
+        let started = self.starter.client.start_container(id).await;
+        started.map_err(|error| Failure::new(Reason::RunContainerError, error.message()))?;
+        self.record
+            .event(PodEvent::normal(Reason::Started, "started").with_container(member.name()));
+        self.observer.follow(self.record, self.watch, member.name(), id);
+        self.post_start(member, id, attempt).await
+    }
+
+    async fn post_start(
+        &mut self,
+        member: &Member<'_>,
+        id: &ContainerId,
+        attempt: u32,
+    ) -> Result<(), Failure> {
+        let Some(hook) = member.post_start() else { return Ok(()) };
+        let address = &self.record.address();
+        let target = Target {
+            client: &self.starter.client,
+            id,
+            address,
+            ports: list(&member.container.ports),
+        };
+        let Err(error) = target.hook(hook).await else {
+            return self.journal(member, id, attempt, false).await;
+        };
+        if let Err(error) = self.interrupt(id, "its postStart hook failed", None).await {
+            tracing::warn!("cannot stop {} after its hook failed: {error:#}", member.name());
+        }
+        Err(Failure::new(Reason::PostStartHookError, error.context("postStart hook failed")))
+    }
+
+    async fn journal(
+        &self,
+        member: &Member<'_>,
+        id: &ContainerId,
+        attempt: u32,
+        post_start_pending: bool,
+    ) -> Result<(), Failure> {
+        let start =
+            Start { id: id.to_string(), attempt, image: member.image().into(), post_start_pending };
+        self.record
+            .journal(member.name(), start)
+            .await
+            .map_err(Failure::of(Reason::RunContainerError))
+    }
+
+    /// Stops one run while the pod goes on.
+    async fn interrupt(
+        &mut self,
+        id: &ContainerId,
+        why: &str,
+        grace: Option<Duration>,
+    ) -> Result<()> {
+        let found = self.observer.observe(self.record, self.watch).await?;
+        let Some(container) = found.containers.iter().find(|container| container.id == *id) else {
+            return Ok(());
+        };
+        self.record.mark(id, |run| run.interrupted = true);
+        let grace = Grace::fixed(grace.unwrap_or(self.context.pod.grace()));
+        self.stopper(&found, &grace)
+            .container(container, &format!("stopping: {why}"), async {})
+            .await
+    }
+
+    fn stopper<'a>(&'a self, pod: &'a pleg::PodStatus, grace: &'a Grace) -> Stopper<'a> {
+        Stopper {
+            client: &self.starter.client,
+            host: self.context.host,
+            pod,
+            record: Some(self.record),
+            grace,
+        }
+    }
+}

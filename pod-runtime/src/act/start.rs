@@ -1,0 +1,161 @@
+//! Makes sandboxes and containers: gathers what their configs need, and calls the runtime.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use cri_api::ContainerId;
+use cri_api::v1::{ContainerConfig, PodSandboxConfig};
+use cri_client::{Client, Image};
+
+use super::retries::Retries;
+use crate::admit::Support;
+use crate::config::{self, Run, dns};
+use crate::context::PodContext;
+use crate::environment::Environment;
+use crate::images::{Images, Request};
+use crate::logs;
+use crate::observe::Sandbox;
+use crate::plan::{self, NewRun};
+use crate::reason::{Failure, Reason};
+use crate::record::Record;
+use crate::spec::{Member, PodExt, given, list};
+use crate::util::unblock;
+use crate::volume::{self, Ready};
+
+pub(crate) struct Starter {
+    pub client: Client,
+    pub images: Arc<Images>,
+    pub support: Arc<Support>,
+}
+
+/// Where a container is to run.
+pub(super) struct Site<'a> {
+    pub record: &'a Record,
+    pub context: PodContext<'a>,
+    pub sandbox: &'a Sandbox,
+    pub volumes: &'a Ready,
+}
+
+impl Starter {
+    pub(super) async fn run_sandbox(&self, context: PodContext<'_>, attempt: u32) -> Result<()> {
+        let config = self.sandbox_config(context, attempt).await?;
+        let handler = runtime_handler(context).await?;
+        let logs = &config.log_directory;
+        tokio::fs::create_dir_all(logs).await.with_context(|| format!("cannot make {logs}"))?;
+        self.client.run_sandbox(config, &handler).await?;
+        Ok(())
+    }
+
+    /// Gets the image and creates a run. Returns its id and its attempt number.
+    pub(super) async fn create_container(
+        &self,
+        site: &Site<'_>,
+        member: &Member<'_>,
+        run: &NewRun,
+        pulls: &mut Retries,
+    ) -> Result<(ContainerId, u32), Failure> {
+        let Site { record, context, sandbox, .. } = *site;
+        let misconfigured = |error: Error| Failure::new(Reason::CreateContainerConfigError, error);
+        self.check_late(context, member).await.map_err(misconfigured)?;
+        let sandbox_config =
+            self.sandbox_config(context, sandbox.attempt).await.map_err(misconfigured)?;
+        let request = Request {
+            client: &self.client,
+            context: context,
+            member,
+            sandbox: &sandbox_config,
+            handler: &runtime_handler(context).await.map_err(misconfigured)?,
+            may_pull: pulls.remaining(plan::backoff).is_zero(),
+            tell: &|event| record.event(event),
+        };
+        let image = self.images.ensure(request).await;
+        if image.as_ref().is_err_and(|failure| failure.reason == Reason::ErrImagePull) {
+            pulls.add();
+        }
+        let config =
+            self.container_config(site, member, run, &image?).await.map_err(misconfigured)?;
+        let attempt = config.metadata().attempt;
+        let id = self.client.create_container(&sandbox.id, config, sandbox_config).await;
+        Ok((
+            id.map_err(|error| Failure::new(Reason::CreateContainerError, error.message()))?,
+            attempt,
+        ))
+    }
+
+    async fn container_config(
+        &self,
+        site: &Site<'_>,
+        member: &Member<'_>,
+        run: &NewRun,
+        image: &Image,
+    ) -> Result<ContainerConfig> {
+        let Site { record, context, volumes, .. } = *site;
+        let NewRun { attempt, crashes, .. } = *run;
+        let log_dir = context.host.log_dir(context.pod).join(member.name());
+        let attempt = unblock(move || {
+            let made = std::fs::create_dir_all(&log_dir);
+            made.map(|()| if attempt == 0 { logs::next_attempt(&log_dir) } else { attempt })
+        });
+        let attempt = attempt.await.context("cannot make the log directory")?;
+        let env = &Environment::of(context, member.container).await?;
+        let mounts = volume::mounts(context, member.container, attempt, env, volumes).await?;
+        let observed = record.observed();
+        let target = member.target.map(|name| {
+            let run = observed.newest(name).filter(|run| run.is_running());
+            run.map(|run| run.id.as_str()).with_context(|| format!("{name:?} is not running"))
+        });
+        let target = target.transpose().context("targetContainerName")?;
+        let run = Run { member, attempt, crashes, image, env, mounts, target };
+        let mut config = config::container(context.host, context.pod, run)?;
+        config.devices = volume::devices(member.container, volumes)?;
+        for manager in &self.support.managers {
+            let configured = manager.configure_container(context, member, &mut config).await;
+            configured.map_err(Error::from_boxed).with_context(|| manager.name().to_owned())?;
+        }
+        Ok(config)
+    }
+
+    async fn sandbox_config(
+        &self,
+        context: PodContext<'_>,
+        attempt: u32,
+    ) -> Result<PodSandboxConfig> {
+        let PodContext { host, pod, .. } = context;
+        let node_conf = tokio::fs::read_to_string(&host.resolv_conf).await.unwrap_or_default();
+        let dns = host.isolates.then(|| dns::resolver(host, pod, &node_conf));
+        let mut config = config::sandbox(host, pod, attempt, dns)?;
+        for manager in &self.support.managers {
+            let configured = manager.configure_sandbox(context, &mut config).await;
+            configured.map_err(Error::from_boxed).with_context(|| manager.name().to_owned())?;
+        }
+        Ok(config)
+    }
+
+    /// What admission cannot know: containers added later, and what the runtime can do.
+    async fn check_late(&self, context: PodContext<'_>, member: &Member<'_>) -> Result<()> {
+        let spec = context.pod.spec();
+        let ephemeral = list(&spec.ephemeral_containers);
+        if let Some(index) = ephemeral.iter().position(|other| other.name == member.name()) {
+            let own = format!("spec.ephemeralContainers[{index}]");
+            if let Some(problem) =
+                self.support.problems(context.pod).iter().find(|it| it.field.starts_with(&own))
+            {
+                bail!("{problem}");
+            }
+        }
+        let policy =
+            spec.security_context.as_ref().and_then(|it| given(&it.supplemental_groups_policy));
+        if policy == Some("Strict") {
+            let supported = self.client.status().await?.features.supplemental_groups_policy;
+            ensure!(supported, "supplementalGroupsPolicy: the runtime does not support Strict");
+        }
+        Ok(())
+    }
+}
+
+async fn runtime_handler(context: PodContext<'_>) -> Result<String> {
+    match given(&context.pod.spec().runtime_class_name) {
+        Some(class) => context.objects.runtime_handler(class).await.map_err(Error::from_boxed),
+        None => Ok(String::new()),
+    }
+}

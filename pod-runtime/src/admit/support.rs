@@ -1,0 +1,72 @@
+//! What is wrong with a pod, given the volume plugins and managers that this node has.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Volume;
+
+use crate::manager::ResourceManager;
+use crate::spec::{self, ParsedPod, PodExt, Problem, Role, given, list};
+use crate::volume::VolumePlugin;
+
+pub(crate) struct Support {
+    pub volumes: Vec<Arc<dyn VolumePlugin>>,
+    pub managers: Vec<Arc<dyn ResourceManager>>,
+}
+
+impl Support {
+    pub(crate) fn problems(&self, pod: &ParsedPod) -> Vec<Problem> {
+        let mut problems = spec::validate(pod);
+        problems.retain(|problem| {
+            !problem.is_unsupported
+                || !self.managers.iter().any(|manager| manager.supports(problem))
+        });
+        for (index, volume) in list(&pod.spec().volumes).iter().enumerate() {
+            if !self.volumes.iter().any(|plugin| plugin.handles(volume)) {
+                let known: Vec<_> = self.volumes.iter().map(|plugin| plugin.name()).collect();
+                let cause = format!("is not supported; use {}", known.join(", "));
+                problems.push(Problem::unsupported(
+                    format!("spec.volumes[{index}].{}", kind(volume)),
+                    cause,
+                ));
+            }
+        }
+        problems
+    }
+}
+
+fn kind(volume: &Volume) -> String {
+    let json = serde_json::to_value(volume).unwrap_or_default();
+    let mut keys = json.as_object().into_iter().flatten().map(|(key, _)| key);
+    keys.find(|key| *key != "name").cloned().unwrap_or_default()
+}
+
+/// The first field that would have no effect on a plain process.
+pub(super) fn needs_isolation(pod: &ParsedPod) -> Option<String> {
+    fn is_set<T: Default + PartialEq>(field: &Option<T>) -> bool {
+        field.as_ref().is_some_and(|value| *value != T::default())
+    }
+    let first = |fields: &[(&'static str, bool)]| fields.iter().find(|f| f.1).map(|f| f.0);
+    let spec = pod.spec();
+    let of_pod = first(&[
+        ("securityContext", is_set(&spec.security_context)),
+        ("hostname", given(&spec.hostname).is_some()),
+        ("hostAliases", is_set(&spec.host_aliases)),
+        ("dnsConfig", is_set(&spec.dns_config)),
+    ]);
+    of_pod.map(|field| format!("spec.{field}")).or_else(|| {
+        pod.members().iter().filter(|member| member.role != Role::Ephemeral).find_map(|member| {
+            let container = &member.container;
+            let mut ports = list(&container.ports).iter();
+            let field = first(&[
+                ("securityContext", is_set(&container.security_context)),
+                ("volumeMounts", is_set(&container.volume_mounts)),
+                ("resources.limits", container.resources.iter().any(|r| is_set(&r.limits))),
+                (
+                    "ports.hostPort",
+                    ports.any(|p| p.host_port.is_some_and(|h| h != p.container_port)),
+                ),
+            ])?;
+            Some(format!("{field} of container {:?}", container.name))
+        })
+    })
+}

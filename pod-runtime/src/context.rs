@@ -1,0 +1,97 @@
+//! A pod in its surroundings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Context, Error, Result};
+
+use crate::host::Host;
+use crate::source::ObjectSource;
+use crate::spec::{ParsedPod, PodExt};
+
+/// What a plugin is told of the pod that it works for.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct PodContext<'a> {
+    /// The node.
+    pub host: &'a Host,
+    /// The pod, with the resources that it has been granted.
+    pub pod: &'a ParsedPod,
+    /// The objects that it may refer to.
+    pub objects: &'a dyn ObjectSource,
+    /// Its own addresses. Empty until it has a sandbox, and on the node's network.
+    pub ips: &'a [String],
+}
+
+impl<'a> PodContext<'a> {
+    /// A pod that has no address yet.
+    pub fn new(host: &'a Host, pod: &'a ParsedPod, objects: &'a dyn ObjectSource) -> Self {
+        Self { host, pod, objects, ips: &[] }
+    }
+
+    /// The addresses at which the pod is reached.
+    pub fn addresses(&self) -> Vec<String> {
+        if self.pod.host_network() { vec![self.host.ip.to_string()] } else { self.ips.to_vec() }
+    }
+}
+
+impl fmt::Debug for PodContext<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PodContext").field("pod", self.pod).finish_non_exhaustive()
+    }
+}
+
+/// Keys and values of a ConfigMap or Secret.
+pub(crate) type Data = BTreeMap<String, Vec<u8>>;
+
+/// A reference to a ConfigMap or Secret in the pod's namespace.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Object<'a> {
+    /// Its `data` alone, which is all that variables can come from.
+    ConfigMapText(&'a str),
+    ConfigMap(&'a str),
+    Secret(&'a str),
+}
+
+impl std::fmt::Display for Object<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::ConfigMapText(name) | Self::ConfigMap(name) => write!(f, "configmap {name:?}"),
+            Self::Secret(name) => write!(f, "secret {name:?}"),
+        }
+    }
+}
+
+impl Object<'_> {
+    /// The object's contents. An optional one that does not exist is empty.
+    pub(crate) async fn load(
+        self,
+        context: PodContext<'_>,
+        optional: Option<bool>,
+    ) -> Result<Data> {
+        let namespace = context.pod.namespace();
+        let data = match self {
+            Self::ConfigMapText(name) | Self::ConfigMap(name) => context
+                .objects
+                .config_map(namespace, name)
+                .await
+                .map_err(Error::from_boxed)?
+                .map(|map| {
+                    let binary = map.binary_data.filter(|_| matches!(self, Self::ConfigMap(_)));
+                    let binary = binary.into_iter().flatten().map(|(key, value)| (key, value.0));
+                    let plain = map.data.into_iter().flatten().map(|(k, v)| (k, v.into_bytes()));
+                    plain.chain(binary).collect()
+                }),
+            Self::Secret(name) => context
+                .objects
+                .secret(namespace, name)
+                .await
+                .map_err(Error::from_boxed)?
+                .map(|secret| {
+                    secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect()
+                }),
+        };
+        let fallback = (optional == Some(true)).then(Data::new);
+        data.or(fallback).with_context(|| format!("{self} not found"))
+    }
+}

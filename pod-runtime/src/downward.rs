@@ -1,0 +1,61 @@
+//! The downward API: a pod's own fields and resources, as text.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::api::core::v1::ResourceFieldSelector;
+
+use crate::context::PodContext;
+use crate::spec::{PodExt, Quantity, given, subscript};
+
+pub(crate) fn field(context: PodContext<'_>, path: &str) -> Result<String> {
+    let (pod, metadata) = (context.pod, &context.pod.metadata);
+    let (path, key) = subscript(path).map_or((path, None), |(map, key)| (map, Some(key)));
+    Ok(match path {
+        "metadata.name" => pod.name().into(),
+        "metadata.namespace" => pod.namespace().into(),
+        "metadata.uid" => pod.uid().into(),
+        "metadata.labels" => entries(&metadata.labels, key),
+        "metadata.annotations" => entries(&metadata.annotations, key),
+        "spec.nodeName" => context.host.name.clone(),
+        "spec.serviceAccountName" => pod.spec().service_account_name.clone().unwrap_or_default(),
+        "status.hostIP" | "status.hostIPs" => context.host.ip.to_string(),
+        "status.podIP" => context.addresses().into_iter().next().unwrap_or_default(),
+        "status.podIPs" => context.addresses().join(","),
+        _ => bail!("the downward API has no field {path:?}"),
+    })
+}
+
+/// A limit or request in units of the divisor, rounded up. No limit means the whole node.
+pub(crate) fn resource(
+    context: PodContext<'_>,
+    own_name: &str,
+    selector: &ResourceFieldSelector,
+) -> Result<String> {
+    let name = given(&selector.container_name).unwrap_or(own_name);
+    let member =
+        context.pod.member(name).with_context(|| format!("there is no container {name:?}"))?;
+    let (kind, resource) = selector.resource.split_once('.').unwrap_or_default();
+    let count = if resource == "cpu" { Quantity::millis } else { Quantity::units };
+    let amount = match (kind, count(member.resources.limits.get(resource))) {
+        ("limits", 0) => context.host.capacity.of(resource),
+        ("limits", limit) => limit,
+        _ => count(member.resources.requests.get(resource)),
+    };
+    let divisor = selector.divisor.as_ref().and_then(|divisor| divisor.0.parse().ok());
+    let divisor =
+        count(divisor.filter(|it| *it > Quantity::ZERO).unwrap_or(Quantity::from_units(1)));
+    Ok(amount.unsigned_abs().div_ceil(divisor.unsigned_abs()).to_string())
+}
+
+/// One value, or every entry as a line `key="value"`.
+fn entries(map: &Option<BTreeMap<String, String>>, key: Option<&str>) -> String {
+    let Some(map) = map else { return String::new() };
+    if let Some(key) = key {
+        return map.get(key).cloned().unwrap_or_default();
+    }
+    let line = |(key, value): (&String, &String)| {
+        format!("{key}={}", serde_json::Value::from(value.as_str()))
+    };
+    map.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,122 @@
+//! Removes what pods leave behind, and finds the pods that nobody wants.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result};
+use cri_api::PodUid;
+use cri_client::Client;
+use futures::future::join_all;
+use syncloop_core::{Handle, Phase};
+
+use crate::act::{recorded_grace, remove_from_runtime};
+use crate::desired::DesiredPod;
+use crate::host::Host;
+use crate::manager::ResourceManager;
+use crate::observe::Inspector;
+use crate::pods::Signals;
+use crate::record::Records;
+use crate::spec::{ParsedPod, PodExt, is_uid};
+use crate::start_journal::StartJournal;
+use crate::status_files::StatusFiles;
+use crate::util::unblock;
+use crate::volume::Volumes;
+use crate::{logs, stored};
+
+pub(crate) struct Cleanup {
+    pub host: Arc<Host>,
+    pub client: Client,
+    pub inspector: Inspector,
+    pub workers: Handle<PodUid, DesiredPod>,
+    pub records: Arc<Records>,
+    pub files: Arc<StatusFiles>,
+    pub volumes: Arc<Volumes>,
+    pub managers: Vec<Arc<dyn ResourceManager>>,
+    pub signals: Arc<Signals>,
+}
+
+impl Cleanup {
+    /// Frees a stopped pod's allocations and volumes. A failure of one does not hold up the others.
+    pub(super) async fn release(&self, uid: &PodUid) -> Result<()> {
+        // A UID that admission refused as a file name has neither.
+        if !is_uid(uid) {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        for manager in self.managers.iter().rev() {
+            let released = manager.release(uid).await.map_err(Error::from_boxed);
+            outcome = outcome.and(released.with_context(|| manager.name().to_owned()));
+        }
+        self.volumes.tear_down(&self.host, uid).await.and(outcome)
+    }
+
+    /// Removes every trace of a pod, killing whatever still runs.
+    pub(super) async fn purge(&self, uid: &PodUid) -> Result<()> {
+        remove_from_runtime(&self.client, &self.inspector, uid).await?;
+        self.release(uid).await?;
+        if is_uid(uid) {
+            let journal = StartJournal::path(&self.host, uid);
+            let log_root = self.host.logs.clone();
+            let owner = uid.clone();
+            unblock(move || {
+                logs::remove_pod(&log_root, &owner).and_then(|()| stored::remove(&journal))
+            })
+            .await?;
+            self.files.remove(uid).await?;
+        }
+        self.files.claim(uid);
+        self.records.remove(uid);
+        Ok(())
+    }
+
+    /// Removes the pods that had finished, and any that did not stop in time.
+    pub(crate) async fn purge_all(&self) -> Result<()> {
+        self.inspector.pleg().cache().fresh_snapshot().await?;
+        let mut uids = BTreeSet::from_iter(self.files.unclaimed());
+        uids.extend(self.records.all().iter().map(|record| record.uid.clone()));
+        uids.extend(self.inspector.cached().iter().map(|pod| pod.uid().clone()));
+        join_all(uids.iter().map(|uid| self.purge(uid))).await.into_iter().collect()
+    }
+
+    /// Hands every known pod to the loop, which passes over those that have a worker.
+    pub(super) async fn find_orphans(&self) -> Result<()> {
+        for record in self.records.all() {
+            self.workers.terminate_orphan(record.uid.clone(), Duration::ZERO);
+        }
+        if self.signals.spare_orphans.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let unclaimed = self.files.unclaimed();
+        // Without a fresh look, a pod that is not yet in the cache would lose its grace period.
+        if !unclaimed.is_empty() {
+            self.inspector.pleg().cache().fresh_snapshot().await?;
+        }
+        for pod in self.inspector.cached() {
+            self.workers.terminate_orphan(pod.uid().clone(), recorded_grace(&pod));
+        }
+        for uid in unclaimed {
+            self.workers.terminate_orphan(uid, Duration::ZERO);
+        }
+        Ok(())
+    }
+
+    /// This covers a manifest that was edited while no agent ran, whose old pod no source has listed.
+    pub(super) async fn wait_for_old_pod_with_same_name(&self, pod: &ParsedPod) -> Result<()> {
+        for old in self.inspector.cached() {
+            let same_name = old.pod.name == pod.name() && old.pod.namespace == pod.namespace();
+            if same_name && old.uid().as_str() != pod.uid() {
+                self.workers.terminate_orphan(old.uid().clone(), recorded_grace(&old));
+                if self
+                    .workers
+                    .worker(old.uid())
+                    .is_some_and(|old| old.phase() == Phase::Terminating)
+                {
+                    self.workers.finished(old.uid()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,64 @@
+//! What became of a pod before this agent met it.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::PodStatus;
+
+use crate::desired::DesiredPod;
+use crate::host::Host;
+use crate::reason::Reason;
+use crate::record::{Record, Records};
+use crate::sink::StatusSink;
+use crate::spec::{PodExt, container_statuses, given, is_uid};
+use crate::start_journal::StartJournal;
+use crate::status::is_terminal;
+use crate::status_files::StatusFiles;
+
+pub(crate) struct History {
+    pub host: Arc<Host>,
+    pub files: Arc<StatusFiles>,
+    pub records: Arc<Records>,
+    pub sinks: Vec<Arc<dyn StatusSink>>,
+}
+
+impl History {
+    pub(super) fn is_over(&self, desired: &DesiredPod) -> bool {
+        is_terminal(&self.last_status(desired))
+    }
+
+    pub(super) fn has_run(&self, desired: &DesiredPod) -> bool {
+        has_run(&self.last_status(desired))
+    }
+
+    pub(super) async fn open_record(&self, desired: &DesiredPod) -> Result<Arc<Record>> {
+        let uid = desired.pod.uid();
+        let journal = match self.files.is_inherited(uid) && is_uid(uid) {
+            true => StartJournal::load(StartJournal::path(&self.host, uid)).await?,
+            false => StartJournal::default(),
+        };
+        let status = self.last_status(desired);
+        let record = Record::new(self.host.clone(), &self.sinks, desired.clone(), status, journal);
+        self.records.insert(record.clone());
+        self.files.claim(uid);
+        Ok(record)
+    }
+
+    fn last_status(&self, desired: &DesiredPod) -> PodStatus {
+        let listed = desired.pod.status.as_ref();
+        let saved = self.files.inherited(desired.pod.uid());
+        // Nothing replaces a static pod, so an earlier agent's refusal of it is not kept.
+        let saved = saved.filter(|saved| !desired.pod.is_static() || !was_refused(saved));
+        let ended = listed.filter(|status| is_terminal(status));
+        ended.cloned().or(saved).or_else(|| listed.cloned()).unwrap_or_default()
+    }
+}
+
+fn has_run(status: &PodStatus) -> bool {
+    container_statuses(status).any(|container| container.container_id.is_some())
+}
+
+fn was_refused(status: &PodStatus) -> bool {
+    let reason = given(&status.reason).map(Reason::from);
+    !has_run(status) && reason.is_some_and(|reason| reason != Reason::DeadlineExceeded)
+}

@@ -1,0 +1,149 @@
+//! Facts about the machine and the agent's place on it, fixed at start.
+
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::path::{Path, PathBuf};
+
+use k8s_openapi::api::core::v1::Pod;
+
+use crate::spec::PodExt;
+use crate::util::fingerprint;
+
+/// The label that marks sandboxes and containers as one agent's. It touches no others.
+pub const OWNER_LABEL: &str = "node-agent.cri/owner";
+
+/// The annotation with the image that the spec named. The runtime reports a resolved one.
+pub(crate) const IMAGE_ANNOTATION: &str = "node-agent.cri/image";
+/// The annotation with the number of runs in a row that ended early.
+pub(crate) const CRASHES_ANNOTATION: &str = "node-agent.cri/crashes";
+/// The annotation with a sidecar's place in the start order, which stopping reverses.
+pub(crate) const SIDECAR_ANNOTATION: &str = "node-agent.cri/sidecar";
+
+/// The machine, as pods see it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Host {
+    /// The node's name.
+    pub name: String,
+    /// The node's address.
+    pub ip: IpAddr,
+    /// The value of [`OWNER_LABEL`].
+    pub owner: String,
+    /// The agent's state folder.
+    pub root: PathBuf,
+    /// The folder of the pods' log folders.
+    pub logs: PathBuf,
+    /// What the node can hold.
+    pub capacity: Capacity,
+    /// The name servers of pods whose `dnsPolicy` is `ClusterFirst`.
+    pub cluster_dns: Vec<IpAddr>,
+    /// The runtime's name, which the builder asks it for.
+    pub runtime: String,
+    /// The suffix of the cluster's DNS names.
+    pub cluster_domain: String,
+    /// The resolver settings that pods inherit.
+    pub resolv_conf: PathBuf,
+    /// Whether containers get a file system and namespaces of their own. If not, a pod that relies on
+    /// that is refused.
+    pub isolates: bool,
+}
+
+/// What a node can hold.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Capacity {
+    /// Thousandths of a core.
+    pub cpu_millis: i64,
+    /// Bytes of memory.
+    pub memory: i64,
+    /// Pods that are not finished.
+    pub pods: usize,
+}
+
+impl Capacity {
+    /// Measures this machine. Where the memory cannot be read, it sets no bound.
+    fn measure(pods: usize) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { cpu_millis: cores as i64 * 1000, memory: total_memory().unwrap_or(i64::MAX), pods }
+    }
+
+    /// The amount of `cpu` or `memory`.
+    pub(crate) fn of(&self, resource: &str) -> i64 {
+        if resource == "cpu" { self.cpu_millis } else { self.memory }
+    }
+}
+
+impl Host {
+    /// This machine with the kubelet's defaults and room for 250 pods, for an agent whose state is in
+    /// `root`.
+    pub fn new(root: &Path) -> Self {
+        Self {
+            name: hostname(),
+            ip: default_ip(),
+            owner: fingerprint(root.as_os_str().as_encoded_bytes()),
+            root: root.into(),
+            logs: "/var/log/pods".into(),
+            capacity: Capacity::measure(250),
+            cluster_dns: Vec::new(),
+            runtime: String::new(),
+            cluster_domain: "cluster.local".into(),
+            resolv_conf: "/etc/resolv.conf".into(),
+            isolates: true,
+        }
+    }
+
+    /// The file in which a run can leave a termination message.
+    pub(crate) fn message_file(&self, uid: &str, container: &str, attempt: u32) -> PathBuf {
+        self.pod_dir(uid).join("containers").join(container).join(attempt.to_string())
+    }
+
+    /// The folder of a pod's volumes and generated files.
+    pub fn pod_dir(&self, uid: &str) -> PathBuf {
+        self.root.join("pods").join(uid)
+    }
+
+    /// The folder of a pod's logs, in the kubelet's layout.
+    pub fn log_dir(&self, pod: &Pod) -> PathBuf {
+        let room = 255_usize.saturating_sub(pod.namespace().len() + pod.uid().len() + 2);
+        let name: String = pod.name().chars().take(room).collect();
+        self.logs.join(format!("{}_{name}_{}", pod.namespace(), pod.uid()))
+    }
+
+    #[cfg(test)]
+    pub(crate) fn for_tests(root: &Path) -> Self {
+        Self {
+            name: "node".into(),
+            ip: [192, 0, 2, 1].into(),
+            owner: "owner".into(),
+            root: root.into(),
+            logs: root.join("logs"),
+            capacity: Capacity { cpu_millis: 2000, memory: 1 << 30, pods: 2 },
+            ..Self::new(root)
+        }
+    }
+}
+
+/// The machine's host name in lower case.
+fn hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().to_lowercase()
+}
+
+/// The source address of the default route, or loopback if there is none.
+fn default_ip() -> IpAddr {
+    // Connecting a UDP socket only looks the route up; nothing is sent.
+    let lookup = || {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
+        socket.connect((Ipv4Addr::new(203, 0, 113, 1), 9))?;
+        socket.local_addr()
+    };
+    lookup().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip())
+}
+
+#[cfg(target_os = "linux")]
+fn total_memory() -> Option<i64> {
+    <procfs::Meminfo as procfs::Current>::current().ok()?.mem_total.try_into().ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn total_memory() -> Option<i64> {
+    None
+}

@@ -1,0 +1,68 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+// Each module uses only those that are declared above it.
+
+mod util;
+
+mod error;
+mod reason;
+pub mod stored;
+
+pub mod spec;
+
+mod event;
+mod host;
+mod node_status;
+mod sink;
+mod source;
+
+mod context;
+mod desired;
+mod downward;
+mod environment;
+mod logs;
+
+mod observe;
+
+mod plan;
+
+mod config;
+pub mod status;
+
+mod images;
+mod record;
+mod start_journal;
+mod status_files;
+
+mod pods;
+
+pub mod manager;
+mod probes;
+pub mod volume;
+
+mod admit;
+mod observer;
+
+mod act;
+mod tasks;
+
+mod handler;
+
+mod builder;
+
+pub use builder::{Builder, PodRuntime, Stopped};
+pub use context::PodContext;
+pub use desired::DesiredPod;
+pub use error::{BoxError, Error};
+pub use event::PodEvent;
+pub use handler::{PodHandler, WorkerState};
+pub use host::{Capacity, Host, OWNER_LABEL};
+pub use node_status::NodeStatus;
+pub use pods::{Pods, Startup};
+pub use reason::{Failure, Reason};
+pub use sink::StatusSink;
+pub use source::{NoObjects, ObjectSource};
+pub use stored::StateDir;
+pub use util::fingerprint;
+pub use {cri_api::async_trait, k8s_openapi, syncloop_core};

@@ -1,0 +1,36 @@
+//! What managers and volume plugins add to the Node's status.
+
+use k8s_openapi::api::core::v1::NodeCondition;
+
+use crate::spec::Resources;
+
+/// One contributor's part of the node's status, or the sum of all parts.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct NodeStatus {
+    /// What the node has, such as `cpu` or `example.com/gpu`.
+    pub capacity: Resources,
+    /// The part of the capacity that pods cannot have: system reservations, unhealthy devices.
+    pub reserved: Resources,
+    /// Conditions such as `MemoryPressure`. The agent works out `Ready` itself.
+    pub conditions: Vec<NodeCondition>,
+    /// The attached volumes that must not be detached.
+    pub volumes_in_use: Vec<String>,
+}
+
+impl NodeStatus {
+    /// What pods may request in all.
+    pub fn allocatable(&self) -> Resources {
+        let mut allocatable = self.capacity.clone();
+        allocatable.subtract(&self.reserved);
+        allocatable
+    }
+
+    pub(crate) fn merge(mut self, part: &Self) -> Self {
+        self.capacity.add(&part.capacity);
+        self.reserved.add(&part.reserved);
+        self.conditions.extend_from_slice(&part.conditions);
+        self.volumes_in_use.extend_from_slice(&part.volumes_in_use);
+        self
+    }
+}

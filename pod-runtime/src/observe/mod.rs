@@ -1,0 +1,11 @@
+//! What the runtime holds of a pod, as plain data.
+
+mod inspector;
+mod observed;
+mod translate;
+
+pub(crate) use inspector::Inspector;
+#[cfg(test)]
+pub(crate) use observed::scene;
+pub(crate) use observed::{Instance, Observed, Sandbox};
+pub(crate) use translate::{inherit_verdicts, remembered, translate, vanished};

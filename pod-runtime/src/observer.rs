@@ -1,0 +1,147 @@
+//! The observe step: reads a pod afresh, and follows up on what has changed.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use cri_api::ContainerId;
+use cri_client::Client;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::task::TaskTracker;
+
+use crate::event::PodEvent;
+use crate::observe::{Inspector, Instance};
+use crate::probes::{ProbeKey, Probes};
+use crate::reason::Reason;
+use crate::record::Record;
+use crate::spec::text;
+use crate::util::unblock;
+
+/// The kubelet's `MaxContainerTerminationMessageLength`.
+const MAX_MESSAGE: u64 = 4096;
+/// The kubelet's `MaxContainerTerminationMessageLogLines` and `...LogLength`.
+const FALLBACK_LINES: u64 = 80;
+const FALLBACK_BYTES: usize = 2048;
+/// How long the report of an exit waits for the run's output to be shown first.
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
+/// Logs that are followed at once. Those of dead runs add up while a sink does not take output.
+const MAX_FOLLOWERS: usize = 512;
+
+pub(crate) struct Observer {
+    pub client: Client,
+    pub inspector: Inspector,
+    pub probes: Probes,
+    pub followers: TaskTracker,
+}
+
+/// What the observer remembers of one pod.
+#[derive(Default)]
+pub(crate) struct Watch {
+    has_observed: bool,
+    /// Runs that have ended and are yet to be reported, which an interrupted step leaves to the next.
+    unreported: VecDeque<Instance>,
+    probes: HashSet<ProbeKey>,
+    followers: HashMap<ContainerId, JoinHandle<()>>,
+    /// While the pod is being stopped, only its readiness is probed.
+    pub is_ending: bool,
+}
+
+impl Observer {
+    /// Brings the record up to date, adjusts the probes, and reports the runs that have ended.
+    pub(crate) async fn observe(
+        &self,
+        record: &Arc<Record>,
+        watch: &mut Watch,
+    ) -> Result<pleg::PodStatus> {
+        let found = self.inspector.fresh(&record.uid).await?;
+        watch.unreported.extend(record.observe(&found));
+        self.probes.update(record, &mut watch.probes, watch.is_ending);
+        while let Some(run) = watch.unreported.front().cloned() {
+            let own = self.termination_message(record, &run).await;
+            let separator = if run.message.is_empty() || own.is_empty() { "" } else { ": " };
+            let message = [&run.message, separator, &own].concat();
+            record.mark(&run.id, |run| run.message = message);
+            if let Some(follower) = watch.followers.get_mut(&run.id) {
+                _ = timeout(OUTPUT_PATIENCE, follower).await;
+                watch.followers.remove(&run.id);
+            }
+            watch.unreported.pop_front();
+            // The exits in the first look happened under an earlier agent.
+            if watch.has_observed {
+                let message = format!("exited with code {} ({})", run.exit_code, run.reason);
+                let event = PodEvent {
+                    warning: run.exit_code != 0,
+                    ..PodEvent::normal(Reason::Exited, message)
+                };
+                record.event(event.with_container(&run.name));
+            }
+        }
+        watch.has_observed = true;
+        Ok(found)
+    }
+
+    /// Starts passing a run's output to the sinks that want it.
+    pub(crate) fn follow(
+        &self,
+        record: &Arc<Record>,
+        watch: &mut Watch,
+        name: &str,
+        id: &ContainerId,
+    ) {
+        if !record.sinks.iter().any(|sink| sink.wants_output()) || watch.followers.contains_key(id)
+        {
+            return;
+        }
+        let logs = self.client.logs(id).follow();
+        let has_room = self.followers.len() < MAX_FOLLOWERS;
+        let record = record.clone();
+        let name = name.to_owned();
+        let task = self.followers.spawn(async move {
+            let copy = async {
+                anyhow::ensure!(has_room, "{MAX_FOLLOWERS} logs are being shown already");
+                let pod = record.desired().pod;
+                let mut lines = logs.await?;
+                while let Some(batch) = lines.next_batch().await? {
+                    for sink in record.sinks.iter().filter(|sink| sink.wants_output()) {
+                        sink.output(&pod, &name, &batch).await;
+                    }
+                }
+                Ok(())
+            };
+            if let Err(error) = copy.await {
+                let event =
+                    PodEvent::warning(Reason::Failed, format!("cannot show its output: {error}"));
+                record.event(event.with_container(&name));
+            }
+        });
+        watch.followers.insert(id.clone(), task);
+    }
+
+    /// The end of the run's termination message file or, if it asked for that, of its log.
+    async fn termination_message(&self, record: &Record, run: &Instance) -> String {
+        let path = record.host.message_file(&record.uid, &run.name, run.attempt);
+        let read = unblock(move || {
+            let mut file = std::fs::File::open(path)?;
+            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_MESSAGE)))?;
+            let mut bytes = Vec::new();
+            file.take(MAX_MESSAGE).read_to_end(&mut bytes).map(|_| bytes)
+        });
+        let mut bytes = read.await.unwrap_or_default();
+        let pod = record.desired().pod;
+        let policy = pod.member(&run.name).map(|it| text(&it.container.termination_message_policy));
+        if bytes.is_empty()
+            && policy == Some("FallbackToLogsOnError")
+            && run.exit_code != 0
+            && let Ok(mut lines) = self.client.logs(&run.id).tail(FALLBACK_LINES).await
+        {
+            while let Ok(Some(batch)) = lines.next_batch().await {
+                batch.iter().for_each(|line| line.write_to(&mut bytes));
+                bytes.drain(..bytes.len().saturating_sub(FALLBACK_BYTES));
+            }
+        }
+        String::from_utf8_lossy(&bytes).into()
+    }
+}

@@ -1,0 +1,177 @@
+//! The handle through which agents, managers and volume plugins see and steer the node's pods.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use cri_api::PodUid;
+use cri_client::Client;
+use futures::Stream;
+use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
+use pleg::Pleg;
+use syncloop_core::{Handle, Manager, Stopped};
+use tokio::sync::{Notify, watch};
+
+use crate::desired::DesiredPod;
+use crate::error::Error;
+use crate::event::PodEvent;
+use crate::host::Host;
+use crate::images::{self, Images};
+use crate::node_status::NodeStatus;
+use crate::observe::Inspector;
+use crate::reason::Failure;
+use crate::record::Records;
+use crate::spec::ParsedPod;
+
+/// Sees and steers the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to clone.
+#[derive(Clone)]
+pub struct Pods {
+    pub(crate) host: Arc<Host>,
+    pub(crate) client: Client,
+    pub(crate) inspector: Inspector,
+    pub(crate) workers: Handle<PodUid, DesiredPod>,
+    pub(crate) records: Arc<Records>,
+    pub(crate) images: Arc<Images>,
+    pub(crate) signals: Arc<Signals>,
+}
+
+/// What the handle's users tell the runtime's tasks.
+#[derive(Default)]
+pub(crate) struct Signals {
+    pub volumes_stale: Arc<Notify>,
+    pub spare_orphans: AtomicBool,
+    node_status: watch::Sender<BTreeMap<String, NodeStatus>>,
+}
+
+impl Signals {
+    pub(crate) fn node_status(&self) -> NodeStatus {
+        self.node_status.borrow().values().fold(NodeStatus::default(), NodeStatus::merge)
+    }
+}
+
+impl Pods {
+    /// The node.
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// The container runtime.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// What the container runtime is doing.
+    pub fn pleg(&self) -> &Pleg {
+        self.inspector.pleg()
+    }
+
+    /// The loop's workers, to trigger a sync or to await the sources.
+    pub fn workers(&self) -> &Handle<PodUid, DesiredPod> {
+        &self.workers
+    }
+
+    /// Every pod that the node holds, with its latest status, in no order.
+    pub fn list(&self) -> Vec<(Arc<ParsedPod>, PodStatus)> {
+        self.records.all().iter().map(|record| (record.desired().pod, record.status())).collect()
+    }
+
+    /// Raises an event about a pod.
+    pub fn event(&self, uid: &str, event: PodEvent) {
+        self.records.get(uid).inspect(|record| record.event(event));
+    }
+
+    /// Adds a condition such as `DisruptionTarget` to a pod's status, or with `None` removes it.
+    pub fn set_condition(&self, uid: &str, kind: &str, condition: Option<PodCondition>) {
+        if let Some(record) = self.records.get(uid) {
+            record.note(|notes| notes.set_condition(kind, condition));
+            self.workers.trigger(&record.uid);
+        }
+    }
+
+    /// Stops a pod for good, within `grace` or else its own grace period. It ends as `Failed`.
+    ///
+    /// This takes effect at once. The future only waits until the pod's volumes are gone.
+    pub fn evict(
+        &self,
+        uid: &PodUid,
+        why: Failure,
+        grace: Option<Duration>,
+    ) -> impl Future<Output = Result<(), Stopped>> + Send + use<> {
+        self.workers.evict(uid, why.into(), grace)
+    }
+
+    /// Removes unused images that this agent pulled, longest idle first, until `bytes` are freed.
+    ///
+    /// # Errors
+    ///
+    /// The runtime failed a list or a removal.
+    pub async fn reclaim_images(&self, bytes: u64, min_idle: Duration) -> Result<(), Error> {
+        let listed = self.client.images().await?;
+        let freed = images::gc::free(&self.images, &self.client, &listed, bytes, min_idle).await;
+        freed.map_err(Error::step("remove unused images"))
+    }
+
+    /// Brings volumes up to date now, because an object in one has changed.
+    pub fn refresh_volumes(&self) {
+        self.signals.volumes_stale.notify_one();
+    }
+
+    /// While set, pods that an earlier agent left and no source lists keep running. Set it while a
+    /// source is partly unreadable.
+    pub fn spare_orphans(&self, spare: bool) {
+        self.signals.spare_orphans.store(spare, Ordering::Relaxed);
+    }
+
+    /// Replaces one contributor's part of the node's status. Admission follows it from now on.
+    pub fn report_node(&self, contributor: &str, part: NodeStatus) {
+        self.signals
+            .node_status
+            .send_if_modified(|parts| parts.insert(contributor.into(), part.clone()) != Some(part));
+    }
+
+    /// The sum of all parts of the node's status.
+    pub fn node_status(&self) -> NodeStatus {
+        self.signals.node_status()
+    }
+
+    /// An item whenever [`node_status`](Self::node_status) has changed.
+    pub fn node_status_changes(&self) -> impl Stream<Item = ()> + Send + use<> {
+        futures::stream::unfold(self.signals.node_status.subscribe(), |mut parts| async {
+            parts.changed().await.ok().map(|()| ((), parts))
+        })
+    }
+}
+
+impl fmt::Debug for Pods {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pods").field("host", &self.host).finish_non_exhaustive()
+    }
+}
+
+/// What a manager or a volume plugin is handed once, before any pod is synced.
+#[derive(Debug)]
+pub struct Startup {
+    pub(crate) pods: Pods,
+    pub(crate) tasks: Vec<(String, Manager)>,
+    pub(crate) recovered: Vec<PodUid>,
+}
+
+impl Startup {
+    /// The handle, to keep.
+    pub fn pods(&self) -> &Pods {
+        &self.pods
+    }
+
+    /// Adds a background task. It is restarted if it fails, and shows in the loop's health.
+    pub fn spawn(&mut self, name: &str, task: Manager) {
+        self.tasks.push((name.into(), task));
+    }
+
+    /// Says that an earlier agent left something of this pod. If no source lists the pod, it is
+    /// cleaned up like any other.
+    pub fn recovered(&mut self, uid: PodUid) {
+        self.recovered.push(uid);
+    }
+}

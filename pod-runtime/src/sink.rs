@@ -1,0 +1,33 @@
+//! The seam through which pods' statuses, events and output leave.
+
+use cri_api::async_trait;
+use cri_client::logs::LogRecord;
+use k8s_openapi::api::core::v1::PodStatus;
+
+use crate::event::PodEvent;
+use crate::spec::ParsedPod;
+
+/// Hears what becomes of pods: of all, if it is [given to the builder](crate::Builder::status_sink),
+/// or of [one](crate::DesiredPod::with_sink).
+///
+/// `status` and `event` are called in the middle of a sync. They must queue their work, and must not
+/// block or call [`Pods`](crate::Pods).
+#[async_trait]
+pub trait StatusSink: Send + Sync {
+    /// The pod's status has changed. Calls for one pod come in order.
+    fn status(&self, _pod: &ParsedPod, _status: &PodStatus) {}
+
+    /// Something happened that the pod's owner may want to know.
+    fn event(&self, _pod: &ParsedPod, _event: &PodEvent) {}
+
+    /// Whether to follow containers' logs for [`output`](Self::output).
+    fn wants_output(&self) -> bool {
+        false
+    }
+
+    /// A container printed these lines. Waiting here loses none, and does not stop the pod.
+    async fn output(&self, _pod: &ParsedPod, _container: &str, _lines: &[LogRecord]) {}
+
+    /// The pod has left the node, and nothing more will be said of it.
+    fn removed(&self, _pod: &ParsedPod) {}
+}

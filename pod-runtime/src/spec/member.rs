@@ -1,0 +1,88 @@
+//! A pod's containers, whichever list they are in.
+
+use k8s_openapi::api::core::v1::{Container, LifecycleHandler, Probe};
+
+use super::fields::text;
+use super::resources::Requirements;
+
+/// The part that a container plays in its pod.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Runs to completion before the next container starts.
+    Init,
+    /// An init container with `restartPolicy: Always`, which runs as long as the pod does.
+    Sidecar,
+    /// An entry of `spec.containers`.
+    Regular,
+    /// Added to a running pod, and never restarted.
+    Ephemeral,
+}
+
+/// The three questions that a probe can ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ProbeKind {
+    /// Has it come up? Holds back the other two.
+    Startup,
+    /// Should it be restarted?
+    Liveness,
+    /// Can it take traffic?
+    Readiness,
+}
+
+impl ProbeKind {
+    /// Every kind.
+    pub const ALL: [Self; 3] = [Self::Startup, Self::Liveness, Self::Readiness];
+
+    /// The container's probe of this kind.
+    pub fn of(self, container: &Container) -> Option<&Probe> {
+        match self {
+            Self::Startup => container.startup_probe.as_ref(),
+            Self::Liveness => container.liveness_probe.as_ref(),
+            Self::Readiness => container.readiness_probe.as_ref(),
+        }
+    }
+
+    /// The kind in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Startup => "startup",
+            Self::Liveness => "liveness",
+            Self::Readiness => "readiness",
+        }
+    }
+}
+
+/// A container of any of a pod's three lists.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Member<'a> {
+    /// Its part in the pod.
+    pub role: Role,
+    /// Its spec.
+    pub container: &'a Container,
+    /// The container whose process namespace an ephemeral container joins.
+    pub target: Option<&'a str>,
+    /// Its requests and limits.
+    pub resources: &'a Requirements,
+}
+
+impl Member<'_> {
+    /// The container's name.
+    pub fn name(&self) -> &str {
+        &self.container.name
+    }
+
+    /// The image as the spec gives it.
+    pub fn image(&self) -> &str {
+        text(&self.container.image)
+    }
+
+    pub(crate) fn post_start(&self) -> Option<&LifecycleHandler> {
+        self.container.lifecycle.as_ref()?.post_start.as_ref()
+    }
+
+    /// Whether it is listed under `initContainers`.
+    pub fn is_init(&self) -> bool {
+        matches!(self.role, Role::Init | Role::Sidecar)
+    }
+}

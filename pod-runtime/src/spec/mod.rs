@@ -1,0 +1,28 @@
+//! A Pod, checked and typed. Nothing here does I/O.
+
+mod fields;
+mod member;
+mod names;
+mod parsed;
+mod quantity;
+mod resources;
+mod rules;
+mod validate;
+
+pub use fields::{PodExt, container_statuses, given, list, seconds, text};
+pub use member::{Member, ProbeKind, Role};
+pub use names::is_domain;
+pub(crate) use names::{is_domain as is_uid, is_file, is_relative, subscript};
+pub use parsed::ParsedPod;
+pub use quantity::{ParseQuantityError, Quantity};
+pub use resources::{QosClass, Requirements, Resources};
+pub use validate::{Problem, validate};
+
+/// A pod named `web` around a spec written in YAML.
+#[cfg(test)]
+pub(crate) fn test_pod(spec: &str) -> ParsedPod {
+    let metadata = serde_json::json!({"name": "web", "namespace": "shop", "uid": "u1"});
+    let spec: serde_json::Value = serde_saphyr::from_str(spec).unwrap();
+    let pod = serde_json::json!({"metadata": metadata, "spec": spec});
+    ParsedPod::new(serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(pod).unwrap())
+}

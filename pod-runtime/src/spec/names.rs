@@ -1,0 +1,82 @@
+//! The forms that names, paths and field selectors must have.
+
+use super::quantity::Quantity;
+
+fn is_name(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    !text.is_empty() && text.chars().all(allowed) && text.trim_matches('-') == text
+}
+
+pub(crate) fn is_label(text: &str) -> bool {
+    text.len() <= 63 && is_name(text)
+}
+
+/// Whether the text is a DNS subdomain, as the names of pods and nodes must be.
+pub fn is_domain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_name)
+}
+
+pub(crate) fn is_quantity(text: &str) -> bool {
+    text.parse::<Quantity>().is_ok()
+}
+
+/// Whether a path stays inside the folder that it is joined to.
+pub(crate) fn is_relative(path: &str) -> bool {
+    path.len() < 4096 && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
+}
+
+/// Names that start with `..` are kept for a volume's own bookkeeping.
+pub(crate) fn is_file(path: &str) -> bool {
+    let first = path.split('/').find(|part| !matches!(*part, "" | "."));
+    is_relative(path) && first.is_some_and(|part| !part.starts_with(".."))
+}
+
+/// The sysctls that are namespaced and cannot starve other pods.
+pub(crate) fn is_safe_sysctl(name: &str) -> bool {
+    const NETWORK: [&str; 11] = [
+        "ip_local_port_range",
+        "ip_local_reserved_ports",
+        "ip_unprivileged_port_start",
+        "ping_group_range",
+        "tcp_fin_timeout",
+        "tcp_keepalive_intvl",
+        "tcp_keepalive_probes",
+        "tcp_keepalive_time",
+        "tcp_rmem",
+        "tcp_syncookies",
+        "tcp_wmem",
+    ];
+    let name = name.replace('/', ".");
+    name == "kernel.shm_rmid_forced"
+        || name.strip_prefix("net.ipv4.").is_some_and(|rest| NETWORK.contains(&rest))
+}
+
+const PLAIN_FIELDS: [&str; 11] = [
+    "metadata.name",
+    "metadata.namespace",
+    "metadata.uid",
+    "metadata.labels",
+    "metadata.annotations",
+    "spec.nodeName",
+    "spec.serviceAccountName",
+    "status.hostIP",
+    "status.hostIPs",
+    "status.podIP",
+    "status.podIPs",
+];
+
+pub(crate) fn is_field(path: &str) -> bool {
+    match subscript(path) {
+        Some((map, _)) => matches!(map, "metadata.labels" | "metadata.annotations"),
+        None => PLAIN_FIELDS.contains(&path),
+    }
+}
+
+pub(crate) fn is_resource(name: &str) -> bool {
+    matches!(name.split_once('.'), Some(("limits" | "requests", "cpu" | "memory")))
+}
+
+/// Splits `metadata.labels['app']`.
+pub(crate) fn subscript(path: &str) -> Option<(&str, &str)> {
+    path.strip_suffix("']")?.split_once("['")
+}

@@ -1,0 +1,43 @@
+//! The starts that must be remembered through a crash, in `<root>/starts/<uid>.json`.
+//!
+//! A reboot can make the runtime forget its containers, and status files lag behind. So before a
+//! container that must not run twice is started, or one with a postStart hook, that is put on disk.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+use crate::host::Host;
+use crate::stored::{self, VERSION};
+use crate::util::unblock;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct StartJournal {
+    /// The latest start of each container, by name.
+    pub containers: BTreeMap<String, Start>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Start {
+    pub id: String,
+    pub attempt: u32,
+    pub image: String,
+    pub post_start_pending: bool,
+}
+
+impl StartJournal {
+    pub(crate) fn path(host: &Host, uid: &str) -> PathBuf {
+        host.root.join("starts").join(format!("{uid}.json"))
+    }
+
+    pub(crate) async fn load(path: PathBuf) -> Result<Self, Error> {
+        Ok(unblock(move || stored::read(&path, VERSION)).await?.unwrap_or_default())
+    }
+
+    pub(crate) async fn save(self, path: PathBuf) -> Result<(), Error> {
+        unblock(move || stored::write(&path, VERSION, &self)).await
+    }
+}

@@ -1,0 +1,147 @@
+//! Each pod's status as a file, `<root>/status/<uid>.json`.
+//!
+//! People read them where there is no API server. The next agent reads them for what the runtime
+//! does not keep: start times, probe results, and which pods are over.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, io};
+
+use cri_api::PodUid;
+use k8s_openapi::api::core::v1::PodStatus;
+use serde::{Deserialize, Serialize};
+use syncloop_core::Manager;
+use tokio::sync::Notify;
+
+use crate::error::Error;
+use crate::sink::StatusSink;
+use crate::spec::{ParsedPod, PodExt, is_uid};
+use crate::stored::{self, VERSION};
+use crate::util::{lock, unblock, wakes};
+
+#[derive(Deserialize, Serialize)]
+struct Saved {
+    namespace: String,
+    name: String,
+    status: PodStatus,
+}
+
+pub(crate) struct StatusFiles {
+    dir: PathBuf,
+    /// The pods that an earlier agent left files of, until a worker claims or removes them.
+    inherited: Mutex<HashMap<PodUid, Option<Box<PodStatus>>>>,
+    unwritten: Mutex<HashMap<PodUid, Vec<u8>>>,
+    /// Held while files change, so that a late write cannot undo a removal.
+    disk: Mutex<()>,
+    changed: Arc<Notify>,
+}
+
+impl StatusFiles {
+    pub(crate) async fn open(root: &Path) -> Result<Self, Error> {
+        let root = root.to_owned();
+        unblock(move || {
+            let dir = root.join("status");
+            let mut inherited = HashMap::new();
+            for listed in ["pods", "starts", "status"].map(|name| root.join(name)) {
+                for entry in fs::read_dir(&listed).map_err(Error::state(&listed))? {
+                    let name = entry
+                        .map_err(Error::state(&listed))?
+                        .file_name()
+                        .to_string_lossy()
+                        .into_owned();
+                    let uid = name.trim_end_matches(".tmp").trim_end_matches(".json");
+                    if is_uid(uid) && !inherited.contains_key(uid) {
+                        let saved =
+                            stored::read::<Saved>(&dir.join(format!("{uid}.json")), VERSION)?;
+                        inherited
+                            .insert(PodUid::from(uid), saved.map(|saved| Box::new(saved.status)));
+                    }
+                }
+            }
+            let inherited = Mutex::new(inherited);
+            Ok(Self {
+                dir,
+                inherited,
+                unwritten: Mutex::default(),
+                disk: Mutex::default(),
+                changed: Arc::default(),
+            })
+        })
+        .await
+    }
+
+    /// Adds the pods that plugins have found traces of.
+    pub(crate) fn inherit(&self, uids: Vec<PodUid>) {
+        uids.into_iter().for_each(|uid| _ = lock(&self.inherited).entry(uid).or_default());
+    }
+
+    pub(crate) fn unclaimed(&self) -> Vec<PodUid> {
+        lock(&self.inherited).keys().cloned().collect()
+    }
+
+    pub(crate) fn is_inherited(&self, uid: &str) -> bool {
+        lock(&self.inherited).contains_key(uid)
+    }
+
+    /// The status that an earlier agent saved, until the pod is claimed.
+    pub(crate) fn inherited(&self, uid: &str) -> Option<PodStatus> {
+        lock(&self.inherited).get(uid)?.as_deref().cloned()
+    }
+
+    pub(crate) fn claim(&self, uid: &str) {
+        lock(&self.inherited).remove(uid);
+    }
+
+    pub(crate) async fn remove(self: &Arc<Self>, uid: &PodUid) -> io::Result<()> {
+        let (files, uid) = (self.clone(), uid.clone());
+        unblock(move || {
+            let _disk = lock(&files.disk);
+            lock(&files.unwritten).remove(&uid);
+            stored::remove(&files.dir.join(format!("{uid}.json")))
+        })
+        .await
+    }
+
+    pub(crate) async fn flush(self: Arc<Self>) -> io::Result<()> {
+        unblock(move || {
+            let _disk = lock(&self.disk);
+            let mut outcome = Ok(());
+            let batch = std::mem::take(&mut *lock(&self.unwritten));
+            for (uid, json) in batch {
+                // No fsync: what a power cut must not take is in the start journal.
+                if let Err(error) =
+                    stored::replace(&self.dir.join(format!("{uid}.json")), &json, |_| Ok(()))
+                {
+                    lock(&self.unwritten).entry(uid).or_insert(json);
+                    outcome = Err(error);
+                }
+            }
+            outcome
+        })
+        .await
+    }
+
+    pub(crate) fn manager(self: Arc<Self>) -> Manager {
+        let changes = wakes(self.changed.clone());
+        Manager::periodic(Duration::from_secs(60), move || self.clone().flush()).wake_on(changes)
+    }
+}
+
+impl StatusSink for StatusFiles {
+    /// Queues a status for writing, in place of any that is still queued.
+    fn status(&self, pod: &ParsedPod, status: &PodStatus) {
+        let saved = Saved {
+            namespace: pod.namespace().into(),
+            name: pod.name().into(),
+            status: status.clone(),
+        };
+        if is_uid(pod.uid())
+            && let Ok(json) = stored::encode(VERSION, saved)
+        {
+            lock(&self.unwritten).insert(pod.uid().into(), json);
+            self.changed.notify_one();
+        }
+    }
+}

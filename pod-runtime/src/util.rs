@@ -1,0 +1,34 @@
+//! Small helpers that several modules need.
+
+/// Runs file system work off the executor.
+pub(crate) async fn unblock<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and is about to drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
+/// Locks a mutex whose data stays usable after a panic, which the loop treats as one failed step.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// The notifications as a stream, to wake a manager with.
+pub(crate) fn wakes(
+    notify: std::sync::Arc<tokio::sync::Notify>,
+) -> impl futures::Stream<Item = ()> + Send {
+    futures::stream::unfold(notify, |notify| async {
+        notify.notified().await;
+        Some(((), notify))
+    })
+}
+
+/// 128-bit FNV-1a in hex. Its results are stored, so it must not vary between builds.
+pub fn fingerprint(bytes: &[u8]) -> String {
+    const OFFSET: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+    const PRIME: u128 = (1 << 88) + 0x13b;
+    let hash = bytes.iter().fold(OFFSET, |hash, b| (hash ^ u128::from(*b)).wrapping_mul(PRIME));
+    format!("{hash:032x}")
+}

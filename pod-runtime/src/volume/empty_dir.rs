@@ -1,0 +1,56 @@
+//! `emptyDir` volumes, on disk or in memory.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown};
+
+use anyhow::Context;
+use cri_api::async_trait;
+use k8s_openapi::api::core::v1::Volume;
+
+use super::mount;
+use super::seam::{Mounted, SetUp, VolumePlugin};
+use crate::error::BoxError;
+use crate::spec::{Quantity, text};
+use crate::util::unblock;
+
+pub(crate) struct EmptyDir;
+
+#[async_trait]
+impl VolumePlugin for EmptyDir {
+    fn name(&self) -> &str {
+        "emptyDir"
+    }
+
+    /// A volume with no source at all is one too.
+    fn handles(&self, volume: &Volume) -> bool {
+        volume.empty_dir.is_some()
+            || *volume == Volume { name: volume.name.clone(), ..Volume::default() }
+    }
+
+    async fn set_up(&self, request: SetUp<'_>) -> Result<Mounted, BoxError> {
+        let source = request.volume.empty_dir.clone().unwrap_or_default();
+        let limit =
+            source.size_limit.as_ref().and_then(|limit| limit.0.parse().ok()).map(Quantity::units);
+        let size = limit.filter(|size| *size > 0).unwrap_or(request.context.host.capacity.memory);
+        let group = request.fs_group();
+        let dir = request.dir.to_owned();
+        unblock(move || {
+            let ready = dir.with_extension("ready");
+            fs::create_dir_all(&dir)?;
+            if text(&source.medium) == "Memory" && !mount::is_mount_point(&dir)? {
+                // A reboot takes the tmpfs and leaves the marker.
+                cri_fs::remove_all(&ready)?;
+                mount::tmpfs(&dir, size).context("mounting a tmpfs")?;
+            }
+            // Once only: an init container may have set an owner and a mode of its own.
+            if !ready.exists() {
+                chown(&dir, None, group)?;
+                let mode = if group.is_some() { 0o2777 } else { 0o777 };
+                fs::set_permissions(&dir, Permissions::from_mode(mode))?;
+                File::create(ready)?;
+            }
+            Ok(Mounted { relabel: true, ..Mounted::at(dir) })
+        })
+        .await
+    }
+}
