@@ -92,7 +92,6 @@ pub(super) const FILES: &[(&str, Rule)] = &[
 
 #[rustfmt::skip]
 pub(super) const SECURITY: &[(&str, Rule)] = &[
-    ("securityContext.windowsOptions", Unsupported),
     ("securityContext.runAsUser|runAsGroup", ID),
     ("securityContext.procMount", OneOf(&["Default"])),
     ("securityContext.seccompProfile|appArmorProfile.type", Required),
@@ -129,7 +128,7 @@ pub(super) const CONTAINER: &[(&str, Rule)] = &[
     ("volumeMounts.name|mountPath", Required),
     ("volumeMounts.subPath|subPathExpr", RELATIVE),
     ("volumeMounts.mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
-    ("volumeMounts.recursiveReadOnly", OneOf(&["Disabled"])),
+    ("volumeMounts.recursiveReadOnly", OneOf(&["Disabled", "IfPossible"])),
     ("startupProbe|livenessProbe|readinessProbe", Choice(&["exec", "httpGet", "tcpSocket", "grpc"])),
     ("startupProbe|livenessProbe|readinessProbe.exec.command", Required),
     ("startupProbe|livenessProbe|readinessProbe.httpGet|tcpSocket|grpc.port", Port),
