@@ -140,3 +140,29 @@ impl Unread {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cri_api::v1::PodSandboxStatus;
+
+    use super::*;
+    use crate::{EventKind, Sandbox, Subject};
+
+    #[test]
+    fn large_statuses_fill_a_mailbox_long_before_its_count() {
+        let mut fanout = Fanout::default();
+        let mailbox = fanout.subscribe(Options::new());
+        let mut status = PodSandboxStatus::new();
+        status.annotations.insert("note".into(), "x".repeat(1 << 20));
+        let sandbox = Sandbox::new(status);
+        let status = Arc::new(PodStatus::new("p").with_sandbox(sandbox.clone()));
+        let subject = Subject::Sandbox(sandbox);
+        let event = Event { kind: EventKind::Changed, subject, status: status.clone() };
+        let batch = Batch { status, was_absent: false, events: vec![event] };
+        for _ in 0..100 {
+            fanout.publish(&batch, &mut Stats::default());
+        }
+        let unread = mailbox.lock();
+        assert!((1..=16).contains(&unread.events.len()) && unread.is_lagging());
+    }
+}
