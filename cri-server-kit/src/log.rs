@@ -97,7 +97,8 @@ impl LogWriter {
         last_time(&self.file)
     }
 
-    fn append(&mut self, records: &[u8]) -> io::Result<()> {
+    /// Appends whole records that are already encoded.
+    pub(crate) fn append(&mut self, records: &[u8]) -> io::Result<()> {
         if records.is_empty() {
             return Ok(());
         }
@@ -120,6 +121,22 @@ impl LogWriter {
             None => self.file.write_all(b"\n"),
         }
     }
+}
+
+/// Encodes records, splitting any that is longer than readers expect.
+pub(crate) fn encode(records: &[Record<'_>]) -> Vec<u8> {
+    let mut encoded = Vec::new();
+    for mut record in records.iter().copied() {
+        while record.content.len() > Encoder::MAX_CONTENT {
+            let (piece, rest) = record.content.split_at(Encoder::MAX_CONTENT);
+            Record::new(record.time, record.stream, piece)
+                .with_partial(true)
+                .write_to(&mut encoded);
+            record.content = rest;
+        }
+        record.write_to(&mut encoded);
+    }
+    encoded
 }
 
 pub(crate) fn last_time_at(path: &Path) -> Option<SystemTime> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use cri_api::log::Stream;
+use cri_api::log::{Record, Stream};
 use cri_api::v1::{
     ContainerConfig, ContainerState, LinuxContainerResources, NamespaceMode, Signal,
 };
@@ -144,6 +144,15 @@ impl Container {
     /// If dropped, the chunk may or may not be written.
     pub async fn write_log(&self, stream: Stream, time: SystemTime, output: Bytes) {
         self.0.log.write(stream, time, output).await;
+    }
+
+    /// As [`write_log`](Self::write_log), for output that is already cut into lines with times of
+    /// their own. The batch is one write, and no part of it is held back, so
+    /// [`last_logged`](Self::last_logged) tells exactly how far a copy has come.
+    ///
+    /// Use one of the two methods for a container, not both.
+    pub async fn write_log_records(&self, records: &[Record<'_>]) {
+        self.0.log.write_records(records).await;
     }
 
     /// The time of the last record in the log, even if it has been rotated away since: where

@@ -205,9 +205,8 @@ impl<B: Backend> Builder<B> {
 
     /// Whether each record reaches the disk before the step it describes is taken.
     ///
-    /// Records survive the shim's death either way. By default only exits are synced, in the
-    /// background, so a power cut can lose the records of pods started just before it. Switch this
-    /// on if the backend makes things that outlast a reboot and cannot be found without a record.
+    /// On by default. Records survive the shim's death either way. Switched off, only exits are
+    /// synced, in the background: pods start sooner, but a power cut can lose the latest records.
     pub fn sync_records(mut self, sync: bool) -> Self {
         self.settings.sync_records = sync;
         self
@@ -256,7 +255,7 @@ impl Default for Settings {
             cancel_grace: Duration::from_secs(60),
             event_buffer: 1024,
             max_list_size: list_budget::DEFAULT_MAX_LIST_SIZE,
-            sync_records: false,
+            sync_records: true,
             #[cfg(feature = "streaming")]
             streaming: Mutex::default(),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use cri_api::log::Stream;
+use cri_api::log::{Record, Stream};
 use cri_api::{Error, ErrorKind, Result};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -100,6 +100,20 @@ impl Log {
         if let Some(write) = self.begin_write(stream, Some(time), output).await {
             let _ = write.await;
         }
+    }
+
+    pub(crate) async fn write_records(&self, records: &[Record<'_>]) {
+        let Some((_, file)) = self.0.as_ref().filter(|_| !records.is_empty()) else { return };
+        let encoded = log::encode(records);
+        let mut file = file.clone().lock_owned().await;
+        if file.closed {
+            return;
+        }
+        let write = tokio::task::spawn_blocking(move || {
+            let outcome = file.writer().and_then(|writer| writer.append(&encoded));
+            file.note(outcome);
+        });
+        let _ = write.await;
     }
 
     /// Returns once the write is under way, so that the next read overlaps it.

@@ -89,6 +89,24 @@ async fn a_backend_can_resume_its_log_after_rotation_and_a_restart() {
 }
 
 #[tokio::test]
+async fn records_are_written_as_given_and_only_long_ones_are_split() {
+    let node = Node::new().await;
+    let (_, id) = node.running("web").await;
+    let container = node.world.state().containers[&id].clone();
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+    let piece = "x".repeat(16 * 1024);
+    let long = format!("{piece}y");
+    let batch = [
+        cri_api::log::Record::new(time, Stream::Stdout, long.as_bytes()),
+        cri_api::log::Record::new(time, Stream::Stderr, b"unfinished").with_partial(true),
+    ];
+    container.write_log_records(&batch).await;
+    let expected = [&format!("stdout P {piece}"), "stdout F y", "stderr P unfinished"];
+    assert!(records(&node.log("web")) == expected);
+    assert_eq!(container.last_logged().await, Some(time));
+}
+
+#[tokio::test]
 async fn a_log_that_cannot_be_opened_fails_the_start() {
     let node = Node::new().await;
     let file = node.dir.path().join("file");

@@ -217,10 +217,10 @@ async fn a_root_folder_serves_one_shim_at_a_time() {
     let refused = Shim::open(world.clone(), &root).await.unwrap_err();
     assert!(refused.message().contains("another shim is using it"), "{refused}");
     drop(shim);
-    let synced = Shim::builder(world, &root).sync_records(true).open().await.unwrap();
-    synced.run(pod("web")).await.unwrap();
-    synced.close().await;
-    assert_eq!(synced.run(pod("late")).await.unwrap_err().kind(), ErrorKind::Unavailable);
+    let second = Shim::builder(world, &root).sync_records(false).open().await.unwrap();
+    second.run(pod("web")).await.unwrap();
+    second.close().await;
+    assert_eq!(second.run(pod("late")).await.unwrap_err().kind(), ErrorKind::Unavailable);
 }
 
 #[tokio::test(start_paused = true)]
