@@ -76,14 +76,15 @@ impl Backend for ProcessBackend {
         let group = spawn(command, &spec, &mut stdio, CancellationToken::new())?;
 
         container.set_local(group.ended.clone());
-        let leader = Leader::of(group.id);
+        let mut leader = Leader::of(group.id);
+        leader.holder = hold_fifos(container, group.id).map(|id| Box::new(Leader::of(id)));
         container.save(&leader).await.inspect_err(|_| group.end())?;
         Ok(Spawned::new(group).with_stdio(stdio))
     }
 
     async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
         let Some(leader) = Leader::saved(container)? else { return Ok(Adopted::Created) };
-        let Some(id) = leader.alive() else { return Ok(Adopted::Exited(Exit::unknown())) };
+        let Some(id) = leader.group() else { return Ok(Adopted::Exited(Exit::unknown())) };
         let ended = CancellationToken::new();
         container.set_local(ended.clone());
         let group = Group { id, watch: Watch::Stranger(leader), terminal: None, ended };
@@ -92,7 +93,7 @@ impl Backend for ProcessBackend {
     }
 
     async fn remove_container(&self, container: &Container) -> Result<()> {
-        if let Some(id) = Leader::saved(container)?.and_then(|leader| leader.alive()) {
+        if let Some(id) = Leader::saved(container)?.and_then(|leader| leader.group()) {
             kill_group(id);
         }
         Ok(())
@@ -199,6 +200,19 @@ fn read_fifos(container: &Container) -> std::io::Result<Stdio> {
     Ok(Stdio::new().with_stdout(open(".stdout")?).with_stderr(open(".stderr")?))
 }
 
+/// A pipe's contents go when its last user does. So a sleeper joins the container's group and holds
+/// both pipes, in case the container ends while the shim is away.
+fn hold_fifos(container: &Container, group: Pid) -> Option<Pid> {
+    let open = |name| {
+        let receiver = pipe::OpenOptions::new().open_receiver(container.dir().join(name));
+        receiver.and_then(pipe::Receiver::into_nonblocking_fd).ok()
+    };
+    let mut sleeper = Command::new("sleep");
+    sleeper.arg(i32::MAX.to_string()).current_dir("/").process_group(group.as_raw_pid());
+    sleeper.stdin(open(".stdout")?).stdout(open(".stderr")?).stderr(Io::null());
+    Pid::from_raw(sleeper.spawn().ok()?.id()? as i32)
+}
+
 /// A process and all that it starts.
 struct Group {
     id: Pid,
@@ -279,13 +293,16 @@ struct Leader {
     version: u32,
     pid: i32,
     birth: Option<String>,
+    /// The process that holds the pipes.
+    holder: Option<Box<Leader>>,
 }
 
 impl Leader {
     const VERSION: u32 = 1;
 
     fn of(id: Pid) -> Self {
-        Self { version: Self::VERSION, pid: id.as_raw_pid(), birth: birth(id.as_raw_pid()) }
+        let pid = id.as_raw_pid();
+        Self { version: Self::VERSION, pid, birth: birth(pid), holder: None }
     }
 
     /// Reads the version first, as a newer shim's state need not have this shape.
@@ -302,6 +319,12 @@ impl Leader {
             }
             _ => container.saved(),
         }
+    }
+
+    /// The id of its group, which nobody else can be given while one member lives.
+    fn group(&self) -> Option<Pid> {
+        let held = || self.holder.as_ref()?.alive().and(Pid::from_raw(self.pid));
+        self.alive().or_else(held)
     }
 
     fn alive(&self) -> Option<Pid> {

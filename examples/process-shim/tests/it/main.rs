@@ -248,6 +248,42 @@ async fn a_container_outlives_the_shim_and_can_still_be_stopped() {
     until_gone(&pid).await;
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_container_that_ends_while_the_shim_is_away_loses_no_output_and_leaves_no_child() {
+    let mut node = Node::new().await;
+    let config = script(
+        "echo $$; sleep 300 >&- 2>&- & echo $!; until test -e go; do sleep 0.02; done; echo bye",
+    );
+    let id = node.run(config.with_working_dir(node.dir.path().to_str().unwrap())).await;
+    let child = node.printed(1).await;
+
+    node.shim.close().await;
+    fs::write(node.dir.path().join("go"), "").unwrap();
+    until_gone(&node.printed(0).await).await;
+    node.shim = process_shim::open(node.dir.path().join("root")).await.unwrap();
+
+    node.exit_of(&id).await;
+    assert_eq!(node.log()[2..], ["stdout F bye"]);
+    until_gone(&child).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_container_that_nests_15000_directories_is_removed() {
+    let node = Node::new().await;
+    // Each turn moves the tree so far to the bottom of a new one, so that no path gets long.
+    let nest = "deep=$(printf 'd/%.0s' $(seq 1000)); mkdir tree
+        for turn in $(seq 15); do mkdir -p new/$deep && mv tree new/$deep && mv new tree || exit; done";
+    let id = node.run(script(nest)).await;
+    assert_eq!(node.exit_of(&id).await.exit_code, 0);
+    let dir = node.shim.root().join("containers").join(&id);
+    assert!(dir.join("tree/d/d").exists());
+    let removal = RemoveContainerRequest::new().with_container_id(&id);
+    node.shim.remove_container(&node.cx, removal).await.unwrap();
+    assert!(!dir.exists());
+}
+
 /// Appends `state` to a record as the backend's frame.
 fn put_saved_state(record: &std::path::Path, state: &str) {
     let (length, body) = (state.len() as u32, [&[5], state.as_bytes()].concat());

@@ -44,8 +44,8 @@ async fn process_shim() {
 enum Parent {
     /// A process that outlives the shim: the keeper, or Docker.
     Monitor,
-    /// The old shim itself. Exit codes die with it, as does the pipe of a container that ends
-    /// before the new shim has opened it.
+    /// The old shim itself. Exit codes die with it, and it left nobody to hold the pipes of a
+    /// container that ends before the new shim has opened them.
     Shim,
 }
 
