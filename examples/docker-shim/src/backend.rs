@@ -1,7 +1,6 @@
 //! The kit's hooks, in Docker's terms.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bollard::models::SystemInfoCgroupDriverEnum;
@@ -22,25 +21,32 @@ use cri_server_kit::{Backend, Shim, netns};
 
 use crate::engine::{self, Engine, OrFail};
 use crate::images::Images;
+use crate::logs::Inotify;
+use crate::pause::{netns_of, netns_path};
 use crate::stats::Usage;
+use crate::storage::Storage;
 use crate::{container, exec, mounts, spec, stdio, unified};
 
 pub struct DockerBackend {
     engine: Arc<Engine>,
     images: Images,
     cni: Cni,
+    inotify: Arc<Inotify>,
+    storage: Arc<Storage>,
     usage: Usage,
     handlers: Vec<String>,
 }
 
 impl DockerBackend {
     /// Docker's runtimes become the handlers. If Docker is down, there is only the default one.
-    pub async fn new(engine: Arc<Engine>, images: Images, cni: Cni) -> Self {
+    pub async fn new(engine: Arc<Engine>, images: Images, cni: Cni, inotify: Arc<Inotify>) -> Self {
         let runtimes = engine.session().await.ok().and_then(|it| it.info.runtimes.clone());
         let mut handlers: Vec<_> = runtimes.unwrap_or_default().into_keys().collect();
         handlers.push(String::new());
         handlers.sort();
-        Self { usage: Usage::new(engine.clone()), engine, images, cni, handlers }
+        let storage = Arc::new(Storage::new(engine.clone()));
+        let usage = Usage::new(engine.clone(), storage.clone());
+        Self { engine, images, cni, inotify, storage, usage, handlers }
     }
 }
 
@@ -61,16 +67,6 @@ pub async fn remove_strays(engine: &Engine, shim: &Shim<DockerBackend>) -> Resul
         engine.remove(id).await?;
     }
     Ok(())
-}
-
-/// The network namespace of a ready sandbox, or `None` if that is the host's.
-pub fn netns_of(sandbox: &Sandbox) -> Result<Option<PathBuf>> {
-    let pid = sandbox.pid().ok_or_else(|| Error::failed_precondition("the sandbox has stopped"))?;
-    Ok((!sandbox.host_network()).then(|| netns_path(pid)))
-}
-
-fn netns_path(pid: u32) -> PathBuf {
-    format!("/proc/{pid}/ns/net").into()
 }
 
 fn condition(name: &str, reason: &str, health: Result<()>) -> RuntimeCondition {
@@ -125,7 +121,7 @@ impl Backend for DockerBackend {
     }
 
     async fn image_fs_info(&self) -> Result<ImageFsInfoResponse> {
-        Ok(ImageFsInfoResponse::new().with_image_filesystems(self.images.disk_usage().await))
+        Ok(ImageFsInfoResponse::new().with_image_filesystems(self.storage.image_usage().await))
     }
 
     async fn run_sandbox(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {
@@ -177,7 +173,7 @@ impl Backend for DockerBackend {
     }
 
     async fn start_container(&self, container: &Container) -> Result<Spawned> {
-        container::start(&self.engine, container).await
+        container::start(&self.engine, &self.inotify, container).await
     }
 
     async fn remove_container(&self, container: &Container) -> Result<()> {
@@ -185,7 +181,7 @@ impl Backend for DockerBackend {
     }
 
     async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
-        container::adopt(&self.engine, container).await.map_err(engine::retryable)
+        container::adopt(&self.engine, &self.inotify, container).await.map_err(engine::retryable)
     }
 
     async fn update_container(
@@ -199,8 +195,7 @@ impl Backend for DockerBackend {
         let updated = self.engine.api().await?.update_container(&name, limits).await;
         updated.or_fail("Docker cannot update the container")?;
         // After Docker's update, which sets a swap limit of its own.
-        unified::apply(&self.engine, container.id(), container.pid(), resources.unified.clone())
-            .await
+        unified::apply(name, container.pid(), resources.unified.clone()).await
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {

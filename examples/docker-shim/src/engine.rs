@@ -1,7 +1,7 @@
 //! The connection to Docker, and the calls that sandboxes and containers share.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use bollard::query_parameters::{
 };
 use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use cri_api::{Endpoint, Error, ErrorKind, Result};
+use tokio::sync::OnceCell;
 
 use crate::events::Waiters;
 
@@ -39,6 +40,8 @@ pub struct Engine {
 pub struct Session {
     pub api: Docker,
     pub info: SystemInfo,
+    /// The directory of images and writable layers, once it has been looked for.
+    pub layer_dir: OnceCell<PathBuf>,
 }
 
 /// The Docker name of a sandbox or container. Deriving it leaves the shim no state to keep.
@@ -87,7 +90,11 @@ impl Engine {
             }
             request
         });
-        Ok(Session { info: api.info().await.map_err(unreachable)?, api })
+        Ok(Session {
+            info: api.info().await.map_err(unreachable)?,
+            api,
+            layer_dir: OnceCell::new(),
+        })
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -108,6 +115,15 @@ impl Engine {
         let names = listed.or_fail("cannot list containers")?.into_iter().flat_map(|it| it.names);
         let id = |name: String| Some(name.strip_prefix('/')?.strip_prefix(NAME_PREFIX)?.into());
         Ok(names.flatten().filter_map(id).collect())
+    }
+
+    /// Whether a container that is not this shim's, even a stopped one, was made from the image.
+    pub async fn others_use(&self, image_id: &str) -> Result<bool> {
+        let filters = Some(HashMap::from([("ancestor".into(), vec![image_id.into()])]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let listed = self.api().await?.list_containers(Some(options)).await;
+        let mut users = listed.or_fail("cannot list containers")?.into_iter();
+        Ok(users.any(|it| it.labels.unwrap_or_default().get(OWNER_LABEL) != Some(&self.owner)))
     }
 
     pub async fn create(&self, id: &str, mut body: ContainerCreateBody) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Docker's event stream, which tells waiters when to look again.
+//! Docker's events, which tell waiters when to look again, and which images others have pulled.
 
 use std::collections::HashMap;
 use std::pin::pin;
@@ -7,10 +7,12 @@ use std::time::{Duration, SystemTime};
 
 use bollard::query_parameters::EventsOptions;
 use cri_api::{Error, Result};
+use cri_server_kit::image_ref::ImageRef;
 use futures::StreamExt;
 use tokio::sync::Notify;
 
 use crate::engine::{Engine, OrFail, lock};
+use crate::pulled::Pulled;
 
 const RECONNECT: Duration = Duration::from_millis(250);
 
@@ -74,4 +76,24 @@ async fn follow_one_session(
         }
     }
     Err(Error::unavailable("Docker ended its event stream"))
+}
+
+/// Reports every pull on the node. Docker first replays those among its last 256 events.
+pub async fn pulls(engine: Arc<Engine>, pulled: Arc<Pulled>) {
+    let filters = [("type", "image"), ("event", "pull")];
+    let filters = filters.map(|(key, value)| (key.to_owned(), vec![value.to_owned()]));
+    let options =
+        EventsOptions { since: Some("1".into()), until: None, filters: Some(filters.into()) };
+    loop {
+        if let Ok(api) = engine.api().await {
+            let mut events = pin!(api.events(Some(options.clone())));
+            while let Some(Ok(event)) = events.next().await {
+                let name = event.actor.and_then(|actor| actor.id?.parse::<ImageRef>().ok());
+                if let Some(name) = name.and_then(|name| name.repo_digest().or(name.repo_tag())) {
+                    pulled.reported(&name, event.time_nano.unwrap_or_default()).await;
+                }
+            }
+        }
+        tokio::time::sleep(RECONNECT).await;
+    }
 }

@@ -1,7 +1,8 @@
 //! Docker's images.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -10,14 +11,15 @@ use bollard::models::{ImageInspect, ImageSummary};
 use bollard::query_parameters::{
     CreateImageOptions, ListImagesOptions, RemoveImageOptions, TagImageOptions,
 };
-use cri_api::v1::{AuthConfig, FilesystemIdentifier, FilesystemUsage};
+use cri_api::v1::AuthConfig;
 use cri_api::{Error, ImageId, Result};
 use cri_server_kit::backend::{ImageDefaults, ImageInfo};
 use cri_server_kit::image_ref::ImageRef;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::engine::{Engine, OrFail, lock, optional};
+use crate::engine::{Engine, OrFail, optional};
 use crate::names::{self, Mirror};
+use crate::pulled::Pulled;
 
 const CONCURRENT_INSPECTIONS: usize = 8;
 
@@ -25,12 +27,17 @@ pub struct Images {
     engine: Arc<Engine>,
     mirror: Option<Mirror>,
     pause: ImageRef,
-    last_usage: Mutex<Option<FilesystemUsage>>,
+    pulled: Arc<Pulled>,
 }
 
 impl Images {
-    pub fn new(engine: Arc<Engine>, mirror: Option<Mirror>, pause: ImageRef) -> Self {
-        Self { engine, mirror, pause, last_usage: Mutex::default() }
+    pub fn new(
+        engine: Arc<Engine>,
+        pulled: Arc<Pulled>,
+        mirror: Option<Mirror>,
+        pause: ImageRef,
+    ) -> Self {
+        Self { engine, mirror, pause, pulled }
     }
 
     /// The pause image, pulled if need be.
@@ -53,6 +60,10 @@ impl Images {
             ..Default::default()
         };
         let what = format!("cannot pull {image}");
+        let separator = if image.digest().is_some() { '@' } else { ':' };
+        let source_name = format!("{source}{separator}{version}");
+        let under_way = self.pulled.begin(source_name.clone());
+        let before = self.summaries(true).await?;
         // Docker shows them to whichever registry it pulls from.
         let auth = auth.filter(|auth| is_for(&auth.server_address, &source));
         let mut progress =
@@ -63,9 +74,7 @@ impl Images {
             digest = digest.or(announced.map(String::from));
         }
 
-        let separator = if image.digest().is_some() { '@' } else { ':' };
-        let pulled = api.inspect_image(&format!("{source}{separator}{version}")).await;
-        let id = pulled.or_fail(&what)?.id.unwrap_or_default();
+        let id = api.inspect_image(&source_name).await.or_fail(&what)?.id.unwrap_or_default();
         if detour.is_some() {
             let tag = image.digest().is_none().then(|| version.to_owned());
             for tag in digest.as_deref().and_then(names::digest_tag).into_iter().chain(tag) {
@@ -73,6 +82,19 @@ impl Images {
                 api.tag_image(&id, Some(options)).await.or_fail(&what)?;
             }
         }
+
+        let mut added = full_names(&api.inspect_image(&id).await.or_fail(&what)?);
+        let known = before.iter().filter(|summary| summary.id == id);
+        let known =
+            names::in_full(known.flat_map(|it| it.repo_tags.iter().chain(&it.repo_digests)));
+        let repositories = [source, image.name()];
+        added.retain(|name| {
+            let asked_for =
+                name.parse().is_ok_and(|it: ImageRef| repositories.contains(&it.name()));
+            asked_for && !known.contains(name)
+        });
+        let ids_before = before.into_iter().map(|summary| summary.id).collect();
+        under_way.finish(&ids_before, &id, added).await;
         Ok(id.into())
     }
 
@@ -89,43 +111,40 @@ impl Images {
 
     /// Docker's list lacks each image's user, so each is inspected.
     pub async fn list(&self) -> Result<Vec<ImageInfo>> {
-        let images = stream::iter(self.summaries().await?)
+        let images = stream::iter(self.summaries(false).await?)
             .map(|summary| async move { self.find(&summary.id).await })
             .buffered(CONCURRENT_INSPECTIONS);
         Ok(images.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 
+    /// Refuses an image that another user of Docker built, pulled, named or made a container from.
     pub async fn remove(&self, id: &ImageId) -> Result<()> {
-        // Forcing takes all its tags. Docker still refuses while a running container uses it.
-        let options = RemoveImageOptions { force: true, ..Default::default() };
-        let removed = self.engine.api().await?.remove_image(id, Some(options), None).await;
-        removed.map(drop).or_fail("cannot remove the image")
-    }
-
-    /// While Docker is down this gives the last figure, because clients take an error here for a
-    /// failed connection and would never learn the reason from `Status`.
-    pub async fn disk_usage(&self) -> Option<FilesystemUsage> {
-        if let (Ok(session), Ok(images)) = (self.engine.session().await, self.summaries().await) {
-            let bytes: u64 = images.iter().map(|it| u64::try_from(it.size).unwrap_or(0)).sum();
-            let mountpoint = session.info.docker_root_dir.clone().unwrap_or_default();
-            let usage = FilesystemUsage::new()
-                .with_timestamp(cri_api::time::now_nanos())
-                .with_fs_id(FilesystemIdentifier::new().with_mountpoint(mountpoint))
-                .with_used_bytes(bytes);
-            *lock(&self.last_usage) = Some(usage);
+        let api = self.engine.api().await?;
+        let image = api.inspect_image(id).await.or_fail("cannot inspect the image")?;
+        if !self.pulled.is_ours(id, &full_names(&image)) || self.engine.others_use(id).await? {
+            return Err(Error::failed_precondition(
+                "other users of Docker may need this image; remove it with `docker rmi`",
+            ));
         }
-        lock(&self.last_usage).clone()
+        // Forcing takes all its tags. Docker still refuses while a running container uses it.
+        let options = RemoveImageOptions { force: true, noprune: true, ..Default::default() };
+        api.remove_image(id, Some(options), None).await.or_fail("cannot remove the image")?;
+        self.pulled.removed(id).await;
+        Ok(())
     }
 
-    async fn summaries(&self) -> Result<Vec<ImageSummary>> {
-        let listed = self.engine.api().await?.list_images(None::<ListImagesOptions>).await;
-        listed.or_fail("cannot list images")
+    /// `all` includes the intermediate images of builds.
+    async fn summaries(&self, all: bool) -> Result<Vec<ImageSummary>> {
+        let options = ListImagesOptions { all, ..Default::default() };
+        self.engine.api().await?.list_images(Some(options)).await.or_fail("cannot list images")
     }
 
     fn describe(&self, image: ImageInspect) -> ImageInfo {
+        let ours =
+            self.pulled.is_ours(image.id.as_deref().unwrap_or_default(), &full_names(&image));
         let names = image.repo_tags.into_iter().chain(image.repo_digests).flatten();
         let (tags, digests) = names::for_cri(names, self.mirror.as_ref());
-        let pinned = match self.pause.repo_digest() {
+        let is_pause = match self.pause.repo_digest() {
             Some(digest) => digests.contains(&digest),
             None => self.pause.repo_tag().is_some_and(|tag| tags.contains(&tag)),
         };
@@ -141,9 +160,14 @@ impl Images {
         ImageInfo::new(image.id.unwrap_or_default(), size)
             .with_repo_tags(tags)
             .with_repo_digests(digests)
-            .with_pinned(pinned)
+            // The kubelet's garbage collector passes over pinned images.
+            .with_pinned(is_pause || !ours)
             .with_defaults(defaults)
     }
+}
+
+fn full_names(image: &ImageInspect) -> BTreeSet<String> {
+    names::in_full(image.repo_tags.iter().chain(&image.repo_digests).flatten())
 }
 
 /// The names under which Docker may have an image. They go into a URL, so all are checked.

@@ -1,6 +1,7 @@
 //! A CRI runtime that translates to the Docker Engine API.
 
 mod backend;
+mod cgroups;
 mod container;
 mod engine;
 mod events;
@@ -9,10 +10,13 @@ mod images;
 mod logs;
 mod mounts;
 mod names;
+mod pause;
+mod pulled;
 mod security;
 mod spec;
 mod stats;
 mod stdio;
+mod storage;
 mod unified;
 
 use std::fs::DirBuilder;
@@ -33,7 +37,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::backend::DockerBackend;
 use crate::engine::Engine;
 use crate::images::Images;
+use crate::logs::Inotify;
 use crate::names::Mirror;
+use crate::pulled::Pulled;
 
 /// A CRI runtime on Docker Engine 25 or later, which must run on the same host.
 #[derive(Parser)]
@@ -76,9 +82,15 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let root = root.with_context(|| format!("cannot use {} as the root", args.root.display()))?;
     let engine = Arc::new(Engine::new(args.docker, &root));
     let _events = AbortOnDropHandle::new(tokio::spawn(events::follow(engine.clone())));
-    let images = Images::new(engine.clone(), args.registry_mirror, args.pause_image);
+    let pulled = Arc::new(Pulled::open(&root)?);
+    let _pulls =
+        AbortOnDropHandle::new(tokio::spawn(events::pulls(engine.clone(), pulled.clone())));
+    let images = Images::new(engine.clone(), pulled, args.registry_mirror, args.pause_image);
+    let inotify = Arc::new(Inotify::new().context("cannot watch Docker's logs with inotify")?);
+    let _writes = AbortOnDropHandle::new(tokio::spawn(inotify.clone().dispatch()));
     let cni = Cni::new(root.join("cni")).conf_dir(args.cni_conf_dir).bin_dir(args.cni_bin_dir);
-    let shim = Shim::open(DockerBackend::new(engine.clone(), images, cni).await, root).await?;
+    let backend = DockerBackend::new(engine.clone(), images, cni, inotify).await;
+    let shim = Shim::open(backend, root).await?;
     if let Err(error) = backend::remove_strays(&engine, &shim).await {
         tracing::warn!(%error, "cannot look for stray containers");
     }

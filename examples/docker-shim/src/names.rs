@@ -46,6 +46,11 @@ pub fn digest_tag(digest: &str) -> Option<String> {
     Some(format!("{DIGEST_TAG_PREFIX}{}", digest.strip_prefix("sha256:")?))
 }
 
+/// Docker's short names, such as `busybox:1.36`, with their registry and without `<none>`.
+pub fn in_full<'a>(names: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+    names.filter_map(|name| Some(name.parse::<ImageRef>().ok()?.to_string())).collect()
+}
+
 /// An image's `repo_tags` and `repo_digests`, from all the names that Docker has for it.
 pub fn for_cri(
     names: impl IntoIterator<Item = String>,

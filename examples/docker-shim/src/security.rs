@@ -138,6 +138,7 @@ async fn seccomp(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<Str
     };
     let what = format!("cannot use the seccomp profile {path:?}");
     let size = read.await.map_err(|it| Error::caused_by(ErrorKind::InvalidArgument, &what, it))?;
+    let text = text.trim_start_matches('\u{feff}');
     // Docker would take a file that says `unconfined` at its word.
     if size as u64 > MAX_SECCOMP_PROFILE || !text.trim_start().starts_with('{') {
         return Err(Error::invalid_argument(format!("{what}: not a JSON object of up to 1 MiB")));

@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 
 use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceMapping, DeviceRequest, HealthConfig,
-    HostConfig, HostConfigLogConfig, SystemInfo, SystemInfoCgroupDriverEnum,
+    HostConfig, HostConfigCgroupnsModeEnum as CgroupnsMode, HostConfigLogConfig, SystemInfo,
+    SystemInfoCgroupDriverEnum,
 };
 use cri_api::v1::{ContainerConfig, LinuxContainerResources, NamespaceMode};
 use cri_api::{Error, Result, labels};
@@ -15,7 +16,7 @@ use cri_server_kit::pod_files::PodFiles;
 
 use crate::container::signal_number;
 use crate::engine::docker_name;
-use crate::{mounts, security, unified};
+use crate::{logs, mounts, security, unified};
 
 const PAUSE_OOM_SCORE: i64 = -998;
 const PAUSE_CPU_SHARES: i64 = 2;
@@ -73,17 +74,17 @@ pub async fn container(container: &Container, docker: &SystemInfo) -> Result<Con
         other => return Err(unsupported(format_args!("the PID namespace mode {other:?}"))),
     };
     let pod_files = PodFiles::new(sandbox.dir()).mounts(config);
-    // The `local` driver keeps bytes that are not UTF-8, which the default one replaces.
-    let log_options = [("max-size", "20m"), ("max-file", "3"), ("compress", "false")];
+    let cgroupns_mode = cgroup_namespace(context.privileged, &Hierarchy::detect());
 
     let mut host_config = HostConfig {
         network_mode: host_or_pod(sandbox.namespaces().network),
         ipc_mode: host_or_pod(sandbox.namespaces().ipc),
         pid_mode,
+        cgroupns_mode: Some(cgroupns_mode),
         mounts: Some(mounts::binds(pod_files.iter().chain(&config.mounts)).await?),
         devices: Some(devices(config)),
         device_requests: cdi_devices(config),
-        log_config: Some(log_driver("local", log_options)),
+        log_config: Some(log_driver("local", logs::driver_options(container))),
         oom_score_adj: Some(resources.oom_score_adj.max(*LOWEST_OOM_SCORE)),
         cpu_period: limits.cpu_period,
         cpu_quota: limits.cpu_quota,
@@ -114,6 +115,12 @@ pub async fn container(container: &Container, docker: &SystemInfo) -> Result<Con
         host_config: Some(host_config),
         ..Default::default()
     })
+}
+
+/// As containerd does. On cgroup v2 Docker would give a privileged container a namespace too, and a
+/// node agent in it would see only its own cgroup.
+fn cgroup_namespace(privileged: bool, cgroups: &Hierarchy) -> CgroupnsMode {
+    if cgroups.is_unified() && !privileged { CgroupnsMode::PRIVATE } else { CgroupnsMode::HOST }
 }
 
 /// What a pod's pause container and its other containers have in common.
@@ -221,6 +228,15 @@ mod tests {
             assert!(error.message().contains("KEY") && !error.message().contains("hunter2"));
         }
         assert_eq!(environment(vec![("A".into(), b"b=c\n".into())]).unwrap(), ["A=b=c\n"]);
+    }
+
+    #[test]
+    fn only_an_unprivileged_container_on_v2_has_a_cgroup_namespace() {
+        let root = tempfile::tempdir().unwrap();
+        let modes = || [false, true].map(|it| cgroup_namespace(it, &Hierarchy::at(root.path())));
+        assert_eq!(modes(), [CgroupnsMode::HOST, CgroupnsMode::HOST]);
+        std::fs::write(root.path().join("cgroup.controllers"), "").unwrap();
+        assert_eq!(modes(), [CgroupnsMode::PRIVATE, CgroupnsMode::HOST]);
     }
 
     #[test]

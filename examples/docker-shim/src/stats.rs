@@ -4,14 +4,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bollard::query_parameters::InspectContainerOptions;
-use cri_api::v1::{ContainerStats, FilesystemIdentifier, FilesystemUsage, LinuxPodSandboxStats};
+use cri_api::v1::{ContainerStats, FilesystemUsage, LinuxPodSandboxStats};
 use cri_api::{Error, Result, async_trait};
 use cri_server_kit::backend::{Container, Sandbox, Stats};
 use cri_server_kit::cgroup::Hierarchy;
 use cri_server_kit::netns;
 
-use crate::backend::netns_of;
+use crate::cgroups;
+use crate::container::DockerId;
 use crate::engine::{Engine, docker_name};
+use crate::pause::netns_of;
+use crate::storage::Storage;
 
 /// Docker walks the whole layer to measure it.
 const LAYER_MAX_AGE: Duration = Duration::from_secs(30);
@@ -19,6 +22,7 @@ const LAYER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Usage {
     engine: Arc<Engine>,
+    storage: Arc<Storage>,
     hierarchy: Hierarchy,
 }
 
@@ -28,8 +32,8 @@ struct MeasuredLayer {
 }
 
 impl Usage {
-    pub fn new(engine: Arc<Engine>) -> Self {
-        Self { engine, hierarchy: Hierarchy::detect() }
+    pub fn new(engine: Arc<Engine>, storage: Arc<Storage>) -> Self {
+        Self { engine, storage, hierarchy: Hierarchy::detect() }
     }
 
     async fn writable_layer(&self, container: &Container) -> Option<FilesystemUsage> {
@@ -46,21 +50,18 @@ impl Usage {
         let session = self.engine.session().await.ok()?;
         let (name, options) = (docker_name(container.id()), InspectContainerOptions { size: true });
         let bytes = session.api.inspect_container(&name, Some(options)).await.ok()?.size_rw?;
-        let mountpoint = session.info.docker_root_dir.clone()?;
-        let usage = FilesystemUsage::new()
-            .with_timestamp(cri_api::time::now_nanos())
-            .with_fs_id(FilesystemIdentifier::new().with_mountpoint(mountpoint));
-        Some(usage.with_used_bytes(u64::try_from(bytes).ok()?))
+        self.storage.usage_of(u64::try_from(bytes).ok()?).await.ok()
     }
 }
 
 #[async_trait]
 impl Stats for Usage {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
-        let pid = container.pid().ok_or_else(|| Error::failed_precondition("it is not running"))?;
+        let running = container.pid().zip(container.local::<DockerId>());
+        let (pid, id) = running.ok_or_else(|| Error::failed_precondition("it is not running"))?;
         let hierarchy = self.hierarchy.clone();
         let read = tokio::task::spawn_blocking(move || -> Result<_> {
-            let cgroup = hierarchy.of_process(pid)?;
+            let cgroup = cgroups::of_container(&hierarchy, pid, &id.0)?;
             let mut stats =
                 ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?);
             (stats.swap, stats.io) = (cgroup.swap(), cgroup.io());

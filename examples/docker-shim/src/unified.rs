@@ -9,7 +9,7 @@ use std::path::Path;
 use cri_api::{Error, ErrorKind, Result};
 use cri_server_kit::cgroup::Hierarchy;
 
-use crate::engine::Engine;
+use crate::cgroups;
 use crate::spec::unsupported;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
@@ -36,26 +36,19 @@ pub fn check(settings: &Settings, cgroups: &Hierarchy) -> Result<()> {
 }
 
 /// Does nothing for a container that is not running. The settings have passed [`check`].
-pub async fn apply(engine: &Engine, id: &str, pid: Option<u32>, settings: Settings) -> Result<()> {
+pub async fn apply(docker_id: String, pid: Option<u32>, settings: Settings) -> Result<()> {
     let Some(pid) = pid.filter(|_| !settings.is_empty()) else { return Ok(()) };
-    let docker_id = engine.find(id).await?;
-    let written =
-        tokio::task::spawn_blocking(move || match Hierarchy::at(CGROUPS).of_process(pid) {
-            Ok(cgroup) => write(CGROUPS.as_ref(), cgroup.path(), &docker_id, &settings),
+    let written = tokio::task::spawn_blocking(move || {
+        match cgroups::of_container(&Hierarchy::at(CGROUPS), pid, &docker_id) {
+            Ok(own) => write(format!("{CGROUPS}{}", own.path().display()).as_ref(), &settings),
             Err(error) if error.is_not_found() => Ok(()),
             Err(error) => Err(error),
-        });
+        }
+    });
     written.await.map_err(|error| Error::internal(error.to_string()))?
 }
 
-/// `member_of` is the process's cgroup. It may have moved below the container's, or the pid may by
-/// now be another's, so the one to write to is found by Docker's id.
-fn write(root: &Path, member_of: &Path, docker_id: &str, settings: &Settings) -> Result<()> {
-    let is_named = |path: &&Path| {
-        path.file_name().is_some_and(|name| name.to_string_lossy().contains(docker_id))
-    };
-    let Some(own) = member_of.ancestors().filter(is_named).last() else { return Ok(()) };
-    let dir = root.join(own.strip_prefix("/").unwrap_or(own));
+fn write(dir: &Path, settings: &Settings) -> Result<()> {
     for (key, value) in settings {
         let file = File::options().write(true).truncate(true).open(dir.join(key));
         match file.and_then(|mut file| file.write_all(value.as_bytes())) {
@@ -97,24 +90,21 @@ mod tests {
     }
 
     #[test]
-    fn settings_reach_the_containers_own_cgroup_and_no_other() {
+    fn only_a_missing_swap_file_or_cgroup_is_passed_over() {
         let root = tempfile::tempdir().unwrap();
         let own = root.path().join("pod.slice/docker-1f2e.scope");
-        fs::create_dir_all(own.join("init")).unwrap();
+        fs::create_dir_all(&own).unwrap();
         let routine = settings(&[(OOM_GROUP, "1"), (SWAP_MAX, "0")]);
-        let write =
-            |id| write(root.path(), "/pod.slice/docker-1f2e.scope/init".as_ref(), id, &routine);
+        let write = || write(&own, &routine);
         let read = |key| fs::read_to_string(own.join(key)).unwrap();
 
-        assert!(write("1f2e").unwrap_err().message().contains(OOM_GROUP));
+        assert!(write().unwrap_err().message().contains(OOM_GROUP));
         fs::write(own.join(OOM_GROUP), "0").unwrap();
-        write("3d4c").unwrap();
-        assert_eq!(read(OOM_GROUP), "0");
-        write("1f2e").unwrap();
+        write().unwrap();
         fs::write(own.join(SWAP_MAX), "max").unwrap();
-        write("1f2e").unwrap();
+        write().unwrap();
         assert_eq!([read(OOM_GROUP), read(SWAP_MAX)], ["1", "0"]);
         fs::remove_dir_all(&own).unwrap();
-        write("1f2e").unwrap();
+        write().unwrap();
     }
 }

@@ -132,6 +132,11 @@ impl Daemon {
         .await;
     }
 
+    /// Starts one of our programs as before, and does not wait for its socket.
+    pub fn start_in_background(&mut self) {
+        self.pid = self.spawn(self.program.as_ref().expect("it is one of ours"));
+    }
+
     #[expect(clippy::zombie_processes, reason = "stop() reaps it by pid")]
     fn spawn(&self, program: &Path) -> u32 {
         let log = File::options().create(true).append(true).open(self.file("log")).unwrap();

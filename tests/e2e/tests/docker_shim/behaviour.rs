@@ -19,6 +19,7 @@ async fn the_translation_is_faithful_or_refuses() {
         terminals_keep_every_byte(&node.cri),
         limits_are_set_and_updated(&node),
         a_removal_behind_its_back_is_noticed(&node),
+        an_oom_kill_is_named_however_soon_it_comes(&node.cri),
         what_docker_cannot_do_is_refused(&node.cri),
         credentials_reach_the_registry(),
     );
@@ -69,6 +70,20 @@ async fn limits_are_set_and_updated(node: &Node) {
         stats.writable_layer().used_bytes().value >= 1_000_000
     })
     .await;
+}
+
+async fn an_oom_kill_is_named_however_soon_it_comes(cri: &Client) {
+    let hog = "exec dd if=/dev/zero of=/dev/null bs=64M";
+    let cases =
+        [(hog, "OOMKilled"), (&format!("sleep 2; {hog}"), "OOMKilled"), ("exit 137", "Error")];
+    for (script, reason) in cases {
+        let resources = LinuxContainerResources::new().with_memory_limit_in_bytes(16 << 20);
+        let linux = LinuxContainerConfig::new().with_resources(resources);
+        let run = cri.run(IMAGE).command(["sh", "-c", script]);
+        let id = run.container(|it| it.with_linux(linux)).await.unwrap().container_id;
+        let status = cri.wait_for_exit(&id).await.unwrap();
+        assert_eq!((status.exit_code, &*status.reason), (Some(137), reason), "{script}");
+    }
 }
 
 async fn a_removal_behind_its_back_is_noticed(node: &Node) {

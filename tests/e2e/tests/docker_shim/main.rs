@@ -1,7 +1,9 @@
 //! docker-shim against Docker Engine.
 
 mod behaviour;
+mod images;
 mod kubelet;
+mod logs;
 mod restarts;
 
 use cri_client::{Client, Started};
@@ -39,13 +41,8 @@ async fn docker(call: &str, filter: &str) -> String {
 #[ignore = "needs the lab"]
 async fn critest_passes() {
     let node = Node::start().await;
-    let Some(mut result) = critest(node.shim.socket(), &[], &[]).await else { return };
-    // On a busy node Docker itself now and then misses an OOM kill that follows the start at once.
-    if matches!(&result.failed[..], [only] if only.contains("OOMKilled")) {
-        let again = critest(node.shim.socket(), &[], &["--ginkgo.focus", "OOMKilled"]).await;
-        result.failed = again.unwrap().failed;
-    }
+    let Some(result) = critest(node.shim.socket(), &[], &[]).await else { return };
     assert_eq!(result.failed, [""; 0]);
     // `docs/docker-shim.md` accounts for the rest.
-    assert!(result.passed.len() >= 90 || std::env::var_os("CRITEST_FOCUS").is_some());
+    assert!(result.passed.len() >= 99 || std::env::var_os("CRITEST_FOCUS").is_some());
 }
