@@ -29,6 +29,8 @@ mod unblock;
 
 pub use backend::Backend;
 pub use cri_api;
+#[cfg(feature = "images")]
+pub use cri_images;
 pub use server::Server;
 pub use shim::Shim;
 

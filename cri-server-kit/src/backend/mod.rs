@@ -5,6 +5,7 @@
 
 mod container;
 mod image;
+mod images;
 mod info;
 pub(crate) mod locals;
 mod process;
@@ -19,6 +20,7 @@ use cri_api::{Error, ImageId, Result, async_trait};
 
 pub use self::container::Container;
 pub use self::image::{ImageDefaults, ImageInfo};
+pub use self::images::Images;
 pub use self::info::{Adopted, ContainerInfo, RuntimeInfo, SandboxInfo};
 pub use self::process::{
     AttachSpec, Connection, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer,
@@ -28,7 +30,8 @@ pub use self::stats::Stats;
 
 /// The part of a runtime that [`Shim`](crate::Shim) cannot supply.
 ///
-/// Five methods are required. The others default to doing nothing where that is a valid runtime,
+/// A runtime needs `info`, `start_container`, and either [`images`](Self::images) or the hooks that
+/// pull, find and list them. The others default to doing nothing where that is a valid runtime,
 /// and to `Unimplemented` where it is not.
 ///
 /// # What the kit promises
@@ -69,29 +72,43 @@ pub trait Backend: Send + Sync + 'static {
         Ok(())
     }
 
+    /// A ready-made image service, to which the five image hooks below default.
+    fn images(&self) -> Option<&dyn Images> {
+        None
+    }
+
     /// Fetches an image and returns its id. Dropped if the call is cancelled.
-    async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId>;
+    async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {
+        self.images().ok_or_else(|| cannot("pull"))?.pull_image(request).await
+    }
 
     /// Looks up an image on this node by id, tag or digest. Never pulls.
-    async fn find_image(&self, reference: &str) -> Result<Option<ImageInfo>>;
+    async fn find_image(&self, reference: &str) -> Result<Option<ImageInfo>> {
+        self.images().ok_or_else(|| cannot("find"))?.find_image(reference).await
+    }
 
     /// Lists the images on this node, one entry for each id. `defaults` may be left empty, but
     /// for `user`.
-    async fn list_images(&self) -> Result<Vec<ImageInfo>>;
+    async fn list_images(&self) -> Result<Vec<ImageInfo>> {
+        self.images().ok_or_else(|| cannot("list"))?.list_images().await
+    }
 
     /// Removes an image that `find_image` returned, with all its tags. An error counts as done if
     /// `find_image` then no longer finds the id.
     ///
     /// Removals never overlap. It need not be atomic: the kit repeats a lookup or a pull that it
     /// may have disturbed.
-    async fn remove_image(&self, _image: &ImageInfo) -> Result<()> {
-        Err(Error::unimplemented("this runtime cannot remove images"))
+    async fn remove_image(&self, image: &ImageInfo) -> Result<()> {
+        self.images().ok_or_else(|| cannot("remove"))?.remove_image(image).await
     }
 
     /// Reports the space that images use. The kit fills in missing timestamps and figures, and
     /// names the shim's root folder if no filesystem is given.
     async fn image_fs_info(&self) -> Result<ImageFsInfoResponse> {
-        Ok(ImageFsInfoResponse::new())
+        match self.images() {
+            Some(images) => images.image_fs_info().await,
+            None => Ok(ImageFsInfoResponse::new()),
+        }
     }
 
     /// Sets up what a pod's containers share, such as namespaces and a network.
@@ -220,4 +237,8 @@ pub trait Backend: Send + Sync + 'static {
     fn stats(&self) -> Option<&dyn Stats> {
         None
     }
+}
+
+fn cannot(verb: &str) -> Error {
+    Error::unimplemented(format!("this runtime cannot {verb} images"))
 }

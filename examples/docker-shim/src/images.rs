@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD;
 use bollard::auth::DockerCredentials;
 use bollard::models::{ImageInspect, ImageSummary};
 use bollard::query_parameters::{
@@ -13,6 +11,7 @@ use bollard::query_parameters::{
 };
 use cri_api::v1::AuthConfig;
 use cri_api::{Error, ImageId, Result};
+use cri_images::Credentials;
 use cri_server_kit::backend::{ImageDefaults, ImageInfo};
 use cri_server_kit::image_ref::ImageRef;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -65,9 +64,8 @@ impl Images {
         let under_way = self.pulled.begin(source_name.clone());
         let before = self.summaries(true).await?;
         // Docker shows them to whichever registry it pulls from.
-        let auth = auth.filter(|auth| is_for(&auth.server_address, &source));
-        let mut progress =
-            pin!(api.create_image(Some(options), None, auth.map(credentials).transpose()?));
+        let login = auth.map(|auth| credentials(auth, &source)).transpose()?.flatten();
+        let mut progress = pin!(api.create_image(Some(options), None, login));
         let mut digest = image.digest().map(String::from);
         while let Some(step) = progress.try_next().await.or_fail(&what)? {
             let announced = step.status.as_deref().and_then(|it| it.strip_prefix("Digest: "));
@@ -182,37 +180,20 @@ fn spellings(reference: &str) -> Result<Vec<String>> {
     Ok(image.repo_digest().or(image.repo_tag()).into_iter().chain(as_tag).collect())
 }
 
-/// Whether credentials for `server`, a host or a URL if any, are for the registry of the image `name`.
-fn is_for(server: &str, name: &str) -> bool {
-    let registry = |text: &str| {
-        let place = text.split_once("://").map_or(text, |(_, place)| place);
-        let host = place.split('/').next().unwrap_or_default().to_ascii_lowercase();
-        match host.strip_suffix(":443").unwrap_or(&host) {
-            "index.docker.io" | "registry-1.docker.io" => "docker.io".to_owned(),
-            host => host.to_owned(),
+/// What the registry of the image `name` may be shown.
+fn credentials(auth: &AuthConfig, name: &str) -> Result<Option<DockerCredentials>> {
+    let serveraddress = Some(auth.server_address.clone()).filter(|address| !address.is_empty());
+    let mut login = DockerCredentials { serveraddress, ..Default::default() };
+    match Credentials::for_server(auth, name)? {
+        Credentials::Password { username, password } => {
+            login.username = Some(username);
+            login.password = Some(password);
         }
-    };
-    server.is_empty() || registry(server) == registry(name)
-}
-
-fn credentials(auth: &AuthConfig) -> Result<DockerCredentials> {
-    let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let mut credentials = DockerCredentials {
-        username: given(&auth.username),
-        password: given(&auth.password),
-        serveraddress: given(&auth.server_address),
-        identitytoken: given(&auth.identity_token),
-        registrytoken: given(&auth.registry_token),
-        ..Default::default()
-    };
-    // The daemon ignores the encoded form.
-    if auth.username.is_empty() && !auth.auth.is_empty() {
-        let text = STANDARD.decode(&auth.auth).ok().and_then(|it| String::from_utf8(it).ok());
-        let (username, password) = (text.as_deref().and_then(|text| text.split_once(':')))
-            .ok_or_else(|| Error::invalid_argument("auth is not base64 of user:password"))?;
-        (credentials.username, credentials.password) = (given(username), given(password));
+        Credentials::IdentityToken(token) => login.identitytoken = Some(token),
+        Credentials::RegistryToken(token) => login.registrytoken = Some(token),
+        _ => return Ok(None),
     }
-    Ok(credentials)
+    Ok(Some(login))
 }
 
 #[cfg(test)]
@@ -229,22 +210,10 @@ mod tests {
     }
 
     #[test]
-    fn encoded_credentials_are_split_and_never_echoed() {
-        let decoded = credentials(&AuthConfig::new().with_auth(STANDARD.encode("me:a:b"))).unwrap();
-        assert_eq!(
-            (decoded.username.unwrap(), decoded.password.unwrap()),
-            ("me".into(), "a:b".into())
-        );
-        let error = credentials(&AuthConfig::new().with_auth("secret")).unwrap_err();
-        assert!(!error.message().contains("secret"));
-    }
-
-    #[test]
-    fn credentials_that_name_a_server_are_for_that_one_alone() {
-        assert!(is_for("", "mirror.example/app"));
-        assert!(is_for("https://index.docker.io/v1/", "docker.io/library/app"));
-        assert!(is_for("Registry.example:443", "registry.example/app"));
-        assert!(!is_for("registry.example", "registry.example:5000/app"));
-        assert!(!is_for("docker.io", "mirror.example/library/app"));
+    fn credentials_are_decoded_and_go_only_to_the_server_that_they_name() {
+        let auth = AuthConfig::new().with_auth("bWU6YTpi").with_server_address("index.docker.io");
+        let login = credentials(&auth, "docker.io/library/app").unwrap().unwrap();
+        assert_eq!((login.username.unwrap(), login.password.unwrap()), ("me".into(), "a:b".into()));
+        assert!(credentials(&auth, "mirror.example/library/app").unwrap().is_none());
     }
 }

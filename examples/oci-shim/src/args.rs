@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Parser, ValueEnum};
 use cri_api::{Endpoint, Error, Result};
-
-use crate::image::RegistryOptions;
+use cri_images::RegistryOptions;
 
 /// A container runtime for Kubernetes: CRI in, runc or crun out.
 #[derive(Debug, Parser)]
@@ -27,6 +26,10 @@ pub struct Args {
     handlers: Vec<(String, PathBuf)>,
     #[command(flatten)]
     pub registry: RegistryOptions,
+    /// An OCI or `docker save` archive, or a directory of them, to import and pin at start. May be
+    /// repeated.
+    #[arg(long, value_name = "PATH")]
+    pub import: Vec<PathBuf>,
     /// Where the CNI network is configured.
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
     pub cni_conf_dir: PathBuf,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use cri_api::v1::{
-    CgroupDriver, ImageFsInfoResponse, PullImageRequest, RuntimeCondition, RuntimeFeatures,
-    RuntimeHandler, RuntimeHandlerFeatures, UpdateContainerResourcesRequest,
-    UpdatePodSandboxResourcesRequest,
+    CgroupDriver, RuntimeCondition, RuntimeFeatures, RuntimeHandler, RuntimeHandlerFeatures,
+    UpdateContainerResourcesRequest, UpdatePodSandboxResourcesRequest,
 };
-use cri_api::{Error, ImageId, Result, async_trait, conditions};
+use cri_api::{Error, Result, async_trait, conditions};
+use cri_images::ImageStore;
 use cri_server_kit::backend::{
-    Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, ImageInfo, RuntimeInfo,
+    Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, Images, RuntimeInfo,
     Sandbox, SandboxInfo, Spawned, Stats, Stdio,
 };
 use cri_server_kit::cgroup::Hierarchy;
@@ -20,7 +20,6 @@ use cri_server_kit::{Backend, netns};
 use crate::args::Args;
 use crate::folders;
 use crate::host::Host;
-use crate::image::ImageStore;
 use crate::keeper::Keeper;
 use crate::runtime::OciRuntime;
 
@@ -60,6 +59,9 @@ impl Oci {
         }
         let images = ImageStore::open(&root.join("images"), args.registry.clone()).await?;
         images.pin(&args.pause_image)?;
+        for path in &args.import {
+            images.preload(path).await?;
+        }
         Ok(Self {
             cgroups: Hierarchy::detect(),
             cni: Cni::new(root.join("cni")).conf_dir(&args.cni_conf_dir).bin_dir(&args.cni_bin_dir),
@@ -107,24 +109,8 @@ impl Backend for Oci {
         }))
     }
 
-    async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {
-        self.images.pull(request).await
-    }
-
-    async fn find_image(&self, reference: &str) -> Result<Option<ImageInfo>> {
-        self.images.find(reference)
-    }
-
-    async fn list_images(&self) -> Result<Vec<ImageInfo>> {
-        Ok(self.images.list())
-    }
-
-    async fn remove_image(&self, image: &ImageInfo) -> Result<()> {
-        self.images.remove(image).await
-    }
-
-    async fn image_fs_info(&self) -> Result<ImageFsInfoResponse> {
-        Ok(self.images.fs_info())
+    fn images(&self) -> Option<&dyn Images> {
+        Some(&self.images)
     }
 
     async fn run_sandbox(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {

@@ -1,6 +1,5 @@
 //! A container's folder: its spec, its writable layer, and the overlays made of its images.
 
-use std::ffi::CString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -8,11 +7,12 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use cri_api::Result;
+use cri_images::Overlay;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
 use rustix::mount::{
-    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount, mount_bind,
-    mount_change, move_mount, open_tree,
+    MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_bind, mount_change, move_mount,
+    open_tree,
 };
 use serde_json::Value;
 
@@ -21,8 +21,6 @@ use crate::folders::{self, BUNDLES};
 use crate::sandbox::Users;
 use crate::sys;
 
-/// Mount options must fit in a page, and this leaves room for a label.
-const MAX_PATH_OPTIONS: usize = 3500;
 /// Holds every mount but the root file system, each directly below it.
 const MOUNTS: &str = "mounts";
 
@@ -64,12 +62,10 @@ impl Bundle {
             (self.0.join("rootfs"), self.writable_layer(), self.0.join("work"));
         let mount = || {
             [&rootfs, &upper, &work].into_iter().try_for_each(fs::create_dir)?;
-            // The overlay's root takes its owner and mode from the writable layer.
-            let top = layers.first().ok_or(io::ErrorKind::NotFound)?.metadata()?;
+            // The overlay's root takes its owner from the writable layer.
             let (uid, gid) =
                 view.users.map_or((0, 0), |(users, _)| (users.uids.root, users.gids.root));
-            chown(&upper, uid.checked_add(top.uid()), gid.checked_add(top.gid()))?;
-            fs::set_permissions(&upper, top.permissions())?;
+            chown(&upper, Some(uid), Some(gid))?;
             self.overlay(&rootfs, layers, Some([&upper, &work]), view)
         };
         mount().cannot("mount the root file system")?;
@@ -78,11 +74,10 @@ impl Bundle {
 
     /// Mounts an image read-only.
     pub fn mount_volume(&self, name: &str, layers: &[PathBuf], view: View<'_>) -> Result<PathBuf> {
-        let (volume, empty) = (self.mount_point(name)?, self.0.join("empty"));
+        let volume = self.mount_point(name)?;
         let mount = || {
-            [&volume, &empty].into_iter().try_for_each(fs::create_dir_all)?;
-            // An overlay with no writable layer needs at least two others.
-            self.overlay(&volume, &[layers, &[empty]].concat(), None, view)
+            fs::create_dir_all(&volume)?;
+            self.overlay(&volume, layers, None, view)
         };
         mount().cannot("mount an image volume")?;
         Ok(volume)
@@ -168,45 +163,8 @@ fn mount_overlay(
     writable: Option<[&Path; 2]>,
     label: Option<&str>,
 ) -> io::Result<()> {
-    let dirs: Vec<&Path> =
-        layers.iter().map(PathBuf::as_path).chain(writable.into_iter().flatten()).collect();
-    let (names, _handles) = option_names(&dirs)?;
-    let (lower, writable) = names.split_at(layers.len());
-    let mut options = format!("lowerdir={},index=off", lower.join(":"));
-    options.extend(label.map(|label| format!(",context=\"{label}\"")));
-    let attempt = |options: &str, flags| {
-        io::Result::Ok(mount("overlay", at, "overlay", flags, &*CString::new(options)?)?)
-    };
-    let [upper, work] = writable else { return attempt(&options, MountFlags::RDONLY) };
-    options += &format!(",upperdir={upper},workdir={work}");
-    // No writable layer is used again after a crash, so unmounting need not flush the whole disk.
-    match attempt(&format!("{options},volatile"), MountFlags::empty()) {
-        Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => {
-            attempt(&options, MountFlags::empty())
-        }
-        mounted => mounted,
-    }
-}
-
-/// Names `dirs` for mount options: by path if they fit and hold no separator, else by descriptor.
-fn option_names(dirs: &[&Path]) -> io::Result<(Vec<String>, Vec<File>)> {
-    let plain = |dir: &&Path| {
-        dir.to_str().filter(|path| !path.contains([',', ':', '\\', '"'])).map(str::to_owned)
-    };
-    match dirs.iter().map(plain).collect::<Option<Vec<_>>>() {
-        Some(paths)
-            if paths.iter().map(|path| path.len() + 1).sum::<usize>() <= MAX_PATH_OPTIONS =>
-        {
-            Ok((paths, Vec::new()))
-        }
-        _ => {
-            let handles = dirs.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
-            Ok((
-                handles.iter().map(|dir| format!("/proc/self/fd/{}", dir.as_raw_fd())).collect(),
-                handles,
-            ))
-        }
-    }
+    let overlay = Overlay::new(layers).selinux_label(label);
+    writable.map_or(overlay, |[upper, work]| overlay.writable(upper, work)).mount(at)
 }
 
 /// Resolves `path` as a process whose root is `root` would: no link in an image can lead out of it.
@@ -243,21 +201,5 @@ mod tests {
             assert_eq!(resolve_in(&root, path).unwrap(), root.join("etc"), "{path}");
         }
         assert_eq!(resolve_in(&root, "").unwrap(), root);
-    }
-
-    #[test]
-    fn awkward_or_many_folders_are_named_by_descriptor() {
-        let dir = tempfile::tempdir().unwrap();
-        let (awkward, long) = (dir.path().join("a,upperdir=b"), dir.path().join("l".repeat(100)));
-        [&awkward, &long].into_iter().try_for_each(fs::create_dir).unwrap();
-        assert_eq!(option_names(&[&long]).unwrap().0, [long.to_str().unwrap()]);
-        for dirs in [vec![awkward.as_path()], vec![long.as_path(); 128]] {
-            let (names, _handles) = option_names(&dirs).unwrap();
-            assert!(names.join(":").len() < MAX_PATH_OPTIONS && !names[0].contains(','));
-            assert_eq!(
-                Path::new(&names[0]).canonicalize().unwrap(),
-                dirs[0].canonicalize().unwrap()
-            );
-        }
     }
 }

@@ -7,12 +7,12 @@ use cri_api::v1::{
     MountPropagation, NamespaceMode,
 };
 use cri_api::{Error, Result};
+use cri_images::LeasedImage;
 use cri_server_kit::backend::{Adopted, Container, Exit, Sandbox, Spawned};
 
 use crate::backend::{Handler, Oci};
 use crate::bundle::{Bundle, View, resolve_in};
 use crate::error::unblock;
-use crate::image::LeasedImage;
 use crate::keeper::Launch;
 use crate::sandbox::{Sharing, namespaces};
 use crate::spec::{self, Labels, Plan};

@@ -7,7 +7,6 @@ mod container;
 mod error;
 mod folders;
 mod host;
-mod image;
 mod keeper;
 mod metrics;
 mod runtime;

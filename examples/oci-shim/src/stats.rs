@@ -97,8 +97,7 @@ impl Oci {
             });
             let (layer, container) =
                 (self.bundle(container.id()).writable_layer(), container.clone());
-            let filesystem =
-                self.images.fs_info().image_filesystems.pop().and_then(|usage| usage.fs_id);
+            let filesystem = self.images.usage().fs_id;
             let walk = tokio::task::spawn_blocking(move || {
                 let usage = measure(&layer, filesystem)
                     .inspect_err(|error| tracing::warn!(container = %container.id(), %error))

@@ -3,7 +3,7 @@
 use cri_api::Result;
 use cri_api::v1::{
     Capability, ContainerConfig, LinuxContainerConfig, LinuxContainerResources,
-    LinuxContainerSecurityContext, NamespaceMode, NamespaceOption, PullImageRequest,
+    LinuxContainerSecurityContext, NamespaceMode, NamespaceOption,
 };
 use cri_server_kit::backend::Sandbox;
 
@@ -23,13 +23,9 @@ impl Oci {
         let id = sandbox.id();
         let image = match self.images.lease(id, &self.pause_image).await {
             Err(error) if error.is_not_found() => {
-                let pulled = self
-                    .images
-                    .pull(&PullImageRequest::new().with_image(self.pause_image.as_str()))
-                    .await;
-                self.images
-                    .lease(id, &pulled.map_err(|error| error.context("pulling the pause image"))?)
-                    .await?
+                let pulled = self.images.pull(&self.pause_image).await;
+                let pulled = pulled.map_err(|error| error.context("pulling the pause image"))?;
+                self.images.lease(id, &pulled.id).await?
             }
             leased => leased?,
         };

@@ -1,0 +1,57 @@
+//! Layers in format version 1, which took nothing from the layers below.
+//!
+//! A directory that the archive left out was given to root with mode 0755. It can still be told
+//! from the others: they got the archive's time in whole seconds, and it kept the clock's.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, Mode};
+
+use super::attributes::{Attributes, is_opaque, make_opaque, mtime};
+use super::inherit::{lower_directory, open_all};
+use super::tree::{Tree, for_each_child};
+
+fn is_implied(path: &Path, directory: &OwnedFd) -> io::Result<bool> {
+    Ok(!path.as_os_str().is_empty() && mtime(&fs::fstat(directory)?).tv_nsec != 0)
+}
+
+pub fn has_implied_directories(root: &Path) -> io::Result<bool> {
+    let mut found = false;
+    Tree::open(root)?.walk(|path, directory| {
+        found |= is_implied(path, directory)?;
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// Undoes a `./` entry. A container does not notice, as its `/` is its writable layer's.
+pub fn reset_root(root: &Path) -> io::Result<()> {
+    fs::chown(root, Some(rustix::process::geteuid()), Some(rustix::process::getegid()))?;
+    Ok(fs::chmod(root, Mode::from(0o755))?)
+}
+
+/// Makes in `new` what `old` would be if it were unpacked now, on top of `lower_dirs`. Containers
+/// may have `old` mounted, so it stays as it is and the two share their files by hard links.
+pub fn relink(old: &Path, new: &Path, lower_dirs: &[PathBuf]) -> io::Result<()> {
+    std::fs::create_dir(new)?;
+    let old = Tree::open(old)?;
+    let new = Tree::open(new)?;
+    let lowers = open_all(lower_dirs)?;
+    old.walk(|path, from| {
+        let to = new.directory(path)?;
+        for_each_child(from, |name, is_directory| {
+            Ok(match is_directory {
+                true => fs::mkdirat(&to, name, Mode::RWXU),
+                false => fs::linkat(from, name, &to, name, AtFlags::empty()),
+            }?)
+        })?;
+        if is_opaque(from) {
+            make_opaque(&to)?;
+        }
+        let inherited =
+            if is_implied(path, from)? { lower_directory(&lowers, path)? } else { None };
+        inherited.map_or_else(|| Attributes::of(from), Ok)?.set(to)
+    })
+}

@@ -1,0 +1,69 @@
+//! Brings the layers of format version 1 up to today's rules, with no download.
+
+use std::collections::HashMap;
+use std::io;
+
+use super::disk::{StoredImage, StoredLayer};
+use super::layers::{Layers, ValidOn};
+use crate::digest::Digest;
+use crate::layer::{has_implied_directories, relink, reset_root};
+
+/// Returns whether anything changed. An image that cannot be upgraded still runs as it did, and
+/// is tried again at the next start. Blocks.
+pub fn upgrade(images: &mut [StoredImage], layers: &Layers) -> bool {
+    let mut upgrade = Upgrade { layers, stands_alone: HashMap::new(), relinked: HashMap::new() };
+    let mut changed = false;
+    for image in images {
+        match upgrade.image(&image.layers) {
+            Ok(Some(upgraded)) => {
+                image.layers = upgraded;
+                changed = true;
+            }
+            Ok(None) => {}
+            Err(error) => tracing::warn!(id = %image.record.id, %error, "cannot upgrade an image"),
+        }
+    }
+    changed
+}
+
+struct Upgrade<'a> {
+    layers: &'a Layers,
+    /// By number. The others get a directory for each chain that they are in.
+    stands_alone: HashMap<u64, bool>,
+    /// The numbers of those directories, by `ChainID`.
+    relinked: HashMap<Digest, u64>,
+}
+
+impl Upgrade<'_> {
+    fn image(&mut self, stored: &[StoredLayer]) -> io::Result<Option<Vec<StoredLayer>>> {
+        if stored.iter().all(|layer| layer.contents.valid_on != ValidOn::Unknown) {
+            return Ok(None);
+        }
+        let chain_ids = Digest::chain_ids(stored.iter().map(|layer| &layer.contents.diff_id));
+        let mut upgraded = stored.to_vec();
+        let mut lower_dirs = Vec::new();
+        for (layer, chain_id) in upgraded.iter_mut().zip(chain_ids) {
+            let old = self.layers.path(layer.number);
+            if !self.stands_alone.contains_key(&layer.number) {
+                reset_root(&old)?;
+                self.stands_alone.insert(layer.number, !has_implied_directories(&old)?);
+            }
+            if self.stands_alone[&layer.number] {
+                layer.contents.valid_on = ValidOn::Any;
+            } else {
+                if !self.relinked.contains_key(&chain_id) {
+                    let number = self.layers.reserve().number;
+                    relink(&old, &self.layers.path(number), &lower_dirs)?;
+                    self.relinked.insert(chain_id.clone(), number);
+                }
+                layer.number = self.relinked[&chain_id];
+                layer.contents.valid_on = ValidOn::Chain(chain_id);
+            }
+            if layer.contents.unpacked.hides_lower_layers {
+                lower_dirs.clear();
+            }
+            lower_dirs.insert(0, self.layers.path(layer.number));
+        }
+        Ok(Some(upgraded))
+    }
+}
