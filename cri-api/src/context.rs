@@ -2,20 +2,25 @@
 
 use std::time::{Duration, Instant};
 
-/// The deadline of a call, and who made it.
+use crate::Metadata;
+
+/// The deadline of a call, its metadata, and who made it.
 ///
-/// A caller sets a deadline to override the client's default for that RPC. A server fills in both
-/// from the connection; pass the context on, and the deadline holds for the next hop too.
+/// A caller sets a deadline to override the client's default for that RPC. A server fills in the
+/// context from the connection; pass it on, and the deadline holds for the next hop too. The incoming
+/// metadata does not travel on, since it can hold credentials that were meant for this hop alone.
 #[derive(Clone, Debug, Default)]
 pub struct Context {
     deadline: Option<Instant>,
     peer: Option<Peer>,
+    incoming: Metadata,
+    outgoing: Metadata,
 }
 
 impl Context {
-    /// A context with no deadline and no peer.
+    /// A context with no deadline, peer or metadata.
     pub const fn new() -> Self {
-        Self { deadline: None, peer: None }
+        Self { deadline: None, peer: None, incoming: Metadata::new(), outgoing: Metadata::new() }
     }
 
     /// Sets the time after which nobody waits for the reply.
@@ -40,12 +45,36 @@ impl Context {
         self
     }
 
+    /// Sets the metadata that came with the call, as a server does.
+    #[must_use]
+    pub fn with_incoming_metadata(mut self, metadata: Metadata) -> Self {
+        self.incoming = metadata;
+        self
+    }
+
+    /// Sets the metadata that a client sends with the call.
+    #[must_use]
+    pub fn with_outgoing_metadata(mut self, metadata: Metadata) -> Self {
+        self.outgoing = metadata;
+        self
+    }
+
+    /// The metadata that came with the call.
+    pub fn incoming_metadata(&self) -> &Metadata {
+        &self.incoming
+    }
+
+    /// The metadata that a client sends with the call.
+    pub fn outgoing_metadata(&self) -> &Metadata {
+        &self.outgoing
+    }
+
     /// The time after which nobody waits for the reply.
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
 
-    /// Who made the call. `None` if it did not come over a socket.
+    /// Who made the call. `None` if it did not come over a Unix socket.
     pub fn peer(&self) -> Option<&Peer> {
         self.peer.as_ref()
     }

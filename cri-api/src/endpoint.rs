@@ -45,6 +45,11 @@ impl FromStr for Endpoint {
             Some((scheme, rest)) if rest.starts_with("//") && !scheme.contains('/') => {
                 return refuse("is not a Unix socket: give a path or a unix:// URL");
             }
+            Some(_) if is_host_and_port(trimmed) => {
+                return refuse(
+                    "is a TCP address (host:port), not a Unix socket: give a path or a unix:// URL",
+                );
+            }
             _ => trimmed,
         };
         if path.is_empty() {
@@ -55,6 +60,13 @@ impl FromStr for Endpoint {
         }
         Ok(Path::new(path).into())
     }
+}
+
+/// A file with such a name can still be written as `./name:1`.
+fn is_host_and_port(text: &str) -> bool {
+    let address = text.trim_end_matches('/');
+    let port = address.rsplit_once(':').map_or("", |(_, port)| port);
+    !address.contains('/') && !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 impl fmt::Display for Endpoint {

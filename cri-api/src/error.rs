@@ -1,11 +1,12 @@
 //! The one error type of both ends.
 
+use std::borrow::Cow;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::Endpoint;
 use crate::rpc::Rpc;
+use crate::{Endpoint, escape_controls};
 
 /// A result whose error is [`Error`] unless said otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,8 +56,11 @@ pub enum ErrorKind {
 /// A failure of a CRI call, or of the work behind one.
 ///
 /// It displays as the RPC and endpoint, where known, and then a message that already includes
-/// every cause, so printing it with `{}` loses nothing.
-#[derive(Clone)]
+/// every cause, so printing it with `{}` loses nothing. For that reason it has no
+/// [`source`](StdError::source), which a printed chain would repeat; [`cause`](Self::cause) gives
+/// the underlying error. Control characters in the message are [escaped](escape_controls).
+#[derive(Clone, thiserror::Error)]
+#[error("{}{}", self.location(), self.message())]
 pub struct Error(Box<Details>);
 
 #[derive(Clone)]
@@ -65,7 +69,7 @@ struct Details {
     message: String,
     rpc: Option<Rpc>,
     endpoint: Option<Endpoint>,
-    source: Option<Arc<dyn StdError + Send + Sync>>,
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 macro_rules! shorthands {
@@ -80,8 +84,11 @@ macro_rules! shorthands {
 impl Error {
     /// An error with no underlying cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Box::new(Details { kind, message, rpc: None, endpoint: None, source: None }))
+        let mut message = message.into();
+        if let Cow::Owned(escaped) = escape_controls(&message) {
+            message = escaped;
+        }
+        Self(Box::new(Details { kind, message, rpc: None, endpoint: None, cause: None }))
     }
 
     /// An error whose message is `what` failed, followed by `source` and its causes.
@@ -91,17 +98,18 @@ impl Error {
         source: impl Into<Box<dyn StdError + Send + Sync>>,
     ) -> Self {
         let source: Arc<dyn StdError + Send + Sync> = source.into().into();
-        let mut message = what.into();
+        let mut message = escape_controls(&what.into()).into_owned();
         for cause in std::iter::successors(Some(&*source as &dyn StdError), |&e| e.source()) {
             // Many errors repeat their source in their own text.
             let text = cause.to_string();
-            if !message.contains(&text) {
+            let text = escape_controls(&text);
+            if !message.contains(&*text) {
                 message += if message.is_empty() { "" } else { ": " };
                 message += &text;
             }
         }
         let mut error = Self::new(kind, message);
-        error.0.source = Some(source);
+        error.0.cause = Some(source);
         error
     }
 
@@ -117,7 +125,7 @@ impl Error {
     /// Puts what was being done in front of the message.
     #[must_use]
     pub fn context(mut self, doing: impl fmt::Display) -> Self {
-        self.0.message = format!("{doing}: {}", self.0.message);
+        self.0.message = format!("{}: {}", escape_controls(&doing.to_string()), self.0.message);
         self
     }
 
@@ -145,6 +153,11 @@ impl Error {
         &self.0.message
     }
 
+    /// The error that was given to [`caused_by`](Self::caused_by), for downcasting.
+    pub fn cause(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+
     /// The RPC that failed.
     pub fn rpc(&self) -> Option<Rpc> {
         self.0.rpc
@@ -164,17 +177,15 @@ impl Error {
     pub fn is_unimplemented(&self) -> bool {
         self.kind() == ErrorKind::Unimplemented
     }
-}
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.rpc(), self.endpoint()) {
-            (Some(rpc), Some(endpoint)) => write!(f, "{rpc} on {endpoint}: ")?,
-            (Some(rpc), None) => write!(f, "{rpc}: ")?,
-            (None, Some(endpoint)) => write!(f, "{endpoint}: ")?,
-            (None, None) => {}
-        }
-        f.write_str(self.message())
+    fn location(&self) -> String {
+        let location = match (self.rpc(), self.endpoint()) {
+            (Some(rpc), Some(endpoint)) => format!("{rpc} on {endpoint}: "),
+            (Some(rpc), None) => format!("{rpc}: "),
+            (None, Some(endpoint)) => format!("{endpoint}: "),
+            (None, None) => String::new(),
+        };
+        escape_controls(&location).into_owned()
     }
 }
 
@@ -182,12 +193,6 @@ impl fmt::Display for Error {
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self} ({:?})", self.kind())
-    }
-}
-
-impl StdError for Error {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
     }
 }
 

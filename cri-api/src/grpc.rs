@@ -1,15 +1,16 @@
-//! The bridge to tonic and prost, for those who build their own transport.
+//! The bridge to tonic and prost, on which the client and the server are built.
 //!
-//! No other module names a type of either. This one stays on tonic 0.14 and prost 0.14, which it
-//! re-exports; a later version of either will get a module and a feature of its own. Every message
-//! implements this [`prost::Message`], with or without the feature.
+//! No other module names a type of either, and this one re-exports both. Every message implements
+//! this [`prost::Message`], with or without the feature.
 
 use bytes::{Buf, BufMut, Bytes};
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use tonic::metadata::{KeyAndValueRef, MetadataKey, MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 pub use {prost, tonic};
 
-use crate::{Error, ErrorKind};
+use crate::metadata::is_reserved;
+use crate::{Error, ErrorKind, Metadata};
 
 /// The schema as an encoded `google.protobuf.FileDescriptorSet`, for gRPC reflection.
 #[cfg(feature = "descriptor")]
@@ -78,10 +79,47 @@ impl std::fmt::Display for Causes {
     }
 }
 
+// By hand, since thiserror would make the status itself the source.
 impl std::error::Error for Causes {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.source()
     }
+}
+
+/// The metadata among a request's headers. Those that gRPC reserves are left out, and so are values
+/// that break its rules, as its specification allows.
+pub fn from_metadata_map(map: &MetadataMap) -> Metadata {
+    let mut metadata = Metadata::new();
+    for entry in map.iter() {
+        match entry {
+            KeyAndValueRef::Ascii(key, value) if !is_reserved(key.as_str()) => {
+                let _ = metadata.append(key.as_str(), value.as_bytes());
+            }
+            KeyAndValueRef::Binary(key, value) => {
+                let _ = value.to_bytes().map(|value| metadata.append(key.as_str(), &value));
+            }
+            KeyAndValueRef::Ascii(..) => {}
+        }
+    }
+    metadata
+}
+
+/// Headers for a request. The values are marked as sensitive, which hides them from `Debug`.
+pub fn to_metadata_map(metadata: &Metadata) -> MetadataMap {
+    let mut map = MetadataMap::new();
+    // `Metadata` has checked each entry, so one of the two forms fits.
+    for (key, value) in metadata.iter() {
+        if let Ok(key) = MetadataKey::from_bytes(key.as_bytes()) {
+            map.append_bin(key, MetadataValue::from_bytes(value));
+        } else if let Ok(key) = MetadataKey::from_bytes(key.as_bytes())
+            && let Ok(value) = MetadataValue::try_from(value)
+        {
+            map.append(key, value);
+        }
+    }
+    let mut headers = map.into_headers();
+    headers.values_mut().for_each(|value| value.set_sensitive(true));
+    MetadataMap::from_headers(headers)
 }
 
 /// Moves encoded messages through tonic untouched. [`rpc`](crate::rpc) encodes and decodes them.

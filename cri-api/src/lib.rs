@@ -12,6 +12,7 @@ mod generated;
 pub mod grpc;
 mod id;
 pub mod log;
+mod metadata;
 pub mod rpc;
 pub mod time;
 pub mod v1;
@@ -26,6 +27,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use escape::escape_controls;
 pub use generated::service::{ImageService, RuntimeService};
 pub use id::{ContainerId, ImageId, PodUid, SandboxId};
+pub use metadata::Metadata;
 pub use well_known::{annotations, conditions, labels, reasons};
 pub use wire::Message;
 

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cri_api::{Endpoint, Error, Result, Runtime};
+use cri_api::{Endpoint, Error, Metadata, Result, Runtime};
 use tower::{BoxError, Layer, Service};
 
 use crate::client::{Client, Shared, Transport};
 use crate::host::Host;
 use crate::layer::{Call, Layers, Next, Reply};
-use crate::socket::{Socket, SocketOptions};
+use crate::socket::{Route, Socket, SocketOptions};
 
-enum Target {
+pub(crate) enum Target {
     Socket(Result<Endpoint>),
+    Route(Route),
     Service(Arc<dyn Runtime>),
 }
 
@@ -27,19 +28,16 @@ pub struct Builder {
     socket: SocketOptions,
     host: Host,
     layers: Layers,
+    metadata: Metadata,
 }
 
 impl Builder {
-    pub(crate) fn new(endpoint: Result<Endpoint>) -> Self {
-        Self::with_target(Target::Socket(endpoint))
-    }
-
     /// Like [`Client::from_service`], with options. Those that concern the socket have no effect.
     pub fn from_service(service: impl Runtime + 'static) -> Self {
-        Self::with_target(Target::Service(Arc::new(service)))
+        Self::new(Target::Service(Arc::new(service)))
     }
 
-    fn with_target(runtime: Target) -> Self {
+    pub(crate) fn new(runtime: Target) -> Self {
         Self {
             runtime,
             image: None,
@@ -48,6 +46,7 @@ impl Builder {
             socket: SocketOptions::default(),
             host: Host::default(),
             layers: Layers::default(),
+            metadata: Metadata::new(),
         }
     }
 
@@ -105,6 +104,12 @@ impl Builder {
         self
     }
 
+    /// Sends this metadata with every call, to the image endpoint too.
+    pub fn metadata(mut self, metadata: Metadata) -> Self {
+        self.metadata = metadata;
+        self
+    }
+
     /// Wraps every call in a tower layer. The first one added is the outermost.
     /// See [the `layer` module](crate::layer).
     pub fn layer<L>(mut self, layer: L) -> Self
@@ -144,9 +149,18 @@ impl Builder {
     ///
     /// `InvalidArgument` if an endpoint is not a path or `unix://` URL.
     pub fn connect_lazy(self) -> Result<Client> {
-        let socket = |endpoint| Transport::Socket(Arc::new(Socket::new(endpoint, self.socket)));
+        let socket = |endpoint: Endpoint| {
+            Transport::Socket(Socket::new(
+                Some(endpoint.clone()),
+                Route::unix(endpoint),
+                self.socket,
+            ))
+        };
         let runtime = match &self.runtime {
             Target::Socket(endpoint) => socket(endpoint.clone()?),
+            Target::Route(route) => {
+                Transport::Socket(Socket::new(None, route.clone(), self.socket))
+            }
             Target::Service(service) => Transport::Service(service.clone()),
         };
         let image = match self.image.clone() {
@@ -160,18 +174,13 @@ impl Builder {
 
     pub(crate) fn in_process(service: Arc<dyn Runtime>) -> Client {
         let transport = Transport::Service(service.clone());
-        Self::with_target(Target::Service(service)).assemble(transport.clone(), transport)
+        Self::new(Target::Service(service)).assemble(transport.clone(), transport)
     }
 
     fn assemble(self, runtime: Transport, image: Transport) -> Client {
         let layered = self.layers.around(&runtime, &image);
-        Client::new(Shared {
-            runtime,
-            image,
-            layered,
-            request_timeout: self.request_timeout,
-            host: self.host,
-        })
+        let Self { request_timeout, host, metadata, .. } = self;
+        Client::new(Shared { runtime, image, layered, request_timeout, host }, metadata)
     }
 }
 

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use cri_api::rpc::{Encoded, Request, Response, Rpc, Service};
 use cri_api::{
-    ContainerBrief, Context, Endpoint, Error, ErrorKind, ImageService, Result, Runtime,
+    ContainerBrief, Context, Endpoint, Error, ErrorKind, ImageService, Metadata, Result, Runtime,
     RuntimeService, SandboxBrief, async_trait, v1,
 };
 use tokio::time::Instant;
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use crate::builder::Builder;
+use crate::builder::{Builder, Target};
 use crate::host::Host;
 use crate::layer::{Call, Next, Payload, Reply};
 use crate::socket::Socket;
@@ -34,6 +34,7 @@ use crate::{Discovery, deadline, drain};
 pub struct Client {
     shared: Arc<Shared>,
     timeout: Option<Duration>,
+    metadata: Metadata,
 }
 
 pub(crate) struct Shared {
@@ -46,8 +47,8 @@ pub(crate) struct Shared {
 }
 
 impl Client {
-    pub(crate) fn new(shared: Shared) -> Self {
-        Self { shared: Arc::new(shared), timeout: None }
+    pub(crate) fn new(shared: Shared, metadata: Metadata) -> Self {
+        Self { shared: Arc::new(shared), timeout: None, metadata }
     }
 
     /// Connects to a socket path or `unix://` URL with the default options.
@@ -70,7 +71,7 @@ impl Client {
 
     /// Starts on a client with options.
     pub fn builder(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Builder {
-        Builder::new(endpoint.try_into().map_err(Into::into))
+        Builder::new(Target::Socket(endpoint.try_into().map_err(Into::into)))
     }
 
     /// Wraps a runtime in this process, such as a shim, a fake or an `Arc<dyn Runtime>`.
@@ -84,7 +85,14 @@ impl Client {
     /// than their default. The event stream is exempt.
     #[must_use = "this returns a new client and leaves the old one as it is"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { shared: self.shared.clone(), timeout: Some(timeout) }
+        Self { timeout: Some(timeout), ..self.clone() }
+    }
+
+    /// A client on the same connection whose calls also carry this metadata. A key that was set
+    /// before gets the new values.
+    #[must_use = "this returns a new client and leaves the old one as it is"]
+    pub fn with_metadata(&self, metadata: Metadata) -> Self {
+        Self { metadata: metadata.or(&self.metadata), ..self.clone() }
     }
 
     /// Every RPC with its own request and reply messages, unchecked.
@@ -92,12 +100,12 @@ impl Client {
         self
     }
 
-    /// The runtime service's socket, or `None` for a runtime in this process.
+    /// The runtime service's socket, or `None` if it is not on a Unix socket.
     pub fn endpoint(&self) -> Option<&Endpoint> {
         self.shared.runtime.endpoint()
     }
 
-    /// The image service's socket, or `None` for a runtime in this process.
+    /// The image service's socket, or `None` if it is not on a Unix socket.
     pub fn image_endpoint(&self) -> Option<&Endpoint> {
         self.shared.image.endpoint()
     }
@@ -112,7 +120,7 @@ impl Client {
 
     /// The same client with the default deadlines.
     pub(crate) fn without_timeout(&self) -> Self {
-        Self { shared: self.shared.clone(), timeout: None }
+        Self { timeout: None, ..self.clone() }
     }
 
     /// Checks that the sockets serve CRI.
@@ -143,6 +151,8 @@ impl Client {
         if let Some(at) = deadline {
             *context = std::mem::take(context).with_deadline(at.into_std());
         }
+        let metadata = context.outgoing_metadata().or(&self.metadata);
+        *context = std::mem::take(context).with_outgoing_metadata(metadata);
         let observation = Observation::begin(request, started);
         // Pinned here, or each wrapper below would hold a copy.
         let reply = pin!(async {
@@ -258,7 +268,7 @@ pub(crate) enum Transport {
 impl Transport {
     fn endpoint(&self) -> Option<&Endpoint> {
         match self {
-            Self::Socket(socket) => Some(socket.endpoint()),
+            Self::Socket(socket) => socket.endpoint.as_ref(),
             Self::Service(_) => None,
         }
     }
@@ -282,7 +292,9 @@ impl Transport {
 }
 
 async fn call_in_process(service: &dyn Runtime, call: Call) -> Result<Payload> {
-    let cx = &call.context;
+    // As over a socket, the service receives what the caller sends and nothing that it received.
+    let sent = call.context.outgoing_metadata().clone();
+    let cx = &call.context.with_incoming_metadata(sent).with_outgoing_metadata(Metadata::new());
     Ok(match call.request {
         Request::ListPodSandbox(list) if call.brief => {
             Payload::Sandboxes(service.list_sandbox_briefs(cx, list).await?)

@@ -182,8 +182,7 @@ impl Discovery {
             if error.kind() == ErrorKind::PermissionDenied {
                 kind = error.kind();
             }
-            let cause = std::error::Error::source(&error)
-                .and_then(|cause| cause.downcast_ref::<std::io::Error>());
+            let cause = error.cause().and_then(|cause| cause.downcast_ref::<std::io::Error>());
             let absent = cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::NotFound);
             let _ = write!(
                 report,

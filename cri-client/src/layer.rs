@@ -37,7 +37,7 @@ use crate::client::Transport;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Call {
-    /// Holds the deadline that the runtime is told.
+    /// Holds the deadline and the metadata that the runtime is sent.
     pub context: Context,
     /// The RPC and its message.
     pub request: Request,

@@ -8,6 +8,7 @@ mod deadline;
 mod discovery;
 mod drain;
 pub mod events;
+pub mod grpc;
 mod helpers;
 mod host;
 pub mod layer;
@@ -23,7 +24,7 @@ mod types;
 pub use builder::Builder;
 pub use client::Client;
 pub use cri_api::{
-    self, ContainerId, Endpoint, Error, ErrorKind, ImageId, PodUid, Result, SandboxId, v1,
+    self, ContainerId, Endpoint, Error, ErrorKind, ImageId, Metadata, PodUid, Result, SandboxId, v1,
 };
 pub use discovery::Discovery;
 pub use helpers::pull::{Pull, PullPolicy};

@@ -294,7 +294,8 @@ impl<H: Handler> fmt::Debug for SyncLoop<H> {
 }
 
 /// Shutdown ran out of time, and dropped what had not stopped.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("shutdown timed out{}", self.unfinished())]
 pub struct ShutdownError {
     workers: usize,
     managers: Vec<String>,
@@ -310,19 +311,15 @@ impl ShutdownError {
     pub fn managers(&self) -> &[String] {
         &self.managers
     }
-}
 
-impl fmt::Display for ShutdownError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("shutdown timed out")?;
+    fn unfinished(&self) -> String {
+        let mut text = String::new();
         if self.workers > 0 {
-            write!(f, "; workers still terminating: {}", self.workers)?;
+            text += &format!("; workers still terminating: {}", self.workers);
         }
         if !self.managers.is_empty() {
-            write!(f, "; managers still running: {}", self.managers.join(", "))?;
+            text += &format!("; managers still running: {}", self.managers.join(", "));
         }
-        Ok(())
+        text
     }
 }
-
-impl std::error::Error for ShutdownError {}

@@ -130,13 +130,6 @@ impl<K, S> fmt::Debug for Handle<K, S> {
 }
 
 /// The loop stopped before what was awaited had happened.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the sync loop has stopped")]
 pub struct Stopped(());
-
-impl fmt::Display for Stopped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the sync loop has stopped")
-    }
-}
-
-impl std::error::Error for Stopped {}

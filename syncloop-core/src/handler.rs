@@ -157,7 +157,8 @@ impl Outcome {
 }
 
 /// Why an instance was rejected or evicted.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{code}: {message}")]
 pub struct Reason {
     code: String,
     message: String,
@@ -179,14 +180,6 @@ impl Reason {
         &self.message
     }
 }
-
-impl Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.code, self.message)
-    }
-}
-
-impl std::error::Error for Reason {}
 
 /// Why an instance ends. The first cause stands, whatever happens later.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -46,8 +46,8 @@ pub const BENCHMARKS: &[Benchmark] = &[
         peer: "bare tonic, prepared reply",
         needs_lab: false,
         figures: &[
-            Figure { work: "List of 1,000 containers", unit: "ms", target: Target::AtMost(1.0) },
-            Figure { work: "List of 10,000 containers", unit: "ms", target: Target::AtMost(1.0) },
+            Figure { work: "List of 1,000 containers", unit: "ms", target: Target::AtMost(0.7) },
+            Figure { work: "List of 10,000 containers", unit: "ms", target: Target::AtMost(0.7) },
         ],
         measure: |trial| lists(trial).boxed_local(),
     },

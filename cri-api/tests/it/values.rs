@@ -99,5 +99,28 @@ fn an_error_names_the_call_and_each_cause_once() {
         error.to_string(),
         "Status on unix:///x.sock: cannot load: reading a.json: no such file"
     );
-    assert!(std::error::Error::source(&error).is_some());
+    assert!(std::error::Error::source(&error).is_none());
+    assert!(error.cause().unwrap().is::<Error>());
+}
+
+#[test]
+fn an_error_holds_no_control_characters() {
+    let cause = std::io::Error::other("cause\x1b[2J\n");
+    let error = Error::caused_by(ErrorKind::Internal, "what\r: cause\x1b[2J\n", cause)
+        .context("doing\u{9b}")
+        .with_endpoint(Path::new("/\x07.sock"));
+    assert_eq!(error.message(), r"doing\u{9b}: what\r: cause\u{1b}[2J\n");
+    assert_eq!(error.to_string(), format!(r"unix:///\u{{7}}.sock: {}", error.message()));
+    assert_eq!(format!("{:?}", Error::not_found("a\tb")), r"a\tb (NotFound)");
+}
+
+#[test]
+fn a_host_and_port_is_not_taken_for_a_path() {
+    for address in ["localhost:3735", "10.0.0.1:80", "[::1]:80", ":80", " node.example:1/ "] {
+        let error = address.parse::<cri_api::Endpoint>().unwrap_err();
+        assert!(error.message().contains("is a TCP address"), "{error}");
+    }
+    for path in ["./cri:1", "/run/cri:1", "unix:cri:1", "cri:a.sock"] {
+        path.parse::<cri_api::Endpoint>().unwrap();
+    }
 }

@@ -1,16 +1,22 @@
-//! One HTTP/2 connection, dialled again whenever it is found dead.
+//! One HTTP/2 connection, dialled again whenever it is found dead, or else the user's channel.
 
 use std::io;
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytes::Bytes;
+use cri_api::grpc::tonic::body::Body;
 use cri_api::{Endpoint, Error, ErrorKind, Result};
 use futures::future::{BoxFuture, FutureExt, Shared};
-use h2::client::SendRequest;
+use http::{Request, Response};
+use http_body_util::Either;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
+use tower::ServiceExt;
+use tower::util::BoxCloneSyncService;
 
-use super::status;
+use super::reply::{self, NOT_SENT, ReplyBody, from_transport};
 
 /// The most that a stream nobody reads can hold.
 const STREAM_WINDOW: u32 = 4 << 20;
@@ -20,84 +26,118 @@ const MAX_FRAME: u32 = 256 << 10;
 /// Error messages travel in headers, and some hold a whole plugin's output.
 const MAX_HEADERS: u32 = 1 << 20;
 
-/// Whoever waits for a dial drives it. Behind an async lock, one caller whose future is no longer
-/// polled, such as an unread event stream, would hold up all the others.
-type Dial = Shared<BoxFuture<'static, Result<SendRequest<Bytes>>>>;
+type Dial = BoxFuture<'static, Result<SendRequest<Body>>>;
+
+/// How requests reach the runtime.
+#[derive(Clone)]
+pub(crate) enum Route {
+    Dial(Arc<dyn Fn() -> Dial + Send + Sync>),
+    Channel(BoxCloneSyncService<Request<Body>, Response<Body>, Error>),
+}
+
+impl Route {
+    pub fn unix(endpoint: Endpoint) -> Self {
+        Self::connector(move || UnixStream::connect(endpoint.path().to_owned()), explain)
+    }
+
+    pub fn connector<F, Io>(
+        connect: impl Fn() -> F + Send + Sync + 'static,
+        explain: fn(io::Error) -> Error,
+    ) -> Self
+    where
+        F: Future<Output = io::Result<Io>> + Send + 'static,
+        Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        Self::Dial(Arc::new(move || {
+            let connecting = connect();
+            async move { handshake(connecting.await.map_err(explain)?).await }.boxed()
+        }))
+    }
+}
 
 pub(super) struct Connection {
-    endpoint: Endpoint,
-    latest: Mutex<Option<Dial>>,
+    route: Route,
+    /// Whoever waits for a dial drives it. Behind an async lock, one caller whose future is no
+    /// longer polled, such as an unread event stream, would hold up all the others.
+    latest: Mutex<Option<Shared<Dial>>>,
     /// One bit for each streamed list that the runtime has refused on this connection.
-    missing_streams: AtomicU8,
+    pub missing_streams: AtomicU8,
 }
 
 impl Connection {
-    pub fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, latest: Mutex::new(None), missing_streams: AtomicU8::new(0) }
+    pub fn new(route: Route) -> Self {
+        Self { route, latest: Mutex::new(None), missing_streams: AtomicU8::new(0) }
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        &self.endpoint
+    /// Replaces the connection if it is known to be dead.
+    pub async fn ready(&self) -> Result<()> {
+        let Route::Dial(dial) = &self.route else { return Ok(()) };
+        self.sender(&**dial).await.map(drop)
     }
 
-    pub fn lacks_stream(&self, index: usize) -> bool {
-        self.missing_streams.load(Ordering::Relaxed) & (1 << index) != 0
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<ReplyBody>> {
+        let dial = match &self.route {
+            Route::Dial(dial) => &**dial,
+            Route::Channel(channel) => {
+                // A channel reconnects unseen, so its failures are the only sign of a restart.
+                let forget = |_: &Error| self.missing_streams.store(0, Ordering::Relaxed);
+                let sending: BoxFuture<'_, _> = channel.clone().oneshot(request).boxed();
+                return reply::check(sending.await.inspect_err(forget)?.map(Either::Right));
+            }
+        };
+        match self.sender(dial).await?.try_send_request(request).await {
+            Ok(response) => reply::check(response.map(Either::Left)),
+            // hyper learns that a server is closing only as it takes a request, and hands that back.
+            Err(failure) if failure.message().is_some() => {
+                Err(Error::caused_by(ErrorKind::Unavailable, NOT_SENT, failure.into_error()))
+            }
+            Err(failure) => Err(from_transport(failure.into_error())),
+        }
     }
 
-    pub fn note_missing_stream(&self, index: usize) {
-        self.missing_streams.fetch_or(1 << index, Ordering::Relaxed);
-    }
-
-    /// A handle that can take one request. Dialling a Unix socket costs microseconds, so there is
-    /// no backoff, and the first call after a restart succeeds.
-    pub async fn sender(&self) -> Result<SendRequest<Bytes>> {
+    /// There is no backoff, so that the first call after a restart succeeds.
+    async fn sender(&self, dial: &(dyn Fn() -> Dial + Sync)) -> Result<SendRequest<Body>> {
         let known = self.latest().clone();
-        // A fresh clone has no request pending, so `ready` only reports the connection's health.
-        if let Some(dial) = known.clone()
-            && let Ok(sender) = dial.await
-            && let Ok(sender) = sender.ready().await
+        if let Some(known) = known.clone()
+            && let Ok(sender) = known.await
+            && !sender.is_closed()
         {
             return Ok(sender);
         }
-        self.replace(known).await
-    }
-
-    /// The dial that follows `dead`. Another caller may have begun it already.
-    fn replace(&self, dead: Option<Dial>) -> Dial {
-        let mut latest = self.latest();
-        latest.take_if(|latest| dead.is_some_and(|dead| dead.ptr_eq(latest)));
-        let begin = || {
-            // The runtime may have been upgraded.
-            self.missing_streams.store(0, Ordering::Relaxed);
-            dial(self.endpoint.clone()).boxed().shared()
+        let next = {
+            // Another caller may have replaced the dead one already.
+            let mut latest = self.latest();
+            latest.take_if(|latest| known.is_some_and(|dead| dead.ptr_eq(latest)));
+            let begin = || {
+                // The runtime may have been upgraded.
+                self.missing_streams.store(0, Ordering::Relaxed);
+                dial().shared()
+            };
+            latest.get_or_insert_with(begin).clone()
         };
-        latest.get_or_insert_with(begin).clone()
+        next.await
     }
 
-    fn latest(&self) -> MutexGuard<'_, Option<Dial>> {
+    fn latest(&self) -> MutexGuard<'_, Option<Shared<Dial>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-async fn dial(endpoint: Endpoint) -> Result<SendRequest<Bytes>> {
-    let stream = UnixStream::connect(endpoint.path()).await.map_err(explain)?;
-    let (sender, connection) = h2::client::Builder::new()
-        .initial_window_size(STREAM_WINDOW)
+/// The connection's tasks start here, and end when the client and all its streams are dropped.
+async fn handshake(
+    io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<SendRequest<Body>> {
+    let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .max_header_list_size(MAX_HEADERS)
-        .enable_push(false)
         // Late replies to cancelled calls count as resets, and must not add up to a lost connection.
         .max_local_error_reset_streams(None)
-        .handshake(stream)
+        .handshake(TokioIo::new(io))
         .await
-        .map_err(status::from_h2)?;
-    // The task ends when the client and all its streams are dropped.
-    tokio::spawn(async move {
-        if let Err(error) = connection.await {
-            tracing::debug!(%error, "the connection to the runtime ended");
-        }
-    });
+        .map_err(from_transport)?;
+    tokio::spawn(connection);
     Ok(sender)
 }
 

@@ -3,11 +3,13 @@
 //! The twins' requests have the same wire form, and so do their replies. So the request's bytes go
 //! to the other path, and each batch decodes as a short list.
 
+use std::sync::atomic::Ordering;
+
 use bytes::Bytes;
 use cri_api::rpc::{Encoded, Response, Rpc};
 use cri_api::{ContainerBrief, Error, ErrorKind, Result, SandboxBrief};
 
-use super::{Outgoing, Socket};
+use super::{Outgoing, Socket, next_message};
 use crate::layer::Payload;
 
 const TWINS: [(Rpc, Rpc); 6] = [
@@ -32,13 +34,13 @@ impl Socket {
             return Ok(None);
         }
         // Connect first: a new connection forgets what the last one learnt.
-        self.connection.sender().await?;
-        if self.connection.lacks_stream(index) {
+        self.connection.ready().await?;
+        if self.connection.missing_streams.load(Ordering::Relaxed) & (1 << index) != 0 {
             return Ok(None);
         }
         match Box::pin(self.join_batches(TWINS[index], brief, outgoing)).await {
             Err(error) if error.is_unimplemented() => {
-                self.connection.note_missing_stream(index);
+                self.connection.missing_streams.fetch_or(1 << index, Ordering::Relaxed);
                 Ok(None)
             }
             list => list.map(Some),
@@ -51,10 +53,10 @@ impl Socket {
         brief: bool,
         outgoing: &Outgoing,
     ) -> Result<Payload> {
-        let mut exchange = self.open(twin.path(), outgoing).await?;
+        let mut batches = self.open(twin.path(), outgoing).await?;
         let mut list = decode(rpc, brief, Bytes::new())?;
         let (mut size, limit) = (0usize, self.options.max_list_size);
-        while let Some(batch) = exchange.message().await? {
+        while let Some(batch) = next_message(&mut batches).await? {
             size = size.saturating_add(batch.len());
             if size > limit {
                 let advice =

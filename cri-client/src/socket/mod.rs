@@ -1,26 +1,29 @@
-//! Calls over a Unix socket.
-//!
-//! gRPC is framed here, straight on `h2`. A general gRPC client takes a stream that ends without a
-//! status for a success, which would turn a broken list into a short one, and it reports a local size
-//! limit or garbage with the same codes as a server's errors.
+//! Calls over a connection, through tonic.
 
 mod connection;
-mod exchange;
 mod lists;
-mod status;
+mod reply;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cri_api::grpc::tonic::{self, Streaming, metadata::MetadataValue};
+use cri_api::grpc::{BytesCodec, to_metadata_map};
 use cri_api::rpc::{Encoded, Response, Rpc};
-use cri_api::{Endpoint, Error, ErrorKind, Result};
-use futures::StreamExt;
+use cri_api::{Context, Endpoint, Error, ErrorKind, Result};
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use tokio::time::{Instant, sleep};
 
 use self::connection::Connection;
-use self::exchange::Exchange;
+pub(crate) use self::connection::Route;
+pub(crate) use self::reply::from_transport;
+use self::reply::{LOST, NOT_SENT, from_tonic, malformed};
 use crate::layer::{Call, Payload};
 
+const USER_AGENT: &str = concat!("cri-client/", env!("CARGO_PKG_VERSION"));
+const KEEPS_HANGING_UP: &str =
+    "the socket keeps hanging up; check that the endpoint is a CRI runtime's (Docker's own is not)";
 /// How long a stream may stay silent before it is taken to be open.
 const SILENT_STREAM: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -46,43 +49,43 @@ impl Default for SocketOptions {
 }
 
 pub(crate) struct Socket {
+    pub endpoint: Option<Endpoint>,
     connection: Connection,
     options: SocketOptions,
 }
 
 /// A request, encoded once however often it is sent.
+#[derive(Clone)]
 struct Outgoing {
-    frame: Bytes,
-    deadline: Option<Instant>,
+    message: Bytes,
+    context: Context,
 }
 
 impl Socket {
-    pub fn new(endpoint: Endpoint, options: SocketOptions) -> Self {
-        Self { connection: Connection::new(endpoint), options }
+    pub fn new(endpoint: Option<Endpoint>, route: Route, options: SocketOptions) -> Arc<Self> {
+        Arc::new(Self { endpoint, connection: Connection::new(route), options })
     }
 
-    pub fn endpoint(&self) -> &Endpoint {
-        self.connection.endpoint()
-    }
-
-    pub async fn send(&self, call: &Call) -> Result<Payload> {
+    pub async fn send(self: &Arc<Self>, call: &Call) -> Result<Payload> {
         let deadline = call.context.deadline().map(Instant::from_std);
-        let outgoing = Outgoing { frame: exchange::frame(&call.request.encode())?, deadline };
+        let outgoing = Outgoing { message: call.request.encode(), context: call.context.clone() };
         let mut retries = None;
         loop {
             let error = match self.attempt(call, &outgoing).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 result => return result,
             };
-            if !call.request.rpc().is_some_and(Rpc::is_read_only) {
+            // A proxy's answer can quote the same words, but only our own errors have a cause.
+            let we_said = |words| error.cause().is_some() && error.message().starts_with(words);
+            let first = retries.is_none();
+            if !(call.request.rpc().is_some_and(Rpc::is_read_only) || first && we_said(NOT_SENT)) {
                 return Err(error);
             }
-            let first = retries.is_none();
             let (since, pause) = retries.get_or_insert_with(|| (Instant::now(), FIRST_RETRY));
-            let error = match status::is_lost_connection(&error) {
+            let error = match we_said(LOST) {
                 true if first => continue,
                 // An HTTP/1 server can hang up before we have read what would give it away.
-                true => error.context(status::KEEPS_HANGING_UP),
+                true => error.context(KEEPS_HANGING_UP),
                 false => error,
             };
             let patience = self.options.retry_reads_for.saturating_sub(since.elapsed());
@@ -96,51 +99,84 @@ impl Socket {
         }
     }
 
-    async fn attempt(&self, call: &Call, outgoing: &Outgoing) -> Result<Payload> {
+    async fn attempt(self: &Arc<Self>, call: &Call, outgoing: &Outgoing) -> Result<Payload> {
         let rpc = call.request.rpc();
         match rpc {
             Some(rpc) if !rpc.is_streaming() => {
                 if let Some(list) = self.streamed_list(rpc, call.brief, outgoing).await? {
                     return Ok(list);
                 }
-                let message = self.open(rpc.path(), outgoing).await?.only_message().await?;
+                let mut replies = self.open(rpc.path(), outgoing).await?;
+                let message = next_message(&mut replies).await?;
+                let message =
+                    message.ok_or_else(|| malformed("the call succeeded without a reply"))?;
+                if next_message(&mut replies).await?.is_some() {
+                    return Err(malformed("more than one reply to a unary call"));
+                }
                 lists::decode(rpc, call.brief, message)
             }
-            _ => Box::pin(self.stream(rpc, call.request.path(), outgoing)).await,
+            _ => Box::pin(self.stream(rpc, call.request.path().to_owned(), outgoing)).await,
         }
     }
 
-    async fn open(&self, path: &str, outgoing: &Outgoing) -> Result<Exchange> {
-        let sender = self.connection.sender().await?;
-        Exchange::start(sender, path, outgoing, self.options.max_message_size)
+    /// Waits until the server accepts the call. Dropping the future or the stream cancels it.
+    async fn open(&self, path: &str, outgoing: &Outgoing) -> Result<Streaming<Bytes>> {
+        let mut metadata = to_metadata_map(outgoing.context.outgoing_metadata());
+        if !metadata.contains_key("user-agent") {
+            metadata.insert("user-agent", MetadataValue::from_static(USER_AGENT));
+        }
+        let mut request =
+            tonic::Request::from_parts(metadata, Default::default(), outgoing.message.clone());
+        if let Some(deadline) = outgoing.context.deadline() {
+            // Rounded up, so that the server's deadline does not come first. tonic panics at 11,000 years.
+            let left = Instant::from_std(deadline) - Instant::now();
+            let millis = left.as_nanos().div_ceil(1_000_000).min(u128::from(u32::MAX) * 1000);
+            request.set_timeout(Duration::from_millis(millis as u64));
+        }
+        let path =
+            path.parse().map_err(|_| Error::invalid_argument("the RPC's path is too long"))?;
+        let service = tower::service_fn(|request| self.connection.send(request));
+        let origin = http::Uri::from_static("http://localhost");
+        let mut grpc = tonic::client::Grpc::with_origin(service, origin)
+            .max_decoding_message_size(self.options.max_message_size);
+        Ok(grpc.server_streaming(request, path, BytesCodec).await.map_err(from_tonic)?.into_inner())
     }
 
-    async fn stream(&self, rpc: Option<Rpc>, path: &str, outgoing: &Outgoing) -> Result<Payload> {
-        let mut exchange = self.open(path, outgoing).await?;
+    async fn stream(
+        self: &Arc<Self>,
+        rpc: Option<Rpc>,
+        path: String,
+        outgoing: &Outgoing,
+    ) -> Result<Payload> {
+        let socket = self.clone();
+        let request = outgoing.clone();
+        let mut opening = async move { socket.open(&path, &request).await }.boxed();
         // Go servers send no headers before the first message, and for events that can take days.
         // A later call that comes back shows that the server has seen this one.
         let seen_by_server = async {
             sleep(SILENT_STREAM).await;
-            let version = Outgoing { frame: exchange::frame(&[])?, deadline: outgoing.deadline };
-            self.open(Rpc::Version.path(), &version).await?.only_message().await
+            let version = Outgoing { message: Bytes::new(), ..outgoing.clone() };
+            self.open(Rpc::Version.path(), &version).await
         };
-        if rpc == Some(Rpc::GetContainerEvents) {
-            tokio::select! {
-                biased;
-                headers = exchange.headers() => headers?,
-                _ = seen_by_server => {}
-            }
-        } else {
-            exchange.headers().await?;
-        }
-        let endpoint = self.endpoint().clone();
-        let messages = futures::stream::try_unfold(exchange, |mut exchange| async move {
-            Ok(exchange.message().await?.map(|message| (message, exchange)))
+        let opening = tokio::select! {
+            biased;
+            replies = &mut opening => future::ok(replies?).boxed(),
+            _ = seen_by_server, if rpc == Some(Rpc::GetContainerEvents) => opening,
+        };
+        let messages = opening.map_ok(|replies| {
+            stream::try_unfold(replies, |mut replies| async move {
+                Ok(next_message(&mut replies).await?.map(|message| (message, replies)))
+            })
         });
+        let endpoint = self.endpoint.clone();
         let messages =
-            messages.map(move |item| item.map_err(|error| locate(error, rpc, Some(&endpoint))));
-        Response::decode(rpc, Encoded::Stream(Box::pin(messages.fuse()))).map(Payload::Full)
+            messages.try_flatten_stream().map_err(move |it| locate(it, rpc, endpoint.as_ref()));
+        Response::decode(rpc, Encoded::Stream(messages.fuse().boxed())).map(Payload::Full)
     }
+}
+
+async fn next_message(replies: &mut Streaming<Bytes>) -> Result<Option<Bytes>> {
+    replies.message().await.map_err(from_tonic)
 }
 
 /// Names the RPC and the endpoint in an error that does not yet.

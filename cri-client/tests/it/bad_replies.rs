@@ -6,7 +6,7 @@ use bytes::Bytes;
 use cri_api::rpc::Rpc;
 use cri_api::v1::{self, ContainerState};
 use cri_client::ErrorKind::*;
-use cri_client::{Client, Error, ErrorKind};
+use cri_client::{Builder, Client, Error, ErrorKind};
 use h2::Reason;
 
 use crate::support::*;
@@ -23,13 +23,17 @@ async fn expect(
     call: impl AsyncFn(&Client) -> Option<Error>,
 ) {
     let server = Scripted::answering(steps);
-    let cri = server.client();
-    let error =
-        soon(call(&cri)).await.unwrap_or_else(|| panic!("{rpc} succeeded in place of {says:?}"));
-    assert_eq!((error.kind(), error.rpc()), (kind, Some(rpc)), "{error}");
-    assert_eq!(error.endpoint().unwrap().path(), server.socket);
-    assert!(error.message().contains(says), "{error}");
-    cri.version().await.unwrap();
+    for cri in [server.client(), Builder::from_channel(server.channel()).connect_lazy().unwrap()] {
+        let error = soon(call(&cri)).await;
+        let error = error.unwrap_or_else(|| panic!("{rpc} succeeded in place of {says:?}"));
+        assert_eq!((error.kind(), error.rpc()), (kind, Some(rpc)), "{error}");
+        assert_eq!(error.endpoint(), cri.endpoint());
+        assert!(
+            error.message().contains(says) || kind == TimedOut && cri.endpoint().is_none(),
+            "{error}"
+        );
+        cri.version().await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -49,6 +53,14 @@ async fn broken_framing_and_statuses() {
         (vec![Step::Http(404)], MalformedReply, "404"),
         (vec![Step::Http(503)], Unavailable, "503"),
         (vec![Step::Reset(Reason::INTERNAL_ERROR)], Internal, "broke off"),
+        (vec![Step::Reset(Reason::CANCEL)], Cancelled, "cancelled the call"),
+        (vec![Step::Reset(Reason::REFUSED_STREAM)], Unavailable, "refused the call"),
+        (vec![good(), Step::Reset(Reason::NO_ERROR)], Internal, "broke off"),
+        (vec![Step::BadDetails(5)], NotFound, "gave no reason"),
+        (vec![good(), Step::BadDetails(5)], NotFound, "gave no reason"),
+        (vec![Step::BadDetails(0)], MalformedReply, "without a reply"),
+        (vec![Step::Status(5, "%ff%1b[2J")], NotFound, "\u{fffd}\\u{1b}[2J"),
+        (vec![Step::Status(11, "past the end")], OutOfRange, "past the end"),
         (vec![Step::Disconnect], Unavailable, "connection"),
         (vec![Step::Status(5, "no caf%C3%A9")], NotFound, "no café"),
         (vec![Step::Status(4, "")], TimedOut, "gave no reason"),

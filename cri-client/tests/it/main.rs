@@ -5,6 +5,7 @@ mod connecting;
 mod deadlines;
 mod events;
 mod following;
+mod grpc;
 mod helpers;
 mod layers;
 mod lists;

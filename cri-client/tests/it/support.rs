@@ -19,6 +19,8 @@ use tokio::task::{JoinHandle, JoinSet};
 pub enum Step {
     Data(Bytes),
     Status(u32, &'static str),
+    /// A status with details that are not base64.
+    BadDetails(u32),
     /// Ends the stream with no trailers.
     End,
     Reset(h2::Reason),
@@ -72,6 +74,7 @@ pub fn container_status(state: v1::ContainerState) -> v1::ContainerStatus {
 pub struct Seen {
     pub request: Request,
     pub authority: String,
+    pub headers: HeaderMap,
     pub timeout: Option<Duration>,
     pub cancelled: bool,
 }
@@ -124,6 +127,11 @@ impl Scripted {
 
     pub fn client(&self) -> Client {
         self.builder().connect_lazy().unwrap()
+    }
+
+    pub fn channel(&self) -> tonic::transport::Channel {
+        let url = format!("unix://{}", self.socket.display());
+        tonic::transport::Endpoint::try_from(url).unwrap().connect_lazy()
     }
 
     pub fn seen(&self) -> Vec<Seen> {
@@ -183,12 +191,13 @@ async fn serve(stream: UnixStream, script: Script, seen: Log) {
 
 fn parse_timeout(header: &HeaderValue) -> Duration {
     let (count, unit) = header.to_str().unwrap().split_at(header.len() - 1);
-    let micros = [("u", 1), ("m", 1_000), ("S", 1_000_000)]
-        .iter()
-        .find(|(name, _)| *name == unit)
-        .unwrap()
-        .1;
-    Duration::from_micros(count.parse::<u64>().unwrap() * micros)
+    let nanos =
+        [("n", 1), ("u", 1_000), ("m", 1_000_000), ("S", 1_000_000_000), ("M", 60_000_000_000)]
+            .iter()
+            .find(|(name, _)| *name == unit)
+            .unwrap()
+            .1;
+    Duration::from_nanos(count.parse::<u64>().unwrap() * nanos)
 }
 
 async fn answer(
@@ -212,6 +221,7 @@ async fn answer(
         seen.push(Seen {
             request,
             authority,
+            headers: head.headers.clone(),
             timeout: timeout.map(parse_timeout),
             cancelled: false,
         });
@@ -228,10 +238,15 @@ async fn answer(
         match (step, &mut stream) {
             (Step::Data(data), stream) => stream.as_mut()?.send_data(data, false).ok()?,
             (Step::End, stream) => stream.as_mut()?.send_data(Bytes::new(), true).ok()?,
-            (Step::Status(code, text), stream) => {
+            (step @ (Step::Status(..) | Step::BadDetails(_)), stream) => {
                 let mut status = HeaderMap::new();
+                let (code, name, text) = match step {
+                    Step::Status(code, text) => (code, "grpc-message", text),
+                    Step::BadDetails(code) => (code, "grpc-status-details-bin", "!"),
+                    _ => unreachable!(),
+                };
                 status.insert("grpc-status", code.into());
-                status.insert("grpc-message", HeaderValue::from_static(text));
+                status.insert(name, HeaderValue::from_static(text));
                 match stream {
                     Some(stream) => stream.send_trailers(status).ok()?,
                     None => {

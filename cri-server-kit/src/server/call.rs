@@ -1,4 +1,4 @@
-//! One call, from its headers to its status.
+//! What every call gets, whichever service answers it: limits, a deadline, and a guard against panics.
 //!
 //! Futures are pinned before they are wrapped. A wrapper that took one by value would hold it twice,
 //! and each call would then copy tens of kilobytes.
@@ -6,136 +6,171 @@
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
-use cri_api::rpc::{Encoded, Request, Rpc, Service};
-use cri_api::{Context, Error, ErrorKind, Result};
-use futures::{FutureExt, StreamExt};
-use h2::RecvStream;
-use h2::server::SendResponse;
+use cri_api::grpc::tonic::{Code, Status, body::Body, metadata::MetadataMap};
+use cri_api::grpc::{from_metadata_map, from_status, to_status};
+use cri_api::rpc::{Rpc, Service};
+use cri_api::{Context, Error, ErrorKind, Peer, Result};
+use futures::{FutureExt, StreamExt, future::OptionFuture, stream};
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::{Body as _, Frame, Incoming};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::time::Instant;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker, task_tracker::TaskTrackerToken};
 use tracing::Instrument;
 
-use super::Call;
-use super::connection::Connection;
 use super::telemetry::CallRecord;
-use super::wire::{self, Reply};
+use super::{Shared, route};
+
+/// What the calls on one connection have in common.
+pub(super) struct Connection {
+    pub server: Arc<Shared>,
+    pub peer: Option<Peer>,
+    /// Set when each service has a socket of its own.
+    pub only: Option<Service>,
+    pub calls: TaskTracker,
+}
+
+struct InProgress {
+    connection: Arc<Connection>,
+    record: CallRecord,
+    deadline: Option<Instant>,
+    /// Whether it never ends by itself, so that shutdown must end it.
+    endless: bool,
+    slot: Option<OwnedSemaphorePermit>,
+    _tracked: TaskTrackerToken,
+}
 
 pub(super) async fn serve(
     connection: Arc<Connection>,
-    request: http::Request<RecvStream>,
-    respond: SendResponse<Bytes>,
-) {
-    let mut reply = Reply::new(respond, connection.server.limits.response_size);
-    if !wire::is_grpc(&request) {
-        return reply.refuse_protocol();
+    mut request: Request<Incoming>,
+) -> Response<Body> {
+    let content_type = request.headers().get(http::header::CONTENT_TYPE);
+    let is_grpc = content_type.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"));
+    if request.method() != http::Method::POST || !is_grpc {
+        let mut refusal = Response::default();
+        *refusal.status_mut() = http::StatusCode::UNSUPPORTED_MEDIA_TYPE;
+        return refusal;
     }
-    let rpc = Rpc::from_path(request.uri().path());
-    let mut record = CallRecord::begin(rpc, connection.peer.as_ref());
-    let outcome = {
-        let answer = pin!(answer_within_limits(&connection, rpc, request, &mut reply));
-        AssertUnwindSafe(answer.instrument(record.span())).catch_unwind().await
+    let path = request.uri().path();
+    let rpc = Rpc::from_path(path);
+    let mut call = InProgress {
+        record: CallRecord::begin(rpc, connection.peer.as_ref()),
+        deadline: None,
+        endless: rpc == Some(Rpc::GetContainerEvents)
+            || path == "/grpc.health.v1.Health/Watch"
+            || path.starts_with("/grpc.reflection."),
+        slot: None,
+        _tracked: connection.calls.token(),
+        connection,
     };
-    // The panic's text could quote a request, so it stays out of the reply.
-    let outcome = outcome.unwrap_or_else(|_| Err(Error::internal("the call's handler panicked")));
-    record.end(&outcome);
-    reply.finish(&outcome);
-}
-
-async fn answer_within_limits(
-    connection: &Connection,
-    rpc: Option<Rpc>,
-    request: http::Request<RecvStream>,
-    reply: &mut Reply,
-) -> Result<()> {
-    let server = &connection.server;
-    let _slot = server.call_slots.try_acquire().map_err(|_| {
-        let limit = server.limits.concurrent_calls;
-        let message = format!("the server is at its limit of {limit} concurrent calls");
-        Error::new(ErrorKind::ResourceExhausted, message)
-    })?;
-
-    #[cfg(feature = "reflection")]
-    if let Some(reflection) = &server.reflection
-        && let Some(service) = reflection.service_for(request.uri().path())
-    {
-        let mut answer = Box::pin(super::reflection::answer(service, request, reply));
-        return until_shutdown(connection, answer.as_mut()).await;
-    }
-
-    let timeout = wire::timeout(request.headers())?;
-    let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    let mut context = Context::new();
-    if let Some(peer) = connection.peer.clone() {
-        context = context.with_peer(peer);
-    }
-    if let Some(deadline) = deadline {
-        context = context.with_deadline(deadline.into_std());
-    }
-
-    let answer = pin!(answer(connection, context, request, reply));
-    let answer = async {
-        match rpc {
-            Some(Rpc::GetContainerEvents) => until_shutdown(connection, answer).await,
-            _ => answer.await,
+    let response = match call.admit(&mut request) {
+        Ok(context) => {
+            let Connection { server, only, .. } = &*call.connection;
+            call.supervise(pin!(route::answer(server, *only, context, request))).await
         }
+        Err(error) => Err(error),
     };
-    match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline, answer)
-            .await
-            .unwrap_or_else(|_| Err(Error::new(ErrorKind::TimedOut, "the call's deadline passed"))),
-        None => answer.await,
+    let response = response.unwrap_or_else(|error| to_status(&error).into_http());
+    if !response.body().is_end_stream() && rpc.is_none_or(Rpc::is_streaming) {
+        return response.map(|body| call.relay(body));
     }
+    // tonic leaves the status here when there is no message to send.
+    call.record.end(&outcome(response.extensions().get::<Status>().cloned()));
+    response
 }
 
-/// For calls that never end by themselves.
-async fn until_shutdown(
-    connection: &Connection,
-    answer: Pin<&mut impl Future<Output = Result<()>>>,
-) -> Result<()> {
-    tokio::select! {
-        outcome = answer => outcome,
-        () = connection.server.stopping.cancelled() => {
-            Err(Error::unavailable("the server is shutting down"))
+impl InProgress {
+    fn admit(&mut self, request: &mut Request<Incoming>) -> Result<Context> {
+        let server = &self.connection.server;
+        self.slot = Some(server.call_slots.clone().try_acquire_owned().map_err(|_| {
+            let limit = server.limits.concurrent_calls;
+            let message = format!("the server is at its limit of {limit} concurrent calls");
+            Error::new(ErrorKind::ResourceExhausted, message)
+        })?);
+        let metadata = MetadataMap::from_headers(std::mem::take(request.headers_mut()));
+        let mut context = Context::new().with_incoming_metadata(from_metadata_map(&metadata));
+        *request.headers_mut() = metadata.into_headers();
+        if let Some(peer) = self.connection.peer.clone() {
+            context = context.with_peer(peer);
         }
+        if let Some(header) = request.headers().get("grpc-timeout") {
+            let bad = || Error::invalid_argument(format!("bad grpc-timeout {header:?}"));
+            self.deadline = Instant::now().checked_add(parse_timeout(header).ok_or_else(bad)?);
+        }
+        if let Some(deadline) = self.deadline {
+            context = context.with_deadline(deadline.into_std());
+        }
+        Ok(context)
     }
-}
 
-async fn answer(
-    connection: &Connection,
-    context: Context,
-    request: http::Request<RecvStream>,
-    reply: &mut Reply,
-) -> Result<()> {
-    let (head, mut body) = request.into_parts();
-    let path = head.uri.path();
-    check_route(path, connection.only)?;
-    let message = wire::read_message(&mut body, connection.server.limits.request_size).await?;
-    let handling = {
-        let call = Call { context, request: Request::decode(path, message)? };
-        connection.server.service.answer(call)
-    };
-    match reply.unless_cancelled(handling).await?? {
-        Encoded::Unary(message) => reply.send_only_message(message).await,
-        Encoded::Stream(mut messages) => {
-            // Clients take the headers as the sign that their subscription is in place.
-            reply.start()?;
-            while let Some(message) = reply.unless_cancelled(messages.next()).await? {
-                reply.send_message(message?).await?;
+    /// Runs `work` until it ends or panics, the deadline passes, or shutdown ends an endless call.
+    async fn supervise<T>(&self, work: Pin<&mut impl Future<Output = Result<T>>>) -> Result<T> {
+        let work = AssertUnwindSafe(work.instrument(self.record.span())).catch_unwind();
+        let deadline = OptionFuture::from(self.deadline.map(tokio::time::sleep_until));
+        tokio::select! {
+            biased;
+            () = self.connection.server.stopping.cancelled(), if self.endless => {
+                Err(Error::unavailable("the server is shutting down"))
             }
-            Ok(())
+            // The panic's text could quote a request, so it stays out of the reply.
+            outcome = work => outcome.map_err(|_| Error::internal("the call's handler panicked"))?,
+            Some(()) = deadline => {
+                Err(Error::new(ErrorKind::TimedOut, "the call's deadline passed"))
+            }
         }
+    }
+
+    /// hyper stops polling a body while the client does not read. A task of its own lets the
+    /// deadline and shutdown end the stream even then. It stays one frame ahead of hyper.
+    fn relay(mut self, mut body: Body) -> Body {
+        let (sender, mut frames) = mpsc::channel(1);
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let forward = async move {
+                while let Ok(place) = sender.reserve().await
+                    && let Some(frame) = body.frame().await
+                {
+                    match frame.map_err(from_status)?.into_trailers() {
+                        Ok(trailers) => return Ok((Status::from_header_map(&trailers), trailers)),
+                        Err(data) => place.send(data),
+                    }
+                }
+                Err(Error::new(ErrorKind::Cancelled, "the reply ended without a status"))
+            };
+            let ended = self.supervise(pin!(forward)).await;
+            let (status, trailers) = ended.unwrap_or_else(|error| {
+                let status = to_status(&error);
+                let mut trailers = HeaderMap::new();
+                // This fails only for details or metadata, and our status has neither.
+                let _ = status.add_header(&mut trailers);
+                (Some(status), trailers)
+            });
+            self.record.end(&outcome(status));
+            drop(self);
+            Frame::trailers(trailers)
+        }));
+        let frames = stream::poll_fn(move |cx| frames.poll_recv(cx));
+        Body::new(StreamBody::new(frames.map(Ok).chain(stream::once(task))))
     }
 }
 
-fn check_route(path: &str, only: Option<Service>) -> Result<()> {
-    let name = path.trim_start_matches('/').split('/').next().unwrap_or_default();
-    let service = Service::from_name(name)
-        .ok_or_else(|| Error::unimplemented(format!("unknown service {name}")))?;
-    if only.is_some_and(|only| only != service) {
-        return Err(Error::unimplemented(format!(
-            "{name} is served on this runtime's other socket"
-        )));
-    }
-    Ok(())
+fn outcome(status: Option<Status>) -> Result<()> {
+    status.filter(|status| status.code() != Code::Ok).map(from_status).map_or(Ok(()), Err)
+}
+
+/// tonic keeps its parser private, and a handler needs the deadline to pass it on.
+fn parse_timeout(header: &HeaderValue) -> Option<Duration> {
+    let (unit, count) = header.as_bytes().split_last()?;
+    let unit = match unit {
+        b'H' => Duration::from_secs(3600),
+        b'M' => Duration::from_secs(60),
+        b'S' => Duration::from_secs(1),
+        b'm' => Duration::from_millis(1),
+        b'u' => Duration::from_micros(1),
+        b'n' => Duration::from_nanos(1),
+        _ => return None,
+    };
+    unit.checked_mul(str::from_utf8(count).ok()?.parse().ok()?)
 }

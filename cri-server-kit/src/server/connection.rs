@@ -1,84 +1,84 @@
 //! One client's HTTP/2 connection.
 
+use std::any::Any;
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cri_api::Peer;
 use cri_api::rpc::Service;
+use futures::FutureExt;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
-use tokio::task::JoinSet;
+use tokio_util::task::TaskTracker;
 
+use super::Shared;
 use super::authority::MaskedAuthority;
-use super::{Shared, call};
+use super::call::{self, Connection};
 
-const WINDOW_SIZE: u32 = 1 << 20;
+const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_HEADER_LIST_SIZE: u32 = 16 << 10;
 /// Room above the limit on calls, so that a client meets our refusal instead of queueing silently.
 const SPARE_STREAMS: usize = 1024;
 /// At shutdown, how long a connection with no calls left may take to deliver its last replies.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// What the calls on one connection have in common.
-pub(super) struct Connection {
-    pub server: Arc<Shared>,
-    pub peer: Option<Peer>,
-    /// Set when each service has a socket of its own.
-    pub only: Option<Service>,
-}
-
-pub(super) async fn serve(stream: UnixStream, only: Option<Service>, server: Arc<Shared>) {
-    let connection = Arc::new(Connection { server, peer: peer_of(&stream), only });
-    if let Err(error) = run(stream, &connection).await {
-        tracing::debug!(%error, peer = ?connection.peer, "connection failed");
+pub(super) async fn serve<Io>(io: Io, only: Option<Service>, server: Arc<Shared>)
+where
+    Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let max_streams = server.limits.concurrent_calls + SPARE_STREAMS;
+    let connection =
+        Arc::new(Connection { server, peer: peer_of(&io), only, calls: TaskTracker::new() });
+    let for_calls = connection.clone();
+    let service = hyper::service::service_fn(move |request| {
+        call::serve(for_calls.clone(), request).map(Ok::<_, Infallible>)
+    });
+    let mut http2 = pin!(
+        http2::Builder::new(TokioExecutor::new())
+            .auto_date_header(false)
+            .initial_stream_window_size(STREAM_WINDOW)
+            // h2 hangs up if more small requests wait for their tasks than fit in half of this.
+            .initial_connection_window_size(max_streams.min(1 << 20) as u32 * 1024)
+            .max_header_list_size(MAX_HEADER_LIST_SIZE)
+            .max_concurrent_streams(max_streams as u32)
+            // It also does after 20 resets, and a client that gives up on a batch of calls sends more.
+            .max_pending_accept_reset_streams(max_streams)
+            .serve_connection(TokioIo::new(MaskedAuthority::new(io)), service)
+    );
+    let outcome = tokio::select! {
+        outcome = http2.as_mut() => outcome,
+        () = connection.server.stopping.cancelled() => {
+            http2::Connection::graceful_shutdown(http2.as_mut());
+            tokio::select! {
+                outcome = http2 => outcome,
+                () = linger(&connection.calls) => Ok(()),
+            }
+        }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(?error, peer = ?connection.peer, "connection failed");
     }
 }
 
-async fn run(stream: UnixStream, connection: &Arc<Connection>) -> Result<(), h2::Error> {
-    let server = &connection.server;
-    let max_streams = server.limits.concurrent_calls + SPARE_STREAMS;
-    let handshake = h2::server::Builder::new()
-        .initial_window_size(WINDOW_SIZE)
-        .initial_connection_window_size(WINDOW_SIZE)
-        .max_header_list_size(MAX_HEADER_LIST_SIZE)
-        .max_concurrent_streams(u32::try_from(max_streams).unwrap_or(u32::MAX))
-        // h2 hangs up after 20 by default, and a client that gives up on a batch of calls sends more.
-        .max_pending_accept_reset_streams(max_streams)
-        // Likewise for small requests that arrive faster than their tasks start.
-        .data_frame_budget(max_streams.saturating_mul(1024))
-        .handshake(MaskedAuthority::new(stream));
-    let mut stopping = pin!(server.stopping.cancelled());
-    let mut http2 = tokio::select! {
-        http2 = handshake => http2?,
-        () = &mut stopping => return Ok(()),
-    };
-
-    let mut calls = JoinSet::new();
-    let mut draining = false;
+async fn linger(calls: &TaskTracker) {
+    calls.close();
+    // A call can still arrive until the client has seen that we are closing.
     loop {
-        let idle = calls.is_empty();
-        tokio::select! {
-            biased;
-            Some(_) = calls.join_next() => {}
-            () = &mut stopping, if !draining => {
-                draining = true;
-                http2.graceful_shutdown();
-            }
-            accepted = http2.accept() => {
-                let Some((request, respond)) = accepted.transpose()? else { return Ok(()) };
-                calls.spawn(call::serve(connection.clone(), request, respond));
-            }
-            () = async { tokio::time::sleep(LINGER).await }, if draining && idle => return Ok(()),
+        calls.wait().await;
+        tokio::time::sleep(LINGER).await;
+        if calls.is_empty() {
+            return;
         }
     }
 }
 
-fn peer_of(stream: &UnixStream) -> Option<Peer> {
-    let credentials = stream.peer_cred().ok()?;
-    let peer = Peer::new(credentials.uid(), credentials.gid());
+fn peer_of(io: &dyn Any) -> Option<Peer> {
+    let credentials = io.downcast_ref::<UnixStream>()?.peer_cred().ok()?;
     // A process outside our PID namespace has pid 0.
-    match credentials.pid().and_then(|pid| u32::try_from(pid).ok()) {
-        Some(pid @ 1..) => Some(peer.with_pid(pid)),
-        _ => Some(peer),
-    }
+    let pid = credentials.pid().and_then(|pid| u32::try_from(pid).ok()).filter(|&pid| pid != 0);
+    Some(Peer::new(credentials.uid(), credentials.gid()).with_pid(pid))
 }

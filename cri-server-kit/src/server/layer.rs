@@ -16,7 +16,7 @@ use tower::{BoxError, ServiceExt};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Call {
-    /// The client's deadline and credentials.
+    /// The client's deadline, credentials and metadata.
     pub context: Context,
     /// The decoded request.
     pub request: Request,

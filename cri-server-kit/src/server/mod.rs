@@ -1,4 +1,4 @@
-//! Serves any implementation of the CRI traits on a Unix socket.
+//! Serves any implementation of the CRI traits, on a Unix socket or on connections of your own.
 //!
 //! ```
 //! use cri_server_kit::Server;
@@ -9,26 +9,28 @@
 //! }
 //! ```
 
+mod accept;
 mod authority;
 mod call;
 mod connection;
+pub mod grpc;
 mod layer;
-#[cfg(feature = "reflection")]
-mod reflection;
+mod route;
 mod socket;
 #[cfg(feature = "systemd")]
 mod systemd;
 mod telemetry;
-mod wire;
 
-use std::fmt;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use cri_api::rpc::{Response, Service};
 use cri_api::{Endpoint, Error, ImageService, Result, Runtime, RuntimeService};
+use futures::{Stream, StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::layer::{Call, Next};
@@ -48,7 +50,7 @@ struct Limits {
 
 /// A CRI server that is not listening yet. Set its options, then [`bind`](Self::bind) it.
 ///
-/// Each call runs in a task of its own, with the client's deadline and credentials in its
+/// Each call runs in a task of its own, with the client's deadline, credentials and metadata in its
 /// [`Context`](cri_api::Context). The handler's future is dropped when the client cancels or the
 /// deadline passes, and a handler that panics fails only its own call.
 #[must_use = "a server does nothing until it is bound and served"]
@@ -59,9 +61,7 @@ pub struct Server {
     access: Access,
     limits: Limits,
     shutdown_grace: Duration,
-    #[cfg(feature = "reflection")]
-    reflection: bool,
-    #[cfg(feature = "systemd")]
+    services: grpc::Services,
     systemd: bool,
 }
 
@@ -92,9 +92,7 @@ impl Server {
                 concurrent_calls: 4096,
             },
             shutdown_grace: Duration::from_secs(10),
-            #[cfg(feature = "reflection")]
-            reflection: false,
-            #[cfg(feature = "systemd")]
+            services: grpc::Services::default(),
             systemd: false,
         }
     }
@@ -160,13 +158,6 @@ impl Server {
         self
     }
 
-    /// Answers gRPC reflection, so that tools such as grpcurl need no `.proto` file.
-    #[cfg(feature = "reflection")]
-    pub fn reflection(mut self) -> Self {
-        self.reflection = true;
-        self
-    }
-
     /// Works with systemd when started by it, and changes nothing otherwise.
     ///
     /// An inherited socket whose path is the endpoint's is used as it is and left in place at
@@ -184,40 +175,67 @@ impl Server {
     /// # Errors
     ///
     /// `AlreadyExists` if a server is listening on the path or the path is not a socket;
-    /// `InvalidArgument` for a bad endpoint; another kind if the socket cannot be made.
+    /// `InvalidArgument` for a bad endpoint or a service added twice; another kind if the socket
+    /// cannot be made.
     pub async fn bind(
-        self,
+        mut self,
         endpoint: impl TryInto<Endpoint, Error: Into<Error>>,
     ) -> Result<BoundServer> {
         let endpoint = endpoint.try_into().map_err(Into::into)?;
         let image_endpoint =
-            self.image_endpoint.transpose()?.filter(|e| e.path() != endpoint.path());
-        let opener = Opener {
-            access: self.access,
-            #[cfg(feature = "systemd")]
-            systemd: self.systemd,
-        };
-        let socket = opener.open(endpoint).await?;
+            self.image_endpoint.take().transpose()?.filter(|e| e.path() != endpoint.path());
+        let access = self.access;
+        let shared = self.build().await?;
+        let socket = Socket::open(endpoint, access, shared.systemd).await?;
         let image_socket = match image_endpoint {
-            Some(endpoint) => Some(opener.open(endpoint).await?),
+            Some(endpoint) => Some(Socket::open(endpoint, access, shared.systemd).await?),
             None => None,
         };
-        let shared = Shared {
+        Ok(BoundServer { socket, image_socket, shared })
+    }
+
+    /// Serves the connections that `incoming` yields, in place of a socket: TCP, TLS, vsock or a
+    /// serial port. Whoever gets a connection through controls the runtime.
+    ///
+    /// An error from `incoming`, such as a failed handshake, is logged and passed over. Serving ends
+    /// [with `shutdown`](BoundServer::serve), or when `incoming` and all its connections have ended.
+    /// Calls have a [peer](cri_api::Context::peer) if the connection is tokio's `UnixStream`.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if an [image endpoint](Self::image_endpoint) is set or a service added twice.
+    pub async fn serve_with_incoming<Io>(
+        self,
+        incoming: impl Stream<Item = io::Result<Io>>,
+        shutdown: impl Future<Output = ()>,
+    ) -> Result<()>
+    where
+        Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        if self.image_endpoint.is_some() {
+            return Err(Error::invalid_argument("an image endpoint needs `Server::bind`"));
+        }
+        let accepted = incoming.filter_map(|accepted| async move {
+            match accepted {
+                Ok(io) => return Some(Ok((io, None))),
+                Err(error) => socket::wait_out(error).await,
+            }
+            None
+        });
+        accept::serve(self.build().await?, accepted, shutdown).await
+    }
+
+    async fn build(self) -> Result<Arc<Shared>> {
+        let added = self.services.by_name().await?;
+        Ok(Arc::new(Shared {
             service: self.layers.into_iter().rev().fold(self.service, |inner, wrap| wrap(inner)),
+            added,
             limits: self.limits,
-            call_slots: Semaphore::new(self.limits.concurrent_calls),
+            call_slots: Arc::new(Semaphore::new(self.limits.concurrent_calls)),
             stopping: CancellationToken::new(),
-            #[cfg(feature = "reflection")]
-            reflection: self.reflection.then(reflection::Reflection::new).transpose()?,
-        };
-        Ok(BoundServer {
-            socket,
-            image_socket,
-            shared: Arc::new(shared),
             shutdown_grace: self.shutdown_grace,
-            #[cfg(feature = "systemd")]
             systemd: self.systemd,
-        })
+        }))
     }
 }
 
@@ -232,38 +250,15 @@ impl fmt::Debug for Server {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Opener {
-    access: Access,
-    #[cfg(feature = "systemd")]
-    systemd: bool,
-}
-
-impl Opener {
-    async fn open(self, endpoint: Endpoint) -> Result<Socket> {
-        let open = move || {
-            #[cfg(feature = "systemd")]
-            if self.systemd
-                && let Some(listener) = systemd::take_listener(endpoint.path())
-            {
-                return Socket::inherit(endpoint, listener);
-            }
-            Socket::bind(endpoint, self.access)
-        };
-        tokio::task::spawn_blocking(open)
-            .await
-            .map_err(|error| Error::internal(format!("binding was interrupted: {error}")))?
-    }
-}
-
 /// What all connections of one server have in common.
 struct Shared {
     service: Next,
+    added: HashMap<&'static str, grpc::Added>,
     limits: Limits,
-    call_slots: Semaphore,
+    call_slots: Arc<Semaphore>,
     stopping: CancellationToken,
-    #[cfg(feature = "reflection")]
-    reflection: Option<reflection::Reflection>,
+    shutdown_grace: Duration,
+    systemd: bool,
 }
 
 /// A [`Server`] that holds its socket. Dropping it removes the socket.
@@ -272,9 +267,6 @@ pub struct BoundServer {
     socket: Socket,
     image_socket: Option<Socket>,
     shared: Arc<Shared>,
-    shutdown_grace: Duration,
-    #[cfg(feature = "systemd")]
-    systemd: bool,
 }
 
 impl BoundServer {
@@ -300,55 +292,11 @@ impl BoundServer {
     /// Running out of descriptors is not such a failure: accepting resumes when some are free.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<()> {
         tracing::info!(endpoint = %self.endpoint(), "serving the CRI");
-        #[cfg(feature = "systemd")]
-        self.notify("READY=1");
-
-        let mut connections = JoinSet::new();
-        let outcome = tokio::select! {
-            error = self.accept_into(&mut connections) => Err(error),
-            () = shutdown => Ok(()),
-        };
-
-        #[cfg(feature = "systemd")]
-        self.notify("STOPPING=1");
-        drop((self.socket, self.image_socket));
-        self.shared.stopping.cancel();
-        let drained = async { while connections.join_next().await.is_some() {} };
-        if tokio::time::timeout(self.shutdown_grace, drained).await.is_err() {
-            tracing::warn!(grace = ?self.shutdown_grace, "abandoning calls that outlasted shutdown");
-            connections.shutdown().await;
-        }
-        outcome
-    }
-
-    async fn accept_into(&self, connections: &mut JoinSet<()>) -> Error {
         let runtime_only = self.image_socket.as_ref().map(|_| Service::Runtime);
-        loop {
-            let accept_image_client = async {
-                match &self.image_socket {
-                    Some(socket) => socket.accept().await,
-                    None => std::future::pending().await,
-                }
-            };
-            let (accepted, only) = tokio::select! {
-                accepted = self.socket.accept() => (accepted, runtime_only),
-                accepted = accept_image_client => (accepted, Some(Service::Image)),
-                Some(_) = connections.join_next() => continue,
-            };
-            match accepted {
-                Ok(stream) => {
-                    connections.spawn(connection::serve(stream, only, self.shared.clone()))
-                }
-                Err(error) => return error,
-            };
-        }
-    }
-
-    #[cfg(feature = "systemd")]
-    fn notify(&self, state: &str) {
-        if self.systemd {
-            systemd::notify(state);
-        }
+        let images = self.image_socket.map(|socket| socket.incoming(Some(Service::Image)));
+        let incoming =
+            stream::select_all(images.into_iter().chain([self.socket.incoming(runtime_only)]));
+        accept::serve(self.shared, incoming, shutdown).await
     }
 }
 

@@ -6,7 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt}
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use cri_api::rpc::Service;
 use cri_api::{Endpoint, Error, ErrorKind, Result};
+use futures::stream::{self, BoxStream, StreamExt};
 use rustix::io::Errno;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
@@ -29,43 +31,59 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// Blocks, and needs a tokio context.
-    pub fn bind(endpoint: Endpoint, access: Access) -> Result<Self> {
-        let (file, listener) =
-            listen(endpoint.path(), access).map_err(|error| cannot_listen(&endpoint, error))?;
-        Ok(Self { endpoint, _file: Some(file), listener })
-    }
-
-    /// Uses a socket whose file belongs to someone else.
-    #[cfg(feature = "systemd")]
-    pub fn inherit(endpoint: Endpoint, listener: std::os::unix::net::UnixListener) -> Result<Self> {
-        let listener = listener
-            .set_nonblocking(true)
-            .and_then(|()| UnixListener::from_std(listener))
-            .map_err(|error| cannot_listen(&endpoint, error))?;
-        Ok(Self { endpoint, _file: None, listener })
+    /// With `_systemd`, prefers an inherited socket, whose file belongs to someone else.
+    pub async fn open(endpoint: Endpoint, access: Access, _systemd: bool) -> Result<Self> {
+        let path = endpoint.path().to_owned();
+        let open = move || {
+            #[cfg(feature = "systemd")]
+            if _systemd && let Some(listener) = super::systemd::take_listener(&path) {
+                listener.set_nonblocking(true)?;
+                return Ok((None, UnixListener::from_std(listener)?));
+            }
+            listen(&path, access).map(|(file, listener)| (Some(file), listener))
+        };
+        let opened = tokio::task::spawn_blocking(open).await.unwrap_or_else(|e| Err(e.into()));
+        let (file, listener) = opened.map_err(|error| cannot_listen(&endpoint, error))?;
+        Ok(Self { endpoint, _file: file, listener })
     }
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.endpoint
     }
 
-    /// Waits out passing failures. Cancel safe.
-    pub async fn accept(&self) -> Result<UnixStream> {
-        loop {
-            let error = match self.listener.accept().await {
-                Ok((stream, _)) => return Ok(stream),
-                Err(error) => error,
-            };
-            match Errno::from_io_error(&error) {
-                Some(Errno::CONNABORTED | Errno::INTR) => {}
-                Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
-                    tracing::warn!(%error, "cannot accept a connection; trying again");
-                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+    /// The socket's connections, each with `only`. Passing failures are waited out.
+    pub fn incoming(
+        self,
+        only: Option<Service>,
+    ) -> BoxStream<'static, Result<(UnixStream, Option<Service>)>> {
+        let accept = move |socket: Self| async move {
+            let accepted = loop {
+                match socket.listener.accept().await {
+                    Ok((stream, _)) => break Ok((stream, only)),
+                    Err(error) => match Errno::from_io_error(&error) {
+                        Some(Errno::CONNABORTED | Errno::INTR) => {}
+                        Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
+                            wait_out(error).await
+                        }
+                        _ => break Err(cannot_listen(&socket.endpoint, error)),
+                    },
                 }
-                _ => return Err(cannot_listen(&self.endpoint, error)),
-            }
+            };
+            Some((accepted, socket))
+        };
+        stream::unfold(self, accept).boxed()
+    }
+}
+
+/// Pauses if the system failed, since accepting would then fail again at once. If only one client
+/// failed, the others are not kept waiting.
+pub(super) async fn wait_out(error: io::Error) {
+    tracing::warn!(%error, "cannot accept a connection; trying again");
+    match Errno::from_io_error(&error) {
+        None | Some(Errno::CONNABORTED | Errno::CONNRESET | Errno::PIPE) => {
+            tokio::task::yield_now().await
         }
+        Some(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
     }
 }
 

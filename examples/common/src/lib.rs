@@ -117,7 +117,7 @@ fn flag_error(error: &clap::Error) -> String {
     format!("{} (see --help)", problem.trim_start_matches("error: ").trim_end())
 }
 
-/// Joins the chain of causes, leaving out those that an outer message already quotes.
+/// Like anyhow's `{:#}`, but leaves out causes that an outer message already quotes, as kube's do.
 fn with_causes(error: &anyhow::Error) -> String {
     let mut message = error.to_string();
     for cause in error.chain().skip(1).map(ToString::to_string) {

@@ -9,14 +9,17 @@ mod router;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
+use anyhow::Context as _;
 use clap::Parser;
-use cri_api::{Endpoint, Error, ErrorKind};
+use cri_api::{Endpoint, Error, ErrorKind, Metadata};
 use cri_server_kit::Server;
 use cri_server_kit::server::{Call, Next};
 use examples_common::Shutdown;
 use tower::ServiceExt;
 use tower::layer::layer_fn;
+use tower::util::MapRequestLayer;
 
 use crate::audit::AuditFile;
 use crate::backends::{BackendFlag, Backends};
@@ -38,7 +41,14 @@ struct Args {
     /// Refuse every call that changes or runs something
     #[arg(long)]
     read_only: bool,
+    /// Pass this gRPC metadata on to the runtimes, beside the trace context (repeatable)
+    #[arg(long, value_name = "KEY")]
+    forward_metadata: Vec<String>,
 }
+
+/// W3C Trace Context and Baggage, which a kubelet with tracing sends. Other metadata may hold
+/// credentials that are meant for the proxy, or for just one runtime.
+const TRACE_CONTEXT: [&str; 3] = ["traceparent", "tracestate", "baggage"];
 
 fn main() -> ExitCode {
     examples_common::run(serve)
@@ -46,7 +56,7 @@ fn main() -> ExitCode {
 
 async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let router = Router::new(Backends::new(args.backends, &args.listen)?);
-    let mut server = Server::new(router).reflection().systemd();
+    let mut server = Server::new(router).health().reflection().systemd();
 
     // First, so that it sees the refused calls too.
     let audit_file = args.audit.as_deref().map(AuditFile::open).transpose()?;
@@ -61,12 +71,25 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
             tower::service_fn(move |call| only_read(call, inner.clone()))
         }));
     }
+    for key in &args.forward_metadata {
+        Metadata::new().with(key, "").context("--forward-metadata")?;
+    }
+    let keys = args.forward_metadata.into_iter().chain(TRACE_CONTEXT.map(String::from));
+    let keys: Arc<[String]> = keys.collect();
+    server = server.layer(MapRequestLayer::new(move |call| forward_metadata(call, &keys)));
 
     let outcome = server.bind(args.listen).await?.serve(shutdown).await;
     if let Some(audit_file) = audit_file {
         audit_file.close().await;
     }
     Ok(outcome?)
+}
+
+fn forward_metadata(mut call: Call, keys: &[String]) -> Call {
+    let is_listed = |key: &str| keys.iter().any(|listed| listed.eq_ignore_ascii_case(key));
+    let forwarded = call.context.incoming_metadata().filter(is_listed);
+    call.context = call.context.with_outgoing_metadata(forwarded);
+    call
 }
 
 /// Also refuses RPCs newer than our schema, since nothing says what they do.

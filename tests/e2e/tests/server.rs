@@ -1,7 +1,7 @@
 //! The kit's `Server` with Go clients, and its contract checks on real runtimes.
 
 use cri_client::Client;
-use cri_e2e::{Containerd, Daemon, run};
+use cri_e2e::{Containerd, Daemon, eventually, run};
 use cri_server_kit::contract::{self, Options, Outcome, Report};
 use serde_json::Value;
 
@@ -39,6 +39,28 @@ async fn grpcurl_is_served_whatever_authority_it_sends() {
     assert_eq!(run("grpcurl", &args, b"").await.stdout.lines().count(), 6);
     assert_eq!(shim.terminate().await, Some(0));
     assert!(!std::path::Path::new(socket).exists());
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn grpcurl_calls_a_service_beside_cri() {
+    let url = "unix:///run/own-service.sock";
+    let _server = Daemon::start("examples/own_service", &[url]).await;
+    eventually("the socket", async || Client::connect(url).await).await;
+    let call = async |method| -> Value {
+        let outcome =
+            run("grpcurl", &["-plaintext", "-H", "x-request-id: 7", url, method], b"").await;
+        assert!(outcome.success(), "{method}: {outcome:?}");
+        serde_json::from_str(&outcome.stdout).unwrap()
+    };
+    let count = call("example.v1.Inventory/Count").await;
+    assert_eq!([&count["sandboxes"], &count["request_id"]], ["1", "7"]);
+    assert!(count["caller_pid"].as_u64().unwrap() > 1, "{count}");
+    assert_eq!(
+        call("runtime.v1.RuntimeService/ListPodSandbox").await["items"][0]["metadata"]["name"],
+        "web"
+    );
+    assert_eq!(call("grpc.health.v1.Health/Check").await["status"], "SERVING");
 }
 
 #[tokio::test]

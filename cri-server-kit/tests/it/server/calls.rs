@@ -11,16 +11,43 @@ async fn the_context_carries_peer_and_deadline() {
     let peer = Some((uid, gid, Some(std::process::id())));
     assert_eq!(client.version("peer").await.unwrap(), format!("{peer:?}"));
     assert_eq!(client.version("deadline").await.unwrap(), "None");
-    let call = client.begin_version("deadline", &[("grpc-timeout", "3H")]).await;
-    assert_eq!(call.version().await.unwrap(), "Some(3)");
+    for timeout in ["3H", "180M", "10800S", "10800000m"] {
+        let call = client.begin_version("deadline", &[("grpc-timeout", timeout)]).await;
+        assert_eq!(call.version().await.unwrap(), "Some(3)");
+    }
+}
+
+#[tokio::test]
+async fn the_context_carries_metadata_and_prints_no_value() {
+    let server = start(|server| server).await;
+    let headers = [("authorization", "secret"), ("token-bin", "AP8"), ("broken-bin", "!")];
+    let call = Client::connect(&server.path).await.begin_version("metadata", &headers).await;
+    let seen = call.version().await.unwrap();
+    assert!(seen.starts_with("Some([0, 255])"), "{seen}");
+    assert!(seen.contains(r#"{"authorization": <hidden>, "token-bin": <hidden>}"#), "{seen}");
+}
+
+#[tokio::test]
+async fn an_unread_stream_holds_a_few_messages_and_ends_at_its_deadline() {
+    let server = start(|server| server).await;
+    let client = Client::connect(&server.path).await;
+    let call = client.send(Rpc::StreamPodSandboxes.path(), &[("grpc-timeout", "1S")], &[]).await;
+    let unread = call.response.await.unwrap();
+    take(&server.puppet.ended, 1).await;
+    let made = server.puppet.waiting.available_permits();
+    assert!(made <= 3, "{made}");
+    let (batches, status) = read_reply(unread).await;
+    assert_eq!((batches.len(), status.code()), (made, Code::DeadlineExceeded));
 }
 
 #[tokio::test]
 async fn a_passed_deadline_is_deadline_exceeded() {
     let server = start(|server| server).await;
     let client = Client::connect(&server.path).await;
-    let call = client.begin_version("wait", &[("grpc-timeout", "20m")]).await;
-    assert_eq!(call.version().await.unwrap_err().code(), Code::DeadlineExceeded);
+    for timeout in ["20m", "20000u", "20000000n"] {
+        let call = client.begin_version("wait", &[("grpc-timeout", timeout)]).await;
+        assert_eq!(call.version().await.unwrap_err().code(), Code::DeadlineExceeded);
+    }
 }
 
 #[tokio::test]
@@ -70,7 +97,7 @@ async fn a_huge_error_keeps_its_code_and_beginning() {
     let server = start(|server| server).await;
     let status = Client::connect(&server.path).await.version("fail").await.unwrap_err();
     assert_eq!(status.code(), Code::NotFound);
-    assert!(status.message().starts_with("é 100%\né"));
+    assert!(status.message().starts_with(r"é 100%\né"));
 }
 
 #[tokio::test]
@@ -141,8 +168,10 @@ async fn malformed_requests_get_a_status() {
         call.request.send_data(Bytes::from_static(body), true).unwrap();
         assert_eq!(call.finish().await.1.code(), code, "{body:?}");
     }
-    let call = client.begin_version("", &[("grpc-timeout", "soon")]).await;
-    assert_eq!(call.version().await.unwrap_err().code(), Code::InvalidArgument);
+    for timeout in ["", "S", "5", "-5S", "1.5S", "99999999999999999999S"] {
+        let call = client.begin_version("", &[("grpc-timeout", timeout)]).await;
+        assert_eq!(call.version().await.unwrap_err().code(), Code::InvalidArgument);
+    }
 
     let get = http::Request::get("http://localhost/").body(()).unwrap();
     let (response, _) = client.0.clone().send_request(get, true).unwrap();

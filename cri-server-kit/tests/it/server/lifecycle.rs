@@ -93,3 +93,23 @@ async fn an_inherited_socket_is_served_and_readiness_reported() {
     assert!(soon(service.wait()).await.unwrap().success());
     assert!(path.exists());
 }
+
+#[tokio::test]
+async fn our_clients_first_change_reaches_a_successor_while_the_old_server_drains() {
+    let old = start(|server| server.shutdown_grace(FOR_EVER)).await;
+    let cri = cri_client::Client::connect(&old.path).await.unwrap();
+    let cx = Context::new();
+    let mut events = cri.raw().get_container_events(&cx, Default::default()).await.unwrap();
+    let slow = cri.raw().version(&cx, VersionRequest::new().with_version("wait"));
+    let hand_over = async {
+        take(&old.puppet.waiting, 1).await;
+        old.stop.send(()).unwrap();
+        while events.next().await.is_some() {}
+        let new = Server::new(Puppet::new()).bind(&old.path).await.unwrap();
+        tokio::spawn(new.serve(std::future::pending()));
+        // The puppet's answer, where a lost connection would give `Unavailable`.
+        assert!(cri.stop_sandbox("s").await.unwrap_err().is_unimplemented());
+        old.puppet.go.add_permits(1);
+    };
+    assert_eq!(tokio::join!(slow, hand_over).0.unwrap().version, "waited");
+}

@@ -1,6 +1,7 @@
 //! `Server`, driven by a bare HTTP/2 client that shares no code with it.
 
 mod calls;
+mod grpc;
 mod lifecycle;
 mod sockets;
 
@@ -16,7 +17,8 @@ use cri_api::{
     Context, ImageService, Message, ResponseStream, Result, RuntimeService, async_trait,
 };
 use cri_server_kit::Server;
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinHandle;
 
@@ -53,6 +55,7 @@ impl RuntimeService for Puppet {
             "panic" => panic!("secret"),
             "fail" => return Err(cri_api::Error::not_found("é 100%\n".repeat(10_000))),
             "peer" => format!("{:?}", cx.peer().map(|peer| (peer.uid, peer.gid, peer.pid))),
+            "metadata" => format!("{:?} {cx:?}", cx.incoming_metadata().get_bytes("token-bin")),
             "deadline" => {
                 let left = cx.deadline().map(|deadline| deadline - std::time::Instant::now());
                 format!("{:?}", left.map(|left| left.as_secs().div_ceil(3600)))
@@ -92,7 +95,25 @@ impl RuntimeService for Puppet {
         _: StreamContainersRequest,
     ) -> Result<ResponseStream<StreamContainersResponse>> {
         let batch = |n| if n == 0 { Ok(StreamContainersResponse::new()) } else { panic!("secret") };
-        Ok(Box::pin(futures::stream::iter(0..2).map(batch)))
+        let numbers =
+            futures::stream::iter(0..2).then(|n| tokio::task::yield_now().map(move |()| n));
+        Ok(Box::pin(numbers.map(batch)))
+    }
+
+    /// Batches of 100 kB without end, each of which adds a permit to `waiting`.
+    async fn stream_pod_sandboxes(
+        &self,
+        _: &Context,
+        _: StreamPodSandboxesRequest,
+    ) -> Result<ResponseStream<StreamPodSandboxesResponse>> {
+        let ended = Ended(self.ended.clone());
+        let made = self.waiting.clone();
+        Ok(Box::pin(futures::stream::repeat_with(move || {
+            let _held = &ended;
+            made.add_permits(1);
+            let sandbox = PodSandbox::new().with_id("x".repeat(100_000));
+            Ok(StreamPodSandboxesResponse::new().with_pod_sandboxes([sandbox]))
+        })))
     }
 
     /// Echoes a newer RPC twice.
@@ -148,7 +169,10 @@ struct Pending {
 
 impl Client {
     async fn connect(path: &Path) -> Self {
-        let stream = tokio::net::UnixStream::connect(path).await.unwrap();
+        Self::over(tokio::net::UnixStream::connect(path).await.unwrap()).await
+    }
+
+    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Self {
         let handshake = h2::client::Builder::new()
             .initial_connection_window_size(4 << 20)
             .max_header_list_size(16 << 10)

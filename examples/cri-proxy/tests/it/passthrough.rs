@@ -76,3 +76,32 @@ async fn newer_fields_and_rpcs_pass_intact() {
     assert_eq!((end.kind(), end.message()), (ErrorKind::Aborted, "word for word"));
     assert!(teleport("of nobody").await.unwrap_err().is_unimplemented());
 }
+
+struct EchoMetadata;
+
+#[async_trait]
+impl RuntimeService for EchoMetadata {
+    async fn version(&self, cx: &Context, _: VersionRequest) -> Result<VersionResponse> {
+        let values =
+            ["traceparent", "tenant", "authorization"].map(|key| cx.incoming_metadata().get(key));
+        Ok(VersionResponse::new().with_version(format!("{values:?}")))
+    }
+}
+
+impl ImageService for EchoMetadata {}
+
+#[tokio::test]
+async fn only_the_trace_context_and_listed_metadata_are_forwarded() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = Server::new(EchoMetadata).bind(dir.path().join("echo.sock")).await.unwrap();
+    let proxy =
+        Proxy::start(&[("default", server.endpoint())], &["--forward-metadata=Tenant"]).await;
+    tokio::spawn(server.serve(std::future::pending()));
+    let mut metadata = cri_api::Metadata::new();
+    for key in ["traceparent", "tenant", "authorization"] {
+        metadata = metadata.with(key, "x").unwrap();
+    }
+    let cx = Context::new().with_outgoing_metadata(metadata);
+    let reply = proxy.client.raw().version(&cx, VersionRequest::new()).await.unwrap();
+    assert_eq!(reply.version, r#"[Some("x"), Some("x"), None]"#);
+}

@@ -1,5 +1,6 @@
 //! `cri-client` against each release of containerd.
 
+mod events;
 mod logs;
 mod rpcs;
 mod tools;
