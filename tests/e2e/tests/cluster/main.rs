@@ -173,8 +173,10 @@ async fn publishes_status() {
     let restarts =
         "{.status.containerStatuses[0].restartCount} {.status.containerStatuses[0].ready}";
     until("pod/second-try", restarts, "1 true").await;
-    until("pod/unsupported", "{.status.phase}", "Failed").await;
-    assert!(field("pod/unsupported", "{.status.message}").await.contains("nfs"));
+    let waiting = "{.status.phase} {.status.containerStatuses[0].state.waiting.reason}";
+    until("pod/unsupported", waiting, "Pending UnsupportedPodSpec").await;
+    let why = "{.status.containerStatuses[0].state.waiting.message}";
+    assert!(field("pod/unsupported", why).await.contains("nfs"));
     assert_eq!(field("pod/elsewhere", "{.status.phase}{.status.startTime}").await, "Pending");
 }
 
@@ -293,7 +295,7 @@ async fn metrics() {
     until_ready().await;
     let metrics = monitor("/metrics").await;
     for series in [
-        r#"syncloop_steps_total{loop="pods",step="admit",result="rejected"} 1"#,
+        r#"syncloop_steps_total{loop="pods",step="admit",result="ok"}"#,
         r#"node_agent_api_requests_total{request="register the node",result="ok"} 1"#,
         "syncloop_step_duration_seconds_bucket{",
         "\npleg_",
