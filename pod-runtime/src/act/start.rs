@@ -61,7 +61,7 @@ impl Starter {
             self.sandbox_config(context, sandbox.attempt).await.map_err(misconfigured)?;
         let request = Request {
             client: &self.client,
-            context: context,
+            context,
             member,
             sandbox: &sandbox_config,
             handler: &runtime_handler(context).await.map_err(misconfigured)?,

@@ -47,7 +47,7 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
         // Other folders are mount points that the runtime made for nested mounts.
         let ours = entry.file_type()?.is_symlink() || name.as_encoded_bytes().starts_with(b"..");
         if !missing.remove(&name) && ours && name != CURRENT && name != *version {
-            cri_fs::remove_all(&entry.path())?;
+            cri_fs::remove_all(entry.path())?;
         }
     }
     missing.iter().try_for_each(|name| symlink(Path::new(CURRENT).join(name), dir.join(name)))
