@@ -3,6 +3,8 @@
 
 // Each module uses only those that are declared above it.
 
+#[cfg(feature = "devices")]
+mod grpc;
 mod util;
 
 mod error;
@@ -39,6 +41,8 @@ mod pods;
 
 pub mod manager;
 mod probes;
+#[cfg(all(feature = "stats", target_os = "linux"))]
+pub mod stats;
 pub mod volume;
 
 mod admit;

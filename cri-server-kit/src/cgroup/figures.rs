@@ -84,10 +84,16 @@ impl Cgroup {
     ///
     /// `NotFound` if the cgroup does not exist or has no memory controller.
     pub fn memory(&self) -> Result<MemoryUsage> {
-        let usage = self.number(self.pick("memory.usage_in_bytes", "memory.current"))?;
         let limit = self.limit(self.pick("memory.limit_in_bytes", "memory.max"));
         let table = self.read("memory.stat")?;
         let stat = |v1, v2| field(&table, self.pick(v1, v2));
+        let usage = match self.number(self.pick("memory.usage_in_bytes", "memory.current")) {
+            // The root of v2 has no such file. This is the sum that runc and the kubelet take there.
+            Err(_) if self.hierarchy.unified && self.parent().is_none() => {
+                field(&table, "anon").zip(field(&table, "file")).map(|(anon, file)| anon + file)
+            }
+            usage => usage?,
+        };
         let inactive = stat("total_inactive_file", "inactive_file").unwrap_or(0);
         let working_set = usage.map(|usage| usage.saturating_sub(inactive));
         let mut memory = MemoryUsage::new().with_timestamp(now_nanos());

@@ -7,19 +7,22 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use cri_client::Client;
 use futures::FutureExt;
-use futures::future::OptionFuture;
 use k8s_openapi::api::core::v1::PodStatus;
 use pod_runtime::PodRuntime;
+use pod_runtime::manager::DeviceManager;
 use pod_runtime::spec::{ParsedPod, PodExt, Role, container_statuses, given, text};
 use syncloop_core::Manager;
 
 use crate::cluster;
 use crate::console::{Console, Echo};
 use crate::manifests::{Manifests, Rules};
-use crate::monitor::Monitor;
+use crate::metrics::Metrics;
+use crate::monitor;
 use crate::options::Options;
 use crate::root::Root;
 
+/// Where device plugins and CSI drivers look for the node's sockets.
+const KUBELET_DIR: &str = "/var/lib/kubelet";
 /// At shutdown the loop gives pods half of this to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an interrupted agent waits for whoever reads its output.
@@ -27,10 +30,10 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 
 /// Runs the program: until `shutdown`, or with `--once` until every pod has ended.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -> Result<()> {
+    let options = options.with_config_file()?;
     let has_source = options.manifests.is_some() || options.cluster.kubeconfig.is_some();
     ensure!(has_source, "there is nothing to run: give --manifests or --kubeconfig (see --help)");
     let root = Root::open(&options)?;
-    let monitor = OptionFuture::from(options.health_port.map(Monitor::bind)).await.transpose()?;
     let mut embedded = None;
     let client = match &options.runtime_endpoint {
         Some(endpoint) => {
@@ -44,10 +47,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
         }
     };
     let console = Console::new(std::io::stdout());
-    let mut agent = Agent::new(&options, &root, client, console.clone()).await?;
-    if let Some(monitor) = monitor {
-        agent.runtime.sync_loop = monitor.attach(agent.runtime.sync_loop);
-    }
+    let agent = Agent::new(&options, &root, client, console.clone()).await?;
     let outcome = agent.run(shutdown.clone()).await;
     if let Some(runtime) = embedded {
         // This catches a sandbox whose creation the shutdown cut short.
@@ -90,6 +90,8 @@ impl Agent {
         console: Console,
     ) -> Result<Self> {
         let foreground = options.is_foreground();
+        let node_api = options.cluster.node_api(options.file.general.as_ref());
+        let metrics = Metrics::new(options.health_port.is_some() || node_api.is_some())?;
         let mut runtime = pod_runtime(options, root, client, &console).await?;
         let pods = runtime.pods().clone();
         let rules = Rules { host: pods.host().clone(), validate: Arc::new(runtime.validator()) };
@@ -97,7 +99,12 @@ impl Agent {
             .sync_loop
             .terminate_on_shutdown(foreground)
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
-            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap));
+            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap))
+            .manager("metrics", metrics.upkeep());
+        if let Some(port) = options.health_port {
+            let server = monitor::listen(port, pods.clone(), metrics.clone()).await?;
+            sync_loop = sync_loop.manager("health-endpoint", server);
+        }
         if let Some(path) = &options.manifests {
             let feed = sync_loop.feed("manifests");
             let manifests =
@@ -106,7 +113,8 @@ impl Agent {
                 sync_loop = sync_loop.manager("manifest-watch", manifests.watch());
             }
         }
-        runtime.sync_loop = cluster::join(sync_loop, &options.cluster, &pods).await?;
+        runtime.sync_loop =
+            cluster::join(sync_loop, &options.cluster, &pods, node_api, metrics).await?;
         Ok(Self { runtime, once: options.once, foreground })
     }
 
@@ -155,8 +163,11 @@ async fn pod_runtime(
     let logs = options.pod_logs_dir.as_ref().map(std::path::absolute).transpose()?;
     let mut builder = PodRuntime::builder(client, root.state.clone())
         .fail_fast(options.once)
-        .max_log_size(options.container_log_max_size)
-        .image_gc(options.image_gc_threshold, Duration::from_secs(options.image_gc_min_age))
+        .max_log_size(options.container_log_max_size.unwrap_or(10 << 20))
+        .image_gc(
+            options.image_gc_threshold.unwrap_or(85),
+            Duration::from_secs(options.image_gc_min_age.unwrap_or(120)),
+        )
         .host(|host| {
             if options.is_embedded() {
                 host.ip = Ipv4Addr::LOCALHOST.into();
@@ -165,10 +176,21 @@ async fn pod_runtime(
             host.name = options.node_name.as_ref().unwrap_or(&host.name).clone();
             host.ip = options.node_ip.unwrap_or(host.ip);
             host.logs = logs.unwrap_or(host.logs.clone());
-            host.capacity.pods = options.max_pods;
+            host.capacity.pods = options.max_pods.unwrap_or(host.capacity.pods);
             host.cluster_dns = options.cluster_dns.clone();
             host.isolates = version.runtime_name != process_shim::RUNTIME_NAME;
+            if let Some(file) = &options.file.general {
+                host.resolv_conf.clone_from(&file.resolv_conf);
+                if !file.cluster_domain.is_empty() {
+                    host.cluster_domain.clone_from(&file.cluster_domain);
+                }
+            }
         });
+    builder = options.file.resources.apply(builder)?;
+    // Only an agent that stands in the kubelet's place takes over the kubelet's sockets.
+    if options.config.is_some() && !options.is_embedded() {
+        builder = builder.manager(DeviceManager::new(KUBELET_DIR));
+    }
     if options.is_foreground() {
         builder = builder.status_sink(Echo(console.clone()));
     }

@@ -1,10 +1,12 @@
 //! A small kubelet: `pod-runtime` with flags, two sources of pods, and the node's HTTP servers.
 
 mod agent;
-pub mod cluster;
+mod cluster;
 pub mod console;
+mod kubelet_config;
 mod manifests;
-pub mod monitor;
+mod metrics;
+mod monitor;
 mod options;
 mod root;
 mod serve;

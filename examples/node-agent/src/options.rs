@@ -2,8 +2,12 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use anyhow::{Context, Result};
 use cri_api::Endpoint;
+
+use crate::kubelet_config::KubeletConfig;
 
 /// A small kubelet: runs Pod manifests on a CRI runtime.
 #[derive(Clone, Debug, clap::Parser)]
@@ -13,8 +17,12 @@ pub struct Options {
     #[arg(long, value_name = "PATH")]
     pub manifests: Option<PathBuf>,
 
-    /// The runtime's socket [default: with --kubeconfig, the one that crictl would use; else as --process-runtime]
-    #[arg(long, value_name = "SOCK")]
+    /// A KubeletConfiguration file; flags override what it sets
+    #[arg(long, value_name = "FILE", conflicts_with = "once")]
+    pub config: Option<PathBuf>,
+
+    /// The runtime's socket [default: with --kubeconfig or --config, the one that crictl would use; else as --process-runtime]
+    #[arg(long, value_name = "SOCK", visible_alias = "container-runtime-endpoint")]
     pub runtime_endpoint: Option<Endpoint>,
 
     /// Run containers as plain processes of this user, with no isolation, even in a cluster
@@ -22,7 +30,12 @@ pub struct Options {
     pub process_runtime: bool,
 
     /// The image service's socket [default: the runtime's]
-    #[arg(long, value_name = "SOCK", requires = "runtime_endpoint")]
+    #[arg(
+        long,
+        value_name = "SOCK",
+        visible_alias = "image-service-endpoint",
+        requires = "runtime_endpoint"
+    )]
     pub image_endpoint: Option<Endpoint>,
 
     /// Run each pod to its end with no restarts, clean up, and exit 0 if all succeeded
@@ -30,7 +43,7 @@ pub struct Options {
     pub once: bool,
 
     /// The node's name [default: the host name]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", visible_alias = "hostname-override")]
     pub node_name: Option<String>,
 
     /// The node's address [default: that of the default route, or loopback with no endpoint]
@@ -51,22 +64,22 @@ pub struct Options {
     #[arg(long, value_name = "IP")]
     pub cluster_dns: Vec<IpAddr>,
 
-    /// The most pods that run at once
-    #[arg(long, value_name = "COUNT", default_value_t = 250)]
-    pub max_pods: usize,
+    /// The most pods that run at once [default: 250, or 110 with --config]
+    #[arg(long, value_name = "COUNT")]
+    pub max_pods: Option<usize>,
 
-    /// The size at which a container's log is rotated
-    #[arg(long, value_name = "BYTES", default_value_t = 10 << 20)]
-    pub container_log_max_size: u64,
+    /// The size at which a container's log is rotated [default: 10485760]
+    #[arg(long, value_name = "BYTES")]
+    pub container_log_max_size: Option<u64>,
 
-    /// The use of the images' disk from which unused images are removed; 100 keeps them all
-    #[arg(long, value_name = "PERCENT", default_value_t = 85)]
+    /// The use of the images' disk from which unused images are removed; 100 keeps them all [default: 85]
+    #[arg(long, value_name = "PERCENT")]
     #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
-    pub image_gc_threshold: u8,
+    pub image_gc_threshold: Option<u8>,
 
-    /// How long an image is kept after a pod last asked for it, however full the disk
-    #[arg(long, value_name = "SECONDS", default_value_t = 120)]
-    pub image_gc_min_age: u64,
+    /// How long an image is kept after a pod last asked for it, however full the disk [default: 120]
+    #[arg(long, value_name = "SECONDS")]
+    pub image_gc_min_age: Option<u64>,
 
     /// Serve /healthz, /readyz and /metrics on this port of 127.0.0.1; 0 picks a free one
     #[arg(long, value_name = "PORT")]
@@ -74,14 +87,54 @@ pub struct Options {
 
     /// How to join a cluster.
     #[command(flatten, next_help_heading = "Cluster")]
-    pub cluster: crate::cluster::Options,
+    pub(crate) cluster: crate::cluster::Options,
+
+    #[arg(skip)]
+    pub(crate) file: Arc<KubeletConfig>,
 }
 
 impl Options {
+    /// Reads `--config`, and takes from it what no flag has set. Blocks.
+    pub fn with_config_file(mut self) -> Result<Self> {
+        self.file = Arc::new(KubeletConfig::read(self.config.as_deref())?);
+        let Some(file) = self.file.general.clone() else { return Ok(self) };
+        if !self.file.unhonoured.is_empty() {
+            tracing::warn!("these settings have no effect: {}", self.file.unhonoured.join(", "));
+        }
+        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        let endpoint =
+            |key, text| given(text).map(|it| it.parse::<Endpoint>()).transpose().context(key);
+        if self.runtime_endpoint.is_none() && !self.process_runtime {
+            self.runtime_endpoint =
+                endpoint("containerRuntimeEndpoint", file.container_runtime_endpoint)?;
+            self.image_endpoint = endpoint("imageServiceEndpoint", file.image_service_endpoint)?;
+        }
+        if self.manifests.is_none() && !file.static_pod_path.is_empty() {
+            // kubeadm names the directory on every node, and makes it only on some.
+            let path = PathBuf::from(file.static_pod_path);
+            if !path.exists() {
+                std::fs::create_dir_all(&path).context("cannot make staticPodPath")?;
+            }
+            self.manifests = Some(path);
+        }
+        self.pod_logs_dir = self.pod_logs_dir.or(given(file.pod_logs_dir).map(PathBuf::from));
+        if self.cluster_dns.is_empty() {
+            self.cluster_dns = file.cluster_dns;
+        }
+        self.max_pods.get_or_insert(file.max_pods);
+        self.container_log_max_size.get_or_insert(file.container_log_max_size);
+        self.image_gc_threshold.get_or_insert(file.image_gc_high_threshold_percent);
+        self.image_gc_min_age.get_or_insert(file.image_minimum_gc_age.as_secs());
+        self.health_port = self.health_port.or(Some(file.healthz_port).filter(|port| *port != 0));
+        Ok(self)
+    }
+
     /// Whether the runtime lives in the agent's own process.
     pub fn is_embedded(&self) -> bool {
         self.process_runtime
-            || (self.runtime_endpoint.is_none() && self.cluster.kubeconfig.is_none())
+            || (self.runtime_endpoint.is_none()
+                && self.cluster.kubeconfig.is_none()
+                && self.config.is_none())
     }
 
     /// Whether someone is watching: containers' output is shown, and no pod outlives the agent.

@@ -14,7 +14,6 @@ mod pods;
 mod services;
 mod status;
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +30,8 @@ use self::node::Registration;
 use self::node_api::NodeApi;
 use self::objects::Lookups;
 use self::pods::Pods;
+use crate::kubelet_config::General;
+use crate::metrics::Metrics;
 
 /// Short, so that the node catches up soon after an outage.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
@@ -50,6 +51,20 @@ pub struct Options {
     pub node_port: Option<u16>,
 }
 
+impl Options {
+    /// How to serve the node API, if at all. The flags override the file.
+    pub fn node_api(&self, file: Option<&General>) -> Option<node_api::Settings> {
+        self.kubeconfig.as_ref()?;
+        let mut settings = match file {
+            Some(file) if file.enable_server => node_api::Settings::from(file),
+            _ => self.client_ca.as_ref().map(|_| node_api::Settings::default())?,
+        };
+        settings.client_ca = self.client_ca.clone().or(settings.client_ca);
+        settings.port = self.node_port.unwrap_or(settings.port);
+        Some(settings)
+    }
+}
+
 /// Adds the API server to a pod loop as the source `api`, with the managers that a node needs.
 /// Without a kubeconfig it adds nothing.
 ///
@@ -60,6 +75,8 @@ pub async fn join<H>(
     mut pod_loop: SyncLoop<H>,
     options: &Options,
     running: &pod_runtime::Pods,
+    node_api: Option<node_api::Settings>,
+    metrics: Metrics,
 ) -> Result<SyncLoop<H>>
 where
     H: Handler<Key = PodUid, Spec = DesiredPod>,
@@ -89,10 +106,9 @@ where
     let publisher = status::Publisher::new(client.clone(), pods.clone(), workers.clone());
 
     let mut port = None;
-    if let Some(client_ca) = &options.client_ca {
-        let address = SocketAddr::new(host.ip, options.node_port.unwrap_or(node_api::DEFAULT_PORT));
-        let api = NodeApi::new(client.clone(), host, pods.clone(), running.client().clone());
-        let (bound, manager) = api.listen(address, client_ca, host).await?;
+    if let Some(settings) = node_api {
+        let api = NodeApi::new(client.clone(), running, pods.clone(), metrics, settings);
+        let (bound, manager) = api.listen(host).await?;
         port = Some(bound);
         pod_loop = pod_loop.manager("node-api", manager);
     }

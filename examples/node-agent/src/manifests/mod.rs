@@ -3,7 +3,7 @@
 mod decode;
 mod folder;
 mod objects;
-mod syntax;
+pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
 

@@ -19,18 +19,18 @@ const MAX_PATH_BYTES: usize = 256;
 
 /// Something wrong with a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Fault {
+pub(crate) struct Fault {
     pub line: Option<u64>,
     pub cause: String,
 }
 
-pub(super) struct Document {
+pub(crate) struct Document {
     pub value: Value,
     /// The line of each field, by a path such as `spec.containers[0].name`.
     pub lines: HashMap<String, u64>,
 }
 
-pub(super) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     let text = decode(bytes)?;
     let text = &*text;
     // Editors allow `//` lines in JSON. Blanking them keeps the line numbers.

@@ -2,6 +2,8 @@
 //! its embedded runtime.
 
 mod control_plane;
+mod devices;
+mod reports;
 
 use std::process::Stdio;
 use std::time::Duration;

@@ -1,11 +1,14 @@
 //! Who is calling, and whether the API server lets them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
 use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use http::StatusCode;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
 };
@@ -17,18 +20,52 @@ use super::request::Refusal;
 use crate::cluster::api::call;
 use crate::util::lock;
 
-/// How long a yes is remembered. A no is not, so that a new permission works at once.
-const ALLOWED_FOR: Duration = Duration::from_secs(30);
+/// Longer ones are refused unread. A service account's token takes about 1 KiB.
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+const MAX_REMEMBERED: usize = 256;
 
-/// As in all of Kubernetes, a certificate's common name is the user and its organizations the groups.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// Which callers the node API takes, beside those with a client certificate.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub anonymous: bool,
+    pub bearer_tokens: bool,
+    /// Whether every caller who is taken may do everything.
+    pub always_allow: bool,
+    /// How long a token that the API server vouched for is remembered.
+    pub token_ttl: Duration,
+    /// How long a yes is remembered. A no is not, so that a new permission works at once.
+    pub allowed_ttl: Duration,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            anonymous: false,
+            bearer_tokens: false,
+            always_allow: false,
+            token_ttl: Duration::from_secs(120),
+            allowed_ttl: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Policy {
+    pub fn needs_certificate(&self) -> bool {
+        !self.anonymous && !self.bearer_tokens
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Caller {
     pub user: String,
     groups: Vec<String>,
+    uid: Option<String>,
+    extra: Option<BTreeMap<String, Vec<String>>>,
 }
 
 impl Caller {
-    /// Reads a certificate that TLS has verified.
+    /// Reads a certificate that TLS has verified. As in all of Kubernetes, its common name is the
+    /// user and its organizations are the groups.
     pub fn of(certificate: &[u8]) -> Result<Self> {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
         let subject = certificate.subject();
@@ -37,54 +74,148 @@ impl Caller {
             user.filter(|user| !user.is_empty()).context("the certificate has no common name")?;
         let groups = subject.iter_organization().map(|name| name.as_str());
         let groups = groups.chain([Ok("system:authenticated")]).map(|name| name.map(String::from));
-        Ok(Self { user: user.into(), groups: groups.collect::<Result<_, _>>()? })
+        Ok(Self { user: user.into(), groups: groups.collect::<Result<_, _>>()?, ..Self::default() })
     }
+
+    fn anonymous() -> Self {
+        let groups = vec!["system:unauthenticated".into()];
+        Self { user: "system:anonymous".into(), groups, ..Self::default() }
+    }
+}
+
+/// What a request needs the right to, on this node's object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Right {
+    pub verb: &'static str,
+    pub subresource: &'static str,
 }
 
 pub(super) struct Access {
-    reviews: Api<SubjectAccessReview>,
+    client: Client,
     node: String,
-    allowed: Mutex<HashMap<(Caller, &'static str), Instant>>,
+    policy: Policy,
+    tokens: Recent<String, Caller>,
+    allowed: Recent<(Caller, Right), ()>,
 }
 
 impl Access {
-    pub fn new(client: Client, node: &str) -> Self {
-        Self { reviews: Api::all(client), node: node.into(), allowed: Mutex::default() }
+    pub fn new(client: Client, node: &str, policy: Policy) -> Self {
+        Self {
+            client,
+            node: node.into(),
+            tokens: Recent::new(policy.token_ttl),
+            allowed: Recent::new(policy.allowed_ttl),
+            policy,
+        }
     }
 
-    /// Asks about this node's `nodes/proxy`, as the kubelet does. With no answer, it refuses.
-    pub async fn check(&self, caller: &Caller, verb: &'static str) -> Result<(), Refusal> {
-        let question = (caller.clone(), verb);
-        if lock(&self.allowed).get(&question).is_some_and(|since| since.elapsed() < ALLOWED_FOR) {
+    /// A certificate comes first. A token that is refused does not fall back to being anonymous.
+    pub async fn identify(
+        &self,
+        certified: Option<&Caller>,
+        headers: &HeaderMap,
+    ) -> Result<Caller, Refusal> {
+        let caller = match (certified, bearer_token(headers)) {
+            (Some(caller), _) => Some(caller.clone()),
+            (None, Some(token)) if self.policy.bearer_tokens => self.review_token(token).await?,
+            (None, _) => self.policy.anonymous.then(Caller::anonymous),
+        };
+        caller.ok_or_else(|| Refusal(StatusCode::UNAUTHORIZED, "Unauthorized".into()))
+    }
+
+    async fn review_token(&self, token: &str) -> Result<Option<Caller>, Refusal> {
+        if token.len() > MAX_TOKEN_BYTES {
+            return Ok(None);
+        }
+        let token = token.to_owned();
+        if let Some(caller) = self.tokens.get(&token) {
+            return Ok(Some(caller));
+        }
+        let spec = TokenReviewSpec { token: Some(token.clone()), ..Default::default() };
+        let review = TokenReview { spec, ..Default::default() };
+        let reviews = Api::all(self.client.clone());
+        let params = PostParams::default();
+        let answer = call("review the caller's token", reviews.create(&params, &review)).await;
+        let status = answer.map_err(unavailable)?.status;
+        let user = status.filter(|it| it.authenticated == Some(true)).and_then(|it| it.user);
+        let caller = user.map(|user| Caller {
+            user: user.username.unwrap_or_default(),
+            groups: user.groups.unwrap_or_default(),
+            uid: user.uid,
+            extra: user.extra,
+        });
+        Ok(caller.inspect(|caller| self.tokens.insert(token, caller.clone())))
+    }
+
+    /// Asks the API server, as the kubelet does. With no answer, it refuses.
+    pub async fn check(&self, caller: &Caller, right: Right) -> Result<(), Refusal> {
+        let question = (caller.clone(), right);
+        if self.policy.always_allow || self.allowed.get(&question).is_some() {
             return Ok(());
         }
+        let Right { verb, subresource } = right;
         let spec = SubjectAccessReviewSpec {
             user: Some(caller.user.clone()),
             groups: Some(caller.groups.clone()),
+            uid: caller.uid.clone(),
+            extra: caller.extra.clone(),
             resource_attributes: Some(ResourceAttributes {
                 version: Some("v1".into()),
                 resource: Some("nodes".into()),
-                subresource: Some("proxy".into()),
+                subresource: Some(subresource.into()),
                 name: Some(self.node.clone()),
                 verb: Some(verb.into()),
                 ..Default::default()
             }),
             ..Default::default()
         };
-        let (params, review) =
-            (PostParams::default(), SubjectAccessReview { spec, ..Default::default() });
-        let answer = call("authorize the caller", self.reviews.create(&params, &review)).await;
-        let answer = answer
-            .map_err(|error| Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}")))?;
-        if !answer.status.is_some_and(|status| status.allowed) {
-            let message =
-                format!("user {:?} may not {verb} nodes/proxy of {}", caller.user, self.node);
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        let reviews = Api::all(self.client.clone());
+        let params = PostParams::default();
+        let answer = call("authorize the caller", reviews.create(&params, &review)).await;
+        if !answer.map_err(unavailable)?.status.is_some_and(|status| status.allowed) {
+            let message = format!(
+                "user {:?} may not {verb} nodes/{subresource} of {}",
+                caller.user, self.node
+            );
             return Err(Refusal(StatusCode::FORBIDDEN, message));
         }
-        let mut allowed = lock(&self.allowed);
-        allowed.retain(|_, since| since.elapsed() < ALLOWED_FOR);
-        allowed.insert(question, Instant::now());
+        self.allowed.insert(question, ());
         Ok(())
+    }
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Some(token.trim()).filter(|token| scheme.eq_ignore_ascii_case("bearer") && !token.is_empty())
+}
+
+fn unavailable(error: anyhow::Error) -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}"))
+}
+
+/// The API server's recent answers. When it is full, further ones are not remembered.
+struct Recent<K, V> {
+    ttl: Duration,
+    entries: Mutex<HashMap<K, (Instant, V)>>,
+}
+
+impl<K: Eq + Hash, V: Clone> Recent<K, V> {
+    fn new(ttl: Duration) -> Self {
+        Self { ttl, entries: Mutex::default() }
+    }
+
+    fn get(&self, key: &K) -> Option<V> {
+        let entries = lock(&self.entries);
+        entries.get(key).filter(|(at, _)| at.elapsed() < self.ttl).map(|(_, value)| value.clone())
+    }
+
+    fn insert(&self, key: K, value: V) {
+        let mut entries = lock(&self.entries);
+        entries.retain(|_, (at, _)| at.elapsed() < self.ttl);
+        if entries.len() < MAX_REMEMBERED {
+            entries.insert(key, (Instant::now(), value));
+        }
     }
 }
 

@@ -1,14 +1,15 @@
 //! The node's own API, which the API server calls for `kubectl logs`, `exec`, `attach` and
-//! `port-forward`.
+//! `port-forward`, and monitoring tools for the reports.
 
 mod access;
 mod logs;
+mod reports;
 mod request;
+mod settings;
 mod streams;
 mod tls;
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -21,38 +22,44 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use self::access::{Access, Caller};
+use self::access::{Access, Caller, Right};
+use self::reports::{Report, Reports};
 use self::request::{Action, Query, Refusal, Relay, Route, container_status};
+pub(crate) use self::settings::Settings;
 use super::pods::Pods;
+use crate::metrics::Metrics;
 use crate::serve::{self, GREETING_TIMEOUT, Reply};
 use crate::util::lock;
 
-pub(super) const DEFAULT_PORT: u16 = 10250;
-
 pub(super) struct NodeApi {
+    settings: Settings,
     access: Access,
     pods: Arc<Pods>,
     runtime: cri_client::Client,
+    reports: Reports,
 }
 
 impl NodeApi {
     pub fn new(
         client: kube::Client,
-        host: &Host,
+        running: &pod_runtime::Pods,
         pods: Arc<Pods>,
-        runtime: cri_client::Client,
+        metrics: Metrics,
+        settings: Settings,
     ) -> Self {
-        Self { access: Access::new(client, &host.name), pods, runtime }
+        Self {
+            access: Access::new(client, &running.host().name, settings.policy.clone()),
+            settings,
+            pods,
+            runtime: running.client().clone(),
+            reports: Reports::new(running.clone(), metrics),
+        }
     }
 
     /// Returns the port, and the manager that serves it.
-    pub async fn listen(
-        self,
-        address: SocketAddr,
-        client_ca: &Path,
-        host: &Host,
-    ) -> Result<(u16, Manager)> {
-        let tls = tls::acceptor(client_ca, host)?;
+    pub async fn listen(self, host: &Host) -> Result<(u16, Manager)> {
+        let tls = tls::acceptor(&self.settings, host)?;
+        let address = SocketAddr::new(self.settings.address.unwrap_or(host.ip), self.settings.port);
         let listener = TcpListener::bind(address).await;
         let listener =
             listener.with_context(|| format!("cannot serve the node API on {address}"))?;
@@ -67,9 +74,9 @@ impl NodeApi {
     async fn serve(self: Arc<Self>, tls: TlsAcceptor, tcp: TcpStream) -> Result<()> {
         let connection = timeout(GREETING_TIMEOUT, tls.accept(tcp)).await??;
         let chain = connection.get_ref().1.peer_certificates().unwrap_or_default();
-        let caller = Caller::of(chain.first().context("the caller sent no certificate")?)?;
+        let caller = chain.first().map(|certificate| Caller::of(certificate)).transpose()?;
         let relay = Mutex::new(None);
-        let (api, caller, slot) = (&*self, &caller, &relay);
+        let (api, caller, slot) = (&*self, caller.as_ref(), &relay);
         serve::http(connection, move |request| async move {
             let reply = match api.answer(caller, request).await {
                 Ok((reply, relay)) => {
@@ -93,11 +100,22 @@ impl NodeApi {
 
     async fn answer(
         &self,
-        caller: &Caller,
+        certified: Option<&Caller>,
         request: Request<Incoming>,
     ) -> Result<(Reply, Option<Relay>), Refusal> {
         let uri = request.uri().clone();
+        let query = Query::parse(uri.query().unwrap_or_default());
+        let caller = &self.access.identify(certified, request.headers()).await?;
+        if let Some(report) = Report::at(uri.path()).filter(|_| request.method() == Method::GET) {
+            let right = Right { verb: "get", subresource: report.subresource() };
+            self.access.check(caller, right).await?;
+            return Ok((self.reports.serve(report, &query).await?, None));
+        }
         let route = Route::parse(uri.path()).ok_or(Refusal::not_found("no such path"))?;
+        if !self.settings.debugging_handlers {
+            let message = "enableDebuggingHandlers is false on this node".into();
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, message));
+        }
         // A WebSocket comes as a GET, but the right to read must not be enough to run commands.
         let verb = match (route.action, request.method()) {
             (Action::Logs, &Method::GET) => "get",
@@ -111,13 +129,12 @@ impl NodeApi {
                 ));
             }
         };
-        self.access.check(caller, verb).await?;
+        self.access.check(caller, Right { verb, subresource: "proxy" }).await?;
 
         let pod = self.pods.find(route.namespace, route.pod);
         let pod = pod.filter(|pod| route.uid.is_none_or(|uid| uid == pod.desired.pod.uid()));
         let missing = || Refusal::not_found(format!("pod {:?} is not on this node", route.pod));
-        let (pod, query) =
-            (pod.ok_or_else(missing)?, Query::parse(uri.query().unwrap_or_default()));
+        let pod = pod.ok_or_else(missing)?;
         if route.action == Action::Logs {
             let status = container_status(&pod, route.container)?;
             return Ok((

@@ -14,25 +14,32 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
+use super::settings::Settings;
+
 /// Under the state folder: the certificate chain and its key.
 const IDENTITY: &str = "node-api.pem";
 
-/// Completes a handshake only with a caller whose certificate `client_ca` has signed.
-pub(super) fn acceptor(client_ca: &Path, host: &Host) -> Result<TlsAcceptor> {
+/// Refuses a certificate that the client CA has not signed. A caller with none gets through only if
+/// the policy has another way to take it.
+pub(super) fn acceptor(settings: &Settings, host: &Host) -> Result<TlsAcceptor> {
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but is what kube uses here"
     )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let trust = || {
+    let trust = |client_ca: &Path| {
         let mut roots = RootCertStore::empty();
         certificates(&fs::read(client_ca)?)?.into_iter().try_for_each(|root| roots.add(root))?;
-        anyhow::Ok(
-            WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?,
-        )
+        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+        let is_optional = !settings.policy.needs_certificate();
+        anyhow::Ok(if is_optional { builder.allow_unauthenticated() } else { builder }.build()?)
     };
-    let verifier =
-        trust().with_context(|| format!("cannot use --client-ca {}", client_ca.display()))?;
+    let verifier = match &settings.client_ca {
+        Some(ca) => {
+            trust(ca).with_context(|| format!("cannot use --client-ca {}", ca.display()))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
 
     let path = host.root.join(IDENTITY);
     let configure = || {
@@ -79,13 +86,14 @@ mod tests {
     fn the_identity_is_private_and_kept_and_bad_files_are_named() {
         let folder = tempfile::tempdir().unwrap();
         let (host, ca) = (Host::new(folder.path()), folder.path().join("ca.crt"));
-        let error = || format!("{:#}", acceptor(&ca, &host).err().unwrap());
+        let settings = Settings { client_ca: Some(ca.clone()), ..Settings::default() };
+        let error = || format!("{:#}", acceptor(&settings, &host).err().unwrap());
         fs::write(&ca, "not a certificate").unwrap();
         assert!(error().ends_with("ca.crt: it holds no PEM certificate"), "{}", error());
 
         fs::write(&ca, rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).unwrap();
         let identity = folder.path().join(IDENTITY);
-        let start = || acceptor(&ca, &host).map(|_| fs::read(&identity).unwrap()).unwrap();
+        let start = || acceptor(&settings, &host).map(|_| fs::read(&identity).unwrap()).unwrap();
         assert_eq!(start(), start());
         assert_eq!(fs::metadata(&identity).unwrap().mode() & 0o777, 0o600);
 

@@ -1,0 +1,137 @@
+//! The settings that are not about resources, with the defaults of `KubeletConfiguration`.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use k8s_openapi::jiff::SignedDuration;
+use pod_runtime::spec::Quantity;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+/// An empty path or name means that there is none.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct General {
+    pub container_runtime_endpoint: String,
+    pub image_service_endpoint: String,
+    pub static_pod_path: String,
+    pub pod_logs_dir: String,
+    pub max_pods: usize,
+    #[serde(rename = "clusterDNS")]
+    pub cluster_dns: Vec<IpAddr>,
+    pub cluster_domain: String,
+    pub resolv_conf: PathBuf,
+    #[serde(deserialize_with = "bytes")]
+    pub container_log_max_size: u64,
+    #[serde(rename = "imageGCHighThresholdPercent", deserialize_with = "percent")]
+    pub image_gc_high_threshold_percent: u8,
+    #[serde(rename = "imageMinimumGCAge", deserialize_with = "duration")]
+    pub image_minimum_gc_age: Duration,
+    pub healthz_port: u16,
+    pub enable_server: bool,
+    pub enable_debugging_handlers: bool,
+    pub address: IpAddr,
+    pub port: u16,
+    pub authentication: Authentication,
+    pub authorization: Authorization,
+}
+
+impl Default for General {
+    fn default() -> Self {
+        Self {
+            container_runtime_endpoint: String::new(),
+            image_service_endpoint: String::new(),
+            static_pod_path: String::new(),
+            pod_logs_dir: String::new(),
+            max_pods: 110,
+            cluster_dns: Vec::new(),
+            cluster_domain: String::new(),
+            resolv_conf: "/etc/resolv.conf".into(),
+            container_log_max_size: 10 << 20,
+            image_gc_high_threshold_percent: 85,
+            image_minimum_gc_age: Duration::from_secs(120),
+            healthz_port: 10248,
+            enable_server: true,
+            enable_debugging_handlers: true,
+            address: Ipv4Addr::UNSPECIFIED.into(),
+            port: 10250,
+            authentication: Authentication::default(),
+            authorization: Authorization::default(),
+        }
+    }
+}
+
+/// A misspelt key here could leave the node API open, so it is an error.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Authentication {
+    pub x509: X509,
+    pub webhook: TokenWebhook,
+    pub anonymous: Anonymous,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct X509 {
+    #[serde(rename = "clientCAFile")]
+    pub client_ca_file: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct TokenWebhook {
+    pub enabled: bool,
+    #[serde(rename = "cacheTTL", deserialize_with = "duration")]
+    pub cache_ttl: Duration,
+}
+
+impl Default for TokenWebhook {
+    fn default() -> Self {
+        Self { enabled: true, cache_ttl: Duration::ZERO }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Anonymous {
+    pub enabled: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Authorization {
+    pub mode: AuthorizationMode,
+    pub webhook: AuthorizationWebhook,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+pub(crate) enum AuthorizationMode {
+    #[default]
+    Webhook,
+    AlwaysAllow,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct AuthorizationWebhook {
+    #[serde(rename = "cacheAuthorizedTTL", deserialize_with = "duration")]
+    pub cache_authorized_ttl: Duration,
+}
+
+/// A duration as Go writes it, such as `2m0s`.
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let signed: SignedDuration =
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
+    signed.try_into().map_err(D::Error::custom)
+}
+
+fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let size: Quantity = String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
+    Ok(size.units().unsigned_abs())
+}
+
+fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {
+    let percent = u8::deserialize(deserializer)?;
+    if percent > 100 { Err(D::Error::custom("must be from 0 to 100")) } else { Ok(percent) }
+}

@@ -1,0 +1,94 @@
+//! The pod resources API, through which exporters and network plugins learn who holds what.
+
+use std::sync::Arc;
+
+use tonic::{Request, Response, Status};
+
+use super::api::pod_resources::pod_resources_lister_server::PodResourcesLister;
+use super::api::pod_resources::{self as api, ContainerDevices, ContainerResources};
+use super::books::Books;
+use super::inventory::Inventory;
+use crate::pods::Pods;
+use crate::spec::{ParsedPod, PodExt, Role};
+use crate::status::is_terminal;
+
+#[derive(Clone)]
+pub(super) struct Lister {
+    pub pods: Pods,
+    pub inventory: Arc<Inventory>,
+}
+
+impl Lister {
+    fn active_pods(&self) -> impl Iterator<Item = Arc<ParsedPod>> {
+        self.pods.list().into_iter().filter(|(_, status)| !is_terminal(status)).map(|(pod, _)| pod)
+    }
+
+    fn describe(&self, pod: &ParsedPod) -> api::PodResources {
+        let members = pod.members().into_iter();
+        let lasting = members.filter(|member| matches!(member.role, Role::Sidecar | Role::Regular));
+        let containers = lasting.map(|member| ContainerResources {
+            name: member.name().into(),
+            devices: self.inventory.read(|books| held(books, pod.uid(), member.name())),
+            cpu_ids: Vec::new(),
+        });
+        api::PodResources {
+            containers: containers.collect(),
+            name: pod.name().into(),
+            namespace: pod.namespace().into(),
+        }
+    }
+}
+
+fn held(books: &Books, pod: &str, container: &str) -> Vec<ContainerDevices> {
+    let grants = books.grants.iter();
+    let own = grants.filter(|it| it.holder.pod == pod && it.holder.container == container);
+    own.flat_map(|it| it.ids.iter().map(|id| device(books, &it.holder.resource, id))).collect()
+}
+
+/// One entry for each device, since each has its own place in the machine.
+fn device(books: &Books, resource: &str, id: &str) -> ContainerDevices {
+    let listed = books.resources.get(resource).and_then(|devices| devices.get(id));
+    let numa_nodes = listed.into_iter().flat_map(|device| &device.numa_nodes);
+    let nodes: Vec<_> = numa_nodes.map(|&id| api::NumaNode { id }).collect();
+    ContainerDevices {
+        resource_name: resource.into(),
+        device_ids: vec![id.into()],
+        topology: (!nodes.is_empty()).then_some(api::TopologyInfo { nodes }),
+    }
+}
+
+#[tonic::async_trait]
+impl PodResourcesLister for Lister {
+    async fn list(
+        &self,
+        _: Request<api::ListPodResourcesRequest>,
+    ) -> tonic::Result<Response<api::ListPodResourcesResponse>> {
+        let pod_resources = self.active_pods().map(|pod| self.describe(&pod)).collect();
+        Ok(Response::new(api::ListPodResourcesResponse { pod_resources }))
+    }
+
+    async fn get_allocatable_resources(
+        &self,
+        _: Request<api::AllocatableResourcesRequest>,
+    ) -> tonic::Result<Response<api::AllocatableResourcesResponse>> {
+        let devices = self.inventory.read(|books| {
+            let healthy = books.resources.iter().flat_map(|(resource, devices)| {
+                let healthy = devices.iter().filter(|(_, device)| device.healthy);
+                healthy.map(|(id, _)| device(books, resource, id))
+            });
+            healthy.collect()
+        });
+        Ok(Response::new(api::AllocatableResourcesResponse { devices, cpu_ids: Vec::new() }))
+    }
+
+    async fn get(
+        &self,
+        request: Request<api::GetPodResourcesRequest>,
+    ) -> tonic::Result<Response<api::GetPodResourcesResponse>> {
+        let api::GetPodResourcesRequest { pod_name, pod_namespace } = request.into_inner();
+        let pod =
+            self.active_pods().find(|it| it.name() == pod_name && it.namespace() == pod_namespace);
+        let pod = pod.ok_or_else(|| Status::not_found("no such pod runs on this node"))?;
+        Ok(Response::new(api::GetPodResourcesResponse { pod_resources: Some(self.describe(&pod)) }))
+    }
+}

@@ -1,0 +1,161 @@
+//! The plugins that have registered, each followed by a task of its own.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tonic::{Request, Response, Status};
+
+use super::api::device_plugin::registration_server::Registration;
+use super::api::device_plugin::{Empty, RegisterRequest};
+use super::inventory::Inventory;
+use super::plugin::Plugin;
+use crate::spec::is_domain;
+use crate::util::lock;
+
+pub(super) const SOCKET: &str = "kubelet.sock";
+const API_VERSION: &str = "v1beta1";
+const MAX_RESOURCES: usize = 256;
+/// After the agent's start, stored devices count as healthy for this long. A pod that arrives before
+/// their plugin has registered again then waits, where it would otherwise be rejected.
+const REGISTRATION_GRACE: Duration = Duration::from_secs(30);
+/// The kubelet's `endpointStopGracePeriod`, after which a gone plugin's capacity is zero.
+const CAPACITY_GRACE: Duration = Duration::from_secs(300);
+
+pub(super) struct Registry {
+    directory: PathBuf,
+    inventory: Arc<Inventory>,
+    /// By resource.
+    entries: Mutex<BTreeMap<String, Entry>>,
+}
+
+struct Entry {
+    /// Set while the plugin is listing its devices.
+    plugin: Arc<Mutex<Option<Plugin>>>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+impl Registry {
+    pub fn new(directory: PathBuf, inventory: Arc<Inventory>) -> Arc<Self> {
+        let stored: Vec<_> = inventory.read(|books| books.resources.keys().cloned().collect());
+        let entries = stored.into_iter().map(|resource| {
+            let inventory = inventory.clone();
+            let name = resource.clone();
+            let follower = tokio::spawn(async move {
+                sleep(REGISTRATION_GRACE).await;
+                withdraw(&inventory, &name).await;
+            });
+            (
+                resource,
+                Entry { plugin: Arc::default(), _follower: AbortOnDropHandle::new(follower) },
+            )
+        });
+        let entries = Mutex::new(entries.collect());
+        Arc::new(Self { directory, inventory, entries })
+    }
+
+    pub fn plugin(&self, resource: &str) -> Option<Plugin> {
+        lock(&lock(&self.entries).get(resource)?.plugin).clone()
+    }
+
+    /// Replaces the plugin that the resource had.
+    pub fn add(&self, resource: String, socket: PathBuf) -> Result<()> {
+        ensure!(is_extended_resource(&resource), "that is not the name of an extended resource");
+        let mut entries = lock(&self.entries);
+        let has_room = entries.len() < MAX_RESOURCES || entries.contains_key(&resource);
+        ensure!(has_room, "the node has {MAX_RESOURCES} kinds of device already");
+        tracing::info!(resource, "a device plugin has registered");
+
+        let plugin = Arc::default();
+        let slot = Arc::clone(&plugin);
+        let inventory = self.inventory.clone();
+        let name = resource.clone();
+        let follower = tokio::spawn(async move {
+            let Err(error) = follow(&inventory, &name, &socket, &slot).await;
+            tracing::warn!(resource = name, "lost the device plugin: {error:#}");
+            *lock(&slot) = None;
+            withdraw(&inventory, &name).await;
+        });
+        entries.insert(resource, Entry { plugin, _follower: AbortOnDropHandle::new(follower) });
+        Ok(())
+    }
+}
+
+async fn follow(
+    inventory: &Inventory,
+    resource: &str,
+    socket: &Path,
+    slot: &Mutex<Option<Plugin>>,
+) -> Result<Infallible> {
+    let plugin = Plugin::connect(socket).await?;
+    let mut lists = plugin.clone().watch().await?;
+    loop {
+        let devices = lists.next().await?;
+        inventory.change(|books| {
+            books.resources.insert(resource.into(), devices);
+            *lock(slot) = Some(plugin.clone());
+        });
+        if let Err(error) = inventory.save().await {
+            tracing::warn!("cannot store the list of devices: {error:#}");
+        }
+    }
+}
+
+/// The resource's name stays, so that its old amount in the node's status is written over.
+async fn withdraw(inventory: &Inventory, resource: &str) {
+    inventory.change(|books| books.mark_unhealthy(resource));
+    sleep(CAPACITY_GRACE).await;
+    inventory.change(|books| books.resources.get_mut(resource).map(BTreeMap::clear));
+}
+
+/// Kubernetes' `IsExtendedResourceName`.
+fn is_extended_resource(name: &str) -> bool {
+    let Some((domain, rest)) = name.split_once('/') else { return false };
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    is_domain(domain)
+        && !domain.ends_with("kubernetes.io")
+        && !domain.starts_with("requests.")
+        && (1..=63).contains(&rest.len())
+        && rest.chars().all(is_allowed)
+        && rest.trim_matches(['-', '_', '.']) == rest
+}
+
+/// A plugin takes the loss of its socket as the sign to register again. Blocks.
+pub(super) fn remove_sockets(directory: &Path) -> Result<()> {
+    let is_served = UnixStream::connect(directory.join(SOCKET)).is_ok();
+    ensure!(!is_served, "another agent or kubelet is serving {}", directory.display());
+    std::fs::create_dir_all(directory)?;
+    for entry in std::fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_socket() {
+            cri_fs::remove_all(entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) struct RegistrationService(pub Weak<Registry>);
+
+#[tonic::async_trait]
+impl Registration for RegistrationService {
+    async fn register(&self, request: Request<RegisterRequest>) -> tonic::Result<Response<Empty>> {
+        let RegisterRequest { version, endpoint, resource_name, .. } = request.into_inner();
+        if version != API_VERSION {
+            return Err(Status::invalid_argument(format!("only version {API_VERSION} is served")));
+        }
+        if !crate::spec::is_file(&endpoint) {
+            return Err(Status::invalid_argument("the endpoint must be in the plugins' directory"));
+        }
+        let registry = self.0.upgrade().ok_or_else(|| Status::unavailable("shutting down"))?;
+        let added = registry.add(resource_name, registry.directory.join(endpoint));
+        added.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok(Response::new(Empty {}))
+    }
+}
