@@ -18,13 +18,15 @@ pub mod log;
 pub mod logging;
 #[cfg(feature = "cni")]
 pub mod netns;
+#[cfg(all(feature = "oci", target_os = "linux"))]
+pub mod oci;
 #[cfg(feature = "cni")]
 pub mod pod_files;
 pub mod server;
 pub mod shim;
 #[cfg(feature = "streaming")]
 pub mod streaming;
-#[cfg(feature = "cni")]
+#[cfg(any(feature = "cni", all(feature = "oci", target_os = "linux")))]
 mod unblock;
 
 pub use backend::Backend;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use cri_api::v1::{ContainerConfig, DnsConfig, Mount, PodSandboxConfig};
 use cri_api::{Error, ErrorKind, Result};
 
-use crate::backend::sandbox::hostname;
+use crate::backend::merge::hostname;
 use crate::unblock::unblock;
 
 const NAMES: [&str; 3] = ["hostname", "hosts", "resolv.conf"];

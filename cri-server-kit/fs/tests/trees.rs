@@ -1,4 +1,4 @@
-//! The three functions on trees that a workload could make.
+//! The functions on trees that a workload could make.
 
 use std::fs::{self, File, Permissions};
 use std::os::fd::OwnedFd;
@@ -36,6 +36,8 @@ fn depth_costs_neither_stack_nor_descriptors() {
             };
             cri_fs::walk(&root, count).unwrap();
             assert_eq!(visited, 2 * DEPTH + 1);
+            cri_fs::copy_tree(root.join("d"), root.join("copy")).unwrap();
+            assert_eq!(cri_fs::usage(root.join("copy")).unwrap().inodes, 2 * DEPTH - 1);
         }
         cri_fs::remove_all(&root).unwrap();
         assert!(!root.exists());
@@ -121,4 +123,37 @@ fn a_directory_that_is_moved_away_does_not_lead_the_walk_out_of_the_tree() {
     cri_fs::walk(at("tree"), move_the_first).unwrap();
     seen.sort();
     assert_eq!(seen, ["tree/x/a", "tree/x/b"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_copy_keeps_attributes_and_links_and_follows_none() {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
+    let scratch = tempfile::tempdir().unwrap();
+    let at = |name: &str| scratch.path().join(name);
+    fs::create_dir_all(at("from/dir")).unwrap();
+    fs::write(at("from/dir/tool"), "text").unwrap();
+    fs::hard_link(at("from/dir/tool"), at("from/again")).unwrap();
+    symlink("..", at("from/up")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, at("from/fifo"), Mode::RUSR).unwrap();
+    let flags = rustix::fs::XattrFlags::empty();
+    let has_xattrs = rustix::fs::setxattr(at("from/again"), "user.note", b"kept", flags).is_ok();
+    for (name, mode) in [("from/again", 0o4711), ("from/dir", 0o1770), ("from", 0o750)] {
+        fs::set_permissions(at(name), Permissions::from_mode(mode)).unwrap();
+        File::open(at(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+
+    cri_fs::copy_tree(at("from"), at("to")).unwrap();
+    let stat = |tree: &str, name: &str| at(tree).join(name).symlink_metadata().unwrap();
+    for name in ["", "dir", "dir/tool", "again", "up", "fifo"] {
+        let [old, new] = ["from", "to"].map(|tree| stat(tree, name));
+        let facts = |it: fs::Metadata| (it.mode(), it.nlink(), it.modified().unwrap());
+        assert_eq!(facts(old), facts(new), "{name}");
+    }
+    assert!(stat("to", "fifo").file_type().is_fifo());
+    assert_eq!(stat("to", "again").ino(), stat("to", "dir/tool").ino());
+    assert_eq!(fs::read(at("to/again")).unwrap(), b"text");
+    assert_eq!(rustix::fs::getxattr(at("to/again"), "user.note", &mut [0; 4]).is_ok(), has_xattrs);
+    assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 2);
 }

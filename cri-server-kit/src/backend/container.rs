@@ -15,7 +15,7 @@ use cri_api::{ContainerId, ImageId, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ImageDefaults, Sandbox};
+use super::{ImageDefaults, Sandbox, Setting, setting};
 use crate::shim::entry::ContainerEntry;
 use crate::shim::lock;
 
@@ -56,42 +56,36 @@ impl Container {
 
     /// The program and its arguments, from the config and the image. Never empty.
     pub fn command(&self) -> Vec<String> {
-        let (config, image) = (self.config(), self.image_defaults());
-        // `ENTRYPOINT [""]` is how a Dockerfile clears the entry point of its base image.
-        let entrypoint = if image.entrypoint == [""] { &[] } else { &image.entrypoint[..] };
-        let (program, arguments) = match (&config.command[..], &config.args[..]) {
-            ([], []) => (entrypoint, &image.cmd[..]),
-            ([], arguments) => (entrypoint, arguments),
-            given => given,
-        };
-        [program, arguments].concat()
+        self.image_defaults().command_of(self.config())
     }
 
     /// The environment, each name once: `HOSTNAME`, then the image's, then the config's, the later
     /// winning. `HOSTNAME` is the pod's, or the node's if the pod has none. Values are bytes and need
     /// not be UTF-8. Never log them.
     pub fn env(&self) -> Vec<(String, Vec<u8>)> {
-        let image = self.image_defaults().env.iter().filter_map(|entry| entry.split_once('='));
-        let hostname = self.sandbox().hostname();
-        let defaults = [("HOSTNAME", hostname.as_str())].into_iter().chain(image);
-        let given = self.config().envs.iter().map(|pair| (pair.key.as_str(), &pair.value[..]));
-
-        let mut positions = std::collections::HashMap::new();
-        let mut env: Vec<(String, Vec<u8>)> = Vec::new();
-        for (name, value) in defaults.map(|(name, value)| (name, value.as_bytes())).chain(given) {
-            let position = *positions.entry(name).or_insert(env.len());
-            match env.get_mut(position) {
-                Some(entry) => entry.1 = value.to_vec(),
-                None => env.push((name.to_owned(), value.to_vec())),
-            }
-        }
-        env
+        self.image_defaults().env_of(self.sandbox().config(), self.config())
     }
 
     /// The working directory, from the config or else the image.
     pub fn working_dir(&self) -> Option<&str> {
-        let choices = [&self.config().working_dir, &self.image_defaults().working_dir];
-        choices.into_iter().map(String::as_str).find(|dir| !dir.is_empty())
+        self.image_defaults().working_dir_of(self.config())
+    }
+
+    /// Fails if the config asks for anything but the `honoured` settings. Call it in
+    /// `create_container`, so that no container runs with less isolation than it asked for.
+    ///
+    /// ```
+    /// # use cri_server_kit::backend::{Container, Setting};
+    /// # fn example(container: &Container) -> cri_api::Result<()> {
+    /// container.refuse_except(&[Setting::Mounts, Setting::MemoryLimit, Setting::Stdin])?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// `Unimplemented`, naming each setting that is not honoured.
+    pub fn refuse_except(&self, honoured: &[Setting]) -> Result<()> {
+        setting::refuse_except(setting::of_container(self.config()), honoured)
     }
 
     /// The signal that asks it to stop: the config's, else the image's, else `SIGTERM`.

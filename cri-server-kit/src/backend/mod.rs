@@ -3,13 +3,17 @@
 //! Implement [`Backend`]. Its hooks are handed a [`Sandbox`] or a [`Container`], and whatever they
 //! start comes back as a [`Spawned`] process.
 
+#[cfg(feature = "process")]
+mod command;
 mod container;
 mod image;
 mod images;
 mod info;
 pub(crate) mod locals;
+pub(crate) mod merge;
 mod process;
-pub(crate) mod sandbox;
+mod sandbox;
+mod setting;
 mod stats;
 
 use cri_api::v1::{
@@ -18,6 +22,8 @@ use cri_api::v1::{
 };
 use cri_api::{Error, ImageId, Result, async_trait};
 
+#[cfg(feature = "process")]
+pub use self::command::SpawnOptions;
 pub use self::container::Container;
 pub use self::image::{ImageDefaults, ImageInfo};
 pub use self::images::Images;
@@ -26,6 +32,7 @@ pub use self::process::{
     AttachSpec, Connection, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer,
 };
 pub use self::sandbox::Sandbox;
+pub use self::setting::Setting;
 pub use self::stats::Stats;
 
 /// The part of a runtime that [`Shim`](crate::Shim) cannot supply.
@@ -142,7 +149,8 @@ pub trait Backend: Send + Sync + 'static {
         Ok(false)
     }
 
-    /// Prepares a container without running it, and refuses settings that cannot be honoured.
+    /// Prepares a container without running it, and refuses settings that cannot be honoured: see
+    /// [`Container::refuse_except`].
     async fn create_container(&self, _container: &Container) -> Result<ContainerInfo> {
         Ok(ContainerInfo::new())
     }

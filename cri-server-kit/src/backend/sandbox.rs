@@ -11,7 +11,7 @@ use cri_api::{Result, SandboxId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Container;
+use super::{Container, Setting, setting};
 use crate::shim::entry::SandboxEntry;
 use crate::shim::lock;
 
@@ -45,10 +45,16 @@ impl Sandbox {
         self.namespaces().network == NamespaceMode::Node
     }
 
-    /// The pod's host name. The kubelet sends none for a pod on the host's network, which has the
-    /// node's.
-    pub fn hostname(&self) -> String {
-        hostname(self.config())
+    /// Fails if the config asks for anything but the `honoured` settings. Call it in `run_sandbox`.
+    ///
+    /// A sandbox's user, groups and security profiles are for its own process, if it has one. Each
+    /// container's config has those that apply to it.
+    ///
+    /// # Errors
+    ///
+    /// `Unimplemented`, naming each setting that is not honoured.
+    pub fn refuse_except(&self, honoured: &[Setting]) -> Result<()> {
+        setting::refuse_except(setting::of_sandbox(self.config()), honoured)
     }
 
     /// A folder for the backend's own files, which lasts as long as the sandbox's record.
@@ -103,13 +109,6 @@ impl Sandbox {
     /// The value of this type given to [`set_local`](Self::set_local) since the shim started.
     pub fn local<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
         self.0.locals.get()
-    }
-}
-
-pub(crate) fn hostname(config: &PodSandboxConfig) -> String {
-    match config.hostname.as_str() {
-        "" => rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        name => name.to_owned(),
     }
 }
 

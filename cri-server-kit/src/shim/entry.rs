@@ -213,6 +213,16 @@ impl ContainerEntry {
         }
     }
 
+    /// Fires when the container exits. It has fired already unless the container is running.
+    #[cfg(feature = "process")]
+    pub(crate) fn exited(&self) -> CancellationToken {
+        self.live().map(|live| live.exited.clone()).unwrap_or_else(|| {
+            let fired = CancellationToken::new();
+            fired.cancel();
+            fired
+        })
+    }
+
     pub(crate) fn process(&self) -> Option<Arc<dyn Process>> {
         self.live().map(|live| live.process.clone())
     }

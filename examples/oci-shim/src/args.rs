@@ -1,10 +1,10 @@
 //! The command line.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
-use cri_api::{Endpoint, Error, Result};
+use cri_api::{Endpoint, Error, Result, v1};
 use cri_images::RegistryOptions;
 
 /// A container runtime for Kubernetes: CRI in, runc or crun out.
@@ -51,11 +51,11 @@ enum CgroupDriver {
 }
 
 impl Args {
-    pub fn systemd_cgroup(&self) -> bool {
-        self.cgroup_driver.map_or_else(
-            || Path::new("/run/systemd/system").is_dir(),
-            |driver| driver == CgroupDriver::Systemd,
-        )
+    pub fn cgroup_driver(&self) -> Option<v1::CgroupDriver> {
+        self.cgroup_driver.map(|driver| match driver {
+            CgroupDriver::Cgroupfs => v1::CgroupDriver::Cgroupfs,
+            CgroupDriver::Systemd => v1::CgroupDriver::Systemd,
+        })
     }
 
     /// Every handler's program. The default runtime answers to no name and to its file name.

@@ -2,23 +2,18 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use cri_api::Result;
 use cri_images::Overlay;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use rustix::io::Errno;
-use rustix::mount::{
-    MountPropagationFlags, MoveMountFlags, OpenTreeFlags, mount_bind, mount_change, move_mount,
-    open_tree,
-};
-use serde_json::Value;
+use cri_server_kit::oci::UserMapping;
+use rustix::fs::CWD;
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
 use crate::error::{Cannot, if_present};
 use crate::folders::{self, BUNDLES};
-use crate::sandbox::Users;
 use crate::sys;
 
 /// Holds every mount but the root file system, each directly below it.
@@ -31,7 +26,7 @@ pub struct Bundle(PathBuf);
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     /// The pod's ids, and its pinned user namespace.
-    pub users: Option<(Users, &'a Path)>,
+    pub users: Option<(UserMapping, &'a Path)>,
     pub selinux_label: Option<&'a str>,
 }
 
@@ -46,6 +41,11 @@ impl Bundle {
 
     pub fn writable_layer(&self) -> PathBuf {
         self.0.join("upper")
+    }
+
+    /// Holds the folders that the image declares as `VOLUME`.
+    pub fn volumes(&self) -> PathBuf {
+        self.0.join("volumes")
     }
 
     /// A place for a mount that [`remove`](Self::remove) will undo.
@@ -81,36 +81,6 @@ impl Bundle {
         };
         mount().cannot("mount an image volume")?;
         Ok(volume)
-    }
-
-    /// Gives a folder a second path, which no mount below the first can change the meaning of.
-    pub fn bind(&self, name: &str, folder: &Path) -> Result<PathBuf> {
-        let point = self.mount_point(name)?;
-        let mount = || {
-            fs::create_dir(&point)?;
-            mount_bind(folder, &point)?;
-            io::Result::Ok(mount_change(&point, MountPropagationFlags::PRIVATE)?)
-        };
-        mount().cannot_at("mount", &point)?;
-        Ok(point)
-    }
-
-    pub fn read_spec(&self) -> Result<Value> {
-        let file = self.0.join("config.json");
-        serde_json::from_slice(&fs::read(&file).cannot_at("read", &file)?).cannot_at("parse", &file)
-    }
-
-    /// Replaces a JSON file in one step, and returns its path.
-    pub fn write(&self, name: &str, content: &Value) -> Result<PathBuf> {
-        let file = self.0.join(name);
-        let write = || {
-            // Readable by root alone: a spec holds the environment.
-            let draft = tempfile::NamedTempFile::new_in(&self.0)?;
-            fs::write(&draft, content.to_string())?;
-            io::Result::Ok(draft.persist(&file)?)
-        };
-        write().cannot_at("write", &file)?;
-        Ok(file)
     }
 
     /// Whether the root file system is there. A reboot takes it away.
@@ -167,39 +137,15 @@ fn mount_overlay(
     writable.map_or(overlay, |[upper, work]| overlay.writable(upper, work)).mount(at)
 }
 
-/// Resolves `path` as a process whose root is `root` would: no link in an image can lead out of it.
-pub fn resolve_in(root: &Path, path: &str) -> io::Result<PathBuf> {
-    let (root, how) = (File::open(root)?, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
-    let handle: OwnedFd = loop {
-        match openat2(
-            &root,
-            format!("./{path}"),
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-            how,
-        ) {
-            // The kernel gives up on `..` if anything on the node was renamed or mounted meanwhile.
-            Err(Errno::AGAIN) => {}
-            opened => break opened?,
-        }
-    };
-    fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn links_stay_inside_the_image() {
-        let dir = tempfile::tempdir().unwrap();
-        let root = dir.path().canonicalize().unwrap().join("root");
-        fs::create_dir_all(root.join("etc")).unwrap();
-        std::os::unix::fs::symlink("/etc", root.join("absolute")).unwrap();
-        std::os::unix::fs::symlink("../../etc", root.join("relative")).unwrap();
-        for path in ["absolute", "/relative", "../../etc"] {
-            assert_eq!(resolve_in(&root, path).unwrap(), root.join("etc"), "{path}");
-        }
-        assert_eq!(resolve_in(&root, "").unwrap(), root);
+    fn version_one_keeps_its_layout() {
+        let root = tempfile::tempdir().unwrap();
+        let bundle = Bundle::new(root.path(), "c");
+        assert_eq!(bundle.writable_layer(), root.path().join("bundles/c/upper"));
+        assert_eq!(bundle.mount_point("m").unwrap(), root.path().join("bundles/c/mounts/m"));
     }
 }

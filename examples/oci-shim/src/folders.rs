@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_server_kit::oci::UserMapping;
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
 use crate::error::{Cannot, if_present};
-use crate::sandbox::Users;
 
 pub const PODS: &str = "pods";
 pub const BUNDLES: &str = "bundles";
@@ -62,7 +62,7 @@ pub fn create_volatile(root: &Path) -> Result<PathBuf> {
 }
 
 /// Makes a folder that only root can enter, and the root of `users` if there is one.
-pub fn create_for(dir: &Path, users: Option<Users>) -> Result<()> {
+pub fn create_for(dir: &Path, users: Option<UserMapping>) -> Result<()> {
     DirBuilder::new().mode(0o700).create(dir).cannot_at("create", dir)?;
     if let Some(users) = users {
         chown(dir, None, Some(users.gids.root)).cannot_at("hand over", dir)?;
@@ -89,26 +89,13 @@ pub fn remove(dir: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bundle::Bundle;
-    use crate::sandbox::Pod;
 
     #[test]
-    fn version_one_keeps_its_layout() {
+    fn a_root_is_marked_as_version_one() {
         let dir = tempfile::tempdir().unwrap();
         let root = create_root(&dir.path().join("root")).unwrap();
         assert_eq!(fs::read(root.join("format")).unwrap(), b"1\n");
         assert_eq!(create_root(&root).unwrap(), root);
-        let (pod, bundle) = (Pod::new(&root, "p"), Bundle::new(&root, "c"));
-        assert_eq!(
-            [
-                pod.namespace("net"),
-                pod.shm(),
-                bundle.writable_layer(),
-                bundle.mount_point("m").unwrap()
-            ],
-            ["pods/p/net", "pods/p/shm", "bundles/c/upper", "bundles/c/mounts/m"]
-                .map(|it| root.join(it))
-        );
     }
 
     #[test]

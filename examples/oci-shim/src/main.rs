@@ -6,28 +6,24 @@ mod bundle;
 mod container;
 mod error;
 mod folders;
-mod host;
+mod handlers;
 mod keeper;
 mod metrics;
-mod runtime;
+mod pod;
 mod sandbox;
-mod spec;
 mod stats;
 mod sys;
-mod user;
 
 use std::process::ExitCode;
 
+use cri_server_kit::oci::Host;
 use cri_server_kit::{Server, Shim};
 use examples_common::Shutdown;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::args::Args;
-use self::backend::Oci;
-use self::sandbox::namespaces;
-
-/// Containers inherit the limit, and some programs visit every descriptor up to it.
-const MAX_OPEN_FILES: u64 = 1 << 20;
+use self::backend::{NAME, Oci};
+use self::pod::namespaces;
 
 fn main() -> ExitCode {
     match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
@@ -39,14 +35,21 @@ fn main() -> ExitCode {
 
 async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     anyhow::ensure!(rustix::process::geteuid().is_root(), "containers need root");
-    // The keeper holds five descriptors for each container.
+    let mut host = Host::detect(NAME).await?;
+    if let Some(driver) = args.cgroup_driver() {
+        host = host.with_cgroup_driver(driver);
+    }
+    // The keeper holds five descriptors for each container, so it needs the hard limit. Containers
+    // keep the usual soft one, which programs that call `select` rely on.
     let limit = getrlimit(Resource::Nofile);
-    let current = Some(limit.maximum.map_or(MAX_OPEN_FILES, |maximum| maximum.min(MAX_OPEN_FILES)));
-    setrlimit(Resource::Nofile, Rlimit { current, ..limit })?;
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+    if let Some((soft, hard)) = limit.current.zip(limit.maximum) {
+        host = host.with_nofile_limit(soft, hard);
+    }
     // Mount points and folders in a bundle are made with the usual modes, whoever starts the shim.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
-    let shim = Shim::open(Oci::open(&args).await?, &args.root).await?;
+    let shim = Shim::open(Oci::open(&args, host).await?, &args.root).await?;
     let server = Server::new(shim.clone()).reflection().systemd().bind(args.listen).await?;
     let served = server.serve(shutdown).await;
     shim.close().await;

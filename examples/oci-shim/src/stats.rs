@@ -1,6 +1,6 @@
 //! Usage figures: from the cgroups, the pod's network namespace and the writable layer.
 
-use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cri_api::v1::{
@@ -9,15 +9,21 @@ use cri_api::v1::{
 };
 use cri_api::{Result, async_trait};
 use cri_server_kit::backend::{Container, Sandbox, Stats};
-use cri_server_kit::cgroup::Cgroup;
+use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use cri_server_kit::netns;
 
-use crate::backend::Oci;
+use crate::bundle::Bundle;
+use crate::container::Containers;
 use crate::error::{Cannot, unblock};
 use crate::metrics;
 
 /// Walking a writable layer can take long, so it is done this often at most.
 const LAYER_PERIOD: Duration = Duration::from_secs(10);
+
+pub struct Meter {
+    containers: Arc<Containers>,
+    cgroups: Hierarchy,
+}
 
 /// The last measure of a writable layer, and when the next may begin.
 #[derive(Clone)]
@@ -27,7 +33,7 @@ struct LayerSample {
 }
 
 #[async_trait]
-impl Stats for Oci {
+impl Stats for Meter {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
         let cgroup = self.cgroup(container)?;
         let mut stats = unblock(move || {
@@ -73,17 +79,21 @@ impl Stats for Oci {
     }
 }
 
-impl Oci {
+impl Meter {
+    pub fn new(containers: Arc<Containers>) -> Self {
+        Self { containers, cgroups: Hierarchy::detect() }
+    }
+
     fn cgroup(&self, container: &Container) -> Result<Cgroup> {
-        let parent = &container.sandbox().config().linux().cgroup_parent;
-        self.cgroups.cgroup(&self.host.cgroup_of(parent, container.id())?)
+        let pod = container.sandbox().config();
+        self.cgroups.cgroup(&self.containers.host.cgroups_path(pod, container.id())?)
     }
 
     async fn network_usage(&self, sandbox: &Sandbox) -> Result<Option<NetworkUsage>> {
         if sandbox.host_network() {
             return Ok(None);
         }
-        netns::usage(&self.pod(sandbox).namespace("net")).await.map(Some)
+        netns::usage(&self.containers.pod(sandbox).namespace("net")).await.map(Some)
     }
 
     /// Starts a new walk if one is due. One that takes long serves a later call.
@@ -95,11 +105,11 @@ impl Oci {
                 usage: last.and_then(|last| last.usage.clone()),
                 next: None,
             });
-            let (layer, container) =
-                (self.bundle(container.id()).writable_layer(), container.clone());
-            let filesystem = self.images.usage().fs_id;
+            let bundle = self.containers.bundle(container.id());
+            let container = container.clone();
+            let filesystem = self.containers.images.usage().fs_id;
             let walk = tokio::task::spawn_blocking(move || {
-                let usage = measure(&layer, filesystem)
+                let usage = measure(&bundle, filesystem)
                     .inspect_err(|error| tracing::warn!(container = %container.id(), %error))
                     .ok();
                 container
@@ -111,12 +121,19 @@ impl Oci {
     }
 }
 
-fn measure(layer: &Path, filesystem: Option<FilesystemIdentifier>) -> Result<FilesystemUsage> {
-    let used = cri_fs::usage(layer).cannot_at("measure", layer)?;
+/// The image's volumes count too: they are the container's own disk space, which eviction should see.
+fn measure(bundle: &Bundle, filesystem: Option<FilesystemIdentifier>) -> Result<FilesystemUsage> {
+    let mut bytes = 0;
+    let mut inodes = 0;
+    for tree in [bundle.writable_layer(), bundle.volumes()] {
+        let used = cri_fs::usage(&tree).cannot_at("measure", &tree)?;
+        bytes += used.bytes;
+        inodes += used.inodes;
+    }
     let mut usage = FilesystemUsage::new()
         .with_timestamp(cri_api::time::now_nanos())
-        .with_used_bytes(UInt64Value::new().with_value(used.bytes))
-        .with_inodes_used(UInt64Value::new().with_value(used.inodes));
+        .with_used_bytes(UInt64Value::new().with_value(bytes))
+        .with_inodes_used(UInt64Value::new().with_value(inodes));
     usage.fs_id = filesystem;
     Ok(usage)
 }

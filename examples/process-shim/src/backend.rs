@@ -3,20 +3,17 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::process::Stdio as Io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 use cri_api::v1::{ContainerStats, CpuUsage, MemoryUsage, PullImageRequest, Signal};
-use cri_api::{Error, ErrorKind, ImageId, Result, async_trait};
+use cri_api::{Error, ImageId, Result, async_trait};
 use cri_server_kit::backend::*;
 use rustix::process::{self as os, Pid};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, unix::pipe};
-use tokio::process::{Child, Command};
-use tokio::sync::Mutex;
-use tokio_util::sync::CancellationToken;
 
 use crate::{IMAGE, RUNTIME_NAME};
 
@@ -65,45 +62,45 @@ impl Backend for ProcessBackend {
     }
 
     async fn start_container(&self, container: &Container) -> Result<Spawned> {
-        let config = container.config();
-        let spec = ExecSpec::new(container.command()).with_stdin(config.stdin).with_tty(config.tty);
-        let mut command = command(container, &spec)?;
-        let mut stdio = Stdio::new();
-        if cfg!(target_os = "linux") && !spec.tty {
-            command.stdout(new_fifo(container, ".stdout")?).stderr(new_fifo(container, ".stderr")?);
-            stdio = read_fifos(container)?;
+        let on_fifos = cfg!(target_os = "linux") && !container.config().tty;
+        let mut options = SpawnOptions::for_container(container);
+        let mut fifos = Stdio::new();
+        if on_fifos {
+            options = options
+                .with_output(new_fifo(container, ".stdout")?, new_fifo(container, ".stderr")?);
+            fifos = read_fifos(container)?;
         }
-        let group = spawn(command, &spec, &mut stdio, CancellationToken::new())?;
-
-        container.set_local(group.ended.clone());
-        let mut leader = Leader::of(group.id);
-        leader.holder = hold_fifos(container, group.id).map(|id| Box::new(Leader::of(id)));
-        container.save(&leader).await.inspect_err(|_| group.end())?;
-        Ok(Spawned::new(group).with_stdio(stdio))
+        let mut spawned =
+            Spawned::from_command(command(container, &container.command())?, options)?;
+        if on_fifos {
+            spawned.stdio.stdout = fifos.stdout;
+            spawned.stdio.stderr = fifos.stderr;
+        }
+        let mut leader = Leader::of(spawned.process.pid().unwrap_or_default().cast_signed());
+        leader.holder = hold_fifos(container, leader.pid).map(|pid| Box::new(Leader::of(pid)));
+        container.save(&leader).await.inspect_err(|_| leader.kill_group())?;
+        Ok(spawned)
     }
 
     async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
         let Some(leader) = Leader::saved(container)? else { return Ok(Adopted::Created) };
-        let Some(id) = leader.group() else { return Ok(Adopted::Exited(Exit::unknown())) };
-        let ended = CancellationToken::new();
-        container.set_local(ended.clone());
-        let group = Group { id, watch: Watch::Stranger(leader), terminal: None, ended };
+        if leader.group().is_none() {
+            return Ok(Adopted::Exited(Exit::unknown()));
+        }
         let stdio = if container.config().tty { Stdio::new() } else { read_fifos(container)? };
-        Ok(Adopted::Running(Spawned::new(group).with_stdio(stdio)))
+        Ok(Adopted::Running(Spawned::new(leader).with_stdio(stdio)))
     }
 
     async fn remove_container(&self, container: &Container) -> Result<()> {
-        if let Some(id) = Leader::saved(container)?.and_then(|leader| leader.group()) {
-            kill_group(id);
+        if let Some(leader) = Leader::saved(container)?.filter(|leader| leader.group().is_some()) {
+            leader.kill_group();
         }
         Ok(())
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
-        let container_ended = container.local::<CancellationToken>().unwrap_or_default();
-        let (command, mut stdio) = (command(container, spec)?, Stdio::new());
-        let group = spawn(command, spec, &mut stdio, container_ended.child_token())?;
-        Ok(Spawned::new(group).with_stdio(stdio))
+        let options = SpawnOptions::for_exec(container, spec);
+        Spawned::from_command(command(container, &spec.command)?, options)
     }
 
     async fn dial(&self, _: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {
@@ -137,13 +134,11 @@ fn host_image() -> ImageInfo {
     image.with_pinned(true).with_defaults(defaults)
 }
 
-fn command(container: &Container, spec: &ExecSpec) -> Result<Command> {
-    let mut command = Command::new(&spec.command[0]);
+fn command(container: &Container, words: &[String]) -> Result<Command> {
+    let mut command = Command::new(&words[0]);
     let env = container.env().into_iter().map(|(name, value)| (name, OsString::from_vec(value)));
-    command.args(&spec.command[1..]).env_clear().envs(env);
+    command.args(&words[1..]).env_clear().envs(env);
     command.current_dir(container.working_dir().map_or_else(|| container.dir(), Into::into));
-    command.stdin(if spec.stdin { Io::piped() } else { Io::null() });
-    command.stdout(Io::piped()).stderr(Io::piped());
 
     let security = container.config().linux().security_context();
     let id = |id| u32::try_from(id).map_err(|_| Error::invalid_argument(format!("bad id {id}")));
@@ -154,35 +149,6 @@ fn command(container: &Container, spec: &ExecSpec) -> Result<Command> {
         command.gid(id(group.value)?);
     }
     Ok(command)
-}
-
-/// Adds the streams that it makes to `stdio`.
-fn spawn(
-    mut command: Command,
-    spec: &ExecSpec,
-    stdio: &mut Stdio,
-    ended: CancellationToken,
-) -> Result<Group> {
-    let failed = |error: &dyn std::fmt::Display| {
-        Error::new(ErrorKind::Unknown, format!("cannot run {:?}: {error}", spec.command[0]))
-    };
-    let mut terminal = None;
-    let child = if spec.tty {
-        let (pty, other_end) = pty_process::open().map_err(|error| failed(&error))?;
-        terminal = Some(pty.as_fd().try_clone_to_owned()?);
-        let (output, input) = pty.into_split();
-        *stdio = Stdio::new().with_stdout(output).with_stdin(input);
-        pty_process::Command::from(command).spawn(other_end).map_err(|error| failed(&error))?
-    } else {
-        let mut child = command.process_group(0).spawn().map_err(|error| failed(&error))?;
-        stdio.stdin = child.stdin.take().map(|pipe| Box::new(pipe) as Writer);
-        if let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) {
-            *stdio = std::mem::take(stdio).with_stdout(stdout).with_stderr(stderr);
-        }
-        child
-    };
-    let id = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(|| failed(&"no pid"))?;
-    Ok(Group { id, watch: Watch::Child(child.into()), terminal, ended })
 }
 
 /// A named pipe outlives the shim. The container gets it open for reading too, so that writing
@@ -202,89 +168,41 @@ fn read_fifos(container: &Container) -> std::io::Result<Stdio> {
 
 /// A pipe's contents go when its last user does. So a sleeper joins the container's group and holds
 /// both pipes, in case the container ends while the shim is away.
-fn hold_fifos(container: &Container, group: Pid) -> Option<Pid> {
+fn hold_fifos(container: &Container, group: i32) -> Option<i32> {
     let open = |name| {
         let receiver = pipe::OpenOptions::new().open_receiver(container.dir().join(name));
         receiver.and_then(pipe::Receiver::into_nonblocking_fd).ok()
     };
-    let mut sleeper = Command::new("sleep");
-    sleeper.arg(i32::MAX.to_string()).current_dir("/").process_group(group.as_raw_pid());
-    sleeper.stdin(open(".stdout")?).stdout(open(".stderr")?).stderr(Io::null());
-    Pid::from_raw(sleeper.spawn().ok()?.id()? as i32)
+    let mut sleeper = tokio::process::Command::new("sleep");
+    sleeper.arg(i32::MAX.to_string()).current_dir("/").process_group(group);
+    sleeper.stdin(open(".stdout")?).stdout(open(".stderr")?).stderr(std::process::Stdio::null());
+    Some(sleeper.spawn().ok()?.id()?.cast_signed())
 }
 
-/// A process and all that it starts.
-struct Group {
-    id: Pid,
-    watch: Watch,
-    terminal: Option<OwnedFd>,
-    /// Fires when the group is over. An exec's also fires with its container's.
-    ended: CancellationToken,
-}
-
-enum Watch {
-    Child(Mutex<Child>),
-    /// A child of an earlier shim: only its parent could have learned its exit code.
-    Stranger(Leader),
-}
-
-impl Group {
-    async fn leader_exit(&self) -> Result<Exit> {
-        match &self.watch {
-            Watch::Child(child) => Ok(child.lock().await.wait().await?.into()),
-            Watch::Stranger(leader) => {
-                while leader.alive().is_some() {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                }
-                Ok(Exit::unknown())
-            }
-        }
-    }
-
-    fn end(&self) {
-        kill_group(self.id);
-        self.ended.cancel();
-    }
-}
-
+/// An adopted container is a child of an earlier shim: only that could have learned its exit code.
 #[async_trait]
-impl Process for Group {
+impl Process for Leader {
     async fn wait(&self) -> Result<Exit> {
-        let exit = self.ended.run_until_cancelled(self.leader_exit()).await;
-        self.end();
-        match exit {
-            Some(exit) => exit,
-            None => self.leader_exit().await,
+        while self.alive().is_some() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
+        self.kill_group();
+        Ok(Exit::unknown())
     }
 
     async fn signal(&self, signal: Signal) -> Result<()> {
         let number = signal.to_os().and_then(os::Signal::from_named_raw);
         let number =
             number.ok_or_else(|| Error::invalid_argument(format!("cannot send {signal:?}")))?;
-        if self.ended.is_cancelled() {
-            return Ok(()); // The id may be someone else's by now.
+        match self.alive().map(|id| os::kill_process(id, number)) {
+            None | Some(Ok(()) | Err(rustix::io::Errno::SRCH)) => Ok(()),
+            Some(Err(error)) => Err(std::io::Error::from(error).into()),
         }
-        match os::kill_process(self.id, number) {
-            Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(()),
-            Err(error) => Err(std::io::Error::from(error).into()),
-        }
-    }
-
-    async fn resize(&self, ws_col: u16, ws_row: u16) -> Result<()> {
-        let Some(terminal) = &self.terminal else { return Ok(()) };
-        let size = rustix::termios::Winsize { ws_col, ws_row, ws_xpixel: 0, ws_ypixel: 0 };
-        Ok(rustix::termios::tcsetwinsize(terminal, size).map_err(std::io::Error::from)?)
     }
 
     fn pid(&self) -> Option<u32> {
-        Some(self.id.as_raw_pid() as u32)
+        Some(self.pid.cast_unsigned())
     }
-}
-
-fn kill_group(id: Pid) {
-    // Fails when nobody is left in it.
-    let _ = os::kill_process_group(id, os::Signal::KILL);
 }
 
 /// What the record keeps of a container. Ids are reused, so the time of birth goes with it.
@@ -300,8 +218,7 @@ struct Leader {
 impl Leader {
     const VERSION: u32 = 1;
 
-    fn of(id: Pid) -> Self {
-        let pid = id.as_raw_pid();
+    fn of(pid: i32) -> Self {
         Self { version: Self::VERSION, pid, birth: birth(pid), holder: None }
     }
 
@@ -325,6 +242,11 @@ impl Leader {
     fn group(&self) -> Option<Pid> {
         let held = || self.holder.as_ref()?.alive().and(Pid::from_raw(self.pid));
         self.alive().or_else(held)
+    }
+
+    fn kill_group(&self) {
+        // This fails when nobody is left in it.
+        let _ = Pid::from_raw(self.pid).map(|id| os::kill_process_group(id, os::Signal::KILL));
     }
 
     fn alive(&self) -> Option<Pid> {

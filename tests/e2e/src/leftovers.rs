@@ -20,6 +20,7 @@ pub async fn oci_shim_leftovers() -> String {
             [ $process/ns/mnt -ef /proc/self/ns/mnt ] || readlink $process/exe
         done | kind process
         grep ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind namespace
+        find /run/netns -name 'cni-*' | kind namespace
         grep -v ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind mount
         ip -oneline link show type veth | kind veth
         for tree in /sys/fs/cgroup/{{,*/}}{{kubepods,k8s.io,oci-shim}}; do

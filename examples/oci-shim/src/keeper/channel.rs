@@ -39,6 +39,11 @@ impl Channel {
         self.0.write_all(&frame[sent..]).await
     }
 
+    /// Sends the keeper's answer. A shim that has died meanwhile asks again after its restart.
+    pub async fn reply<T: Serialize>(&mut self, outcome: cri_api::Result<T>, fds: &[OwnedFd]) {
+        let _ = self.send(&outcome.map_err(|error| error.message().to_owned()), fds).await;
+    }
+
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut length = [0; 4];
         let (received, fds) = receive_fds(&self.0, &mut length).await?;

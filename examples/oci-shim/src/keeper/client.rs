@@ -18,9 +18,10 @@ use tokio::sync::Mutex;
 
 use super::channel::{Channel, SocketDir};
 use super::pipe::{self, Pipe};
-use super::protocol::{Ended, Launch, Request, Started, Status, VERSION};
+use super::protocol::{
+    Ended, LOCK, LOG, Launch, Request, SOCKET, SUBCOMMAND, Started, Status, VERSION,
+};
 use super::record::Record;
-use super::{LOG, SOCKET, SUBCOMMAND};
 use crate::error::Cannot;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -43,6 +44,11 @@ impl Keeper {
         let keeper = Self(Arc::new(Link { dir, sockets, hold: Mutex::default() }));
         keeper.hold().await?;
         Ok(keeper)
+    }
+
+    /// Whether a keeper has ever used `dir`.
+    pub fn has_run_in(dir: &Path) -> bool {
+        dir.join(LOCK).exists()
     }
 
     pub async fn start(&self, launch: Launch) -> Result<Spawned> {
@@ -277,4 +283,33 @@ fn exit_of(ended: Ended) -> Exit {
 /// The kit asks again after `Unavailable`, which starts a new keeper.
 fn unreachable(error: io::Error) -> Error {
     Error::caused_by(ErrorKind::Unavailable, "cannot reach the keeper", error)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_shim_takes_a_keeper_of_version_one_and_leaves_a_newer_one_alone() {
+        for (reply, accepted) in [(b"\0\0\0\x08{\"Ok\":1}", true), (b"\0\0\0\x08{\"Ok\":2}", false)]
+        {
+            let dir = tempfile::tempdir().unwrap();
+            let listener = tokio::net::UnixListener::bind(dir.path().join("keeper.sock")).unwrap();
+            let keeper = async {
+                let (mut socket, mut request) = (listener.accept().await.unwrap().0, [0; 10]);
+                socket.read_exact(&mut request).await.unwrap();
+                assert_eq!(&request, b"\0\0\0\x06\"Hold\"");
+                socket.write_all(reply).await.unwrap();
+            };
+            let ((), connected) = tokio::join!(keeper, Keeper::connect(dir.path().into()));
+            match connected {
+                Ok(_) => assert!(accepted),
+                Err(error) => {
+                    assert!(!accepted && error.message().contains("version 2"), "{error}")
+                }
+            }
+        }
+    }
 }

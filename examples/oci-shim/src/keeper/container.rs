@@ -11,14 +11,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use super::launch::{Streams, Wiring};
-use super::oom::OomWatch;
+use super::launch::{Launcher, Streams, Wiring};
+use super::oom::{OomCounters, OomWatch};
 use super::output::Output;
 use super::pipe::{self, Pipe};
 use super::protocol::{Ended, Launch, Started};
 use super::reaper::ExitCode;
 use super::record::{Process, Record};
-use super::server::Server;
 use crate::error::{Cannot, caught};
 use crate::sys;
 
@@ -47,17 +46,21 @@ pub struct Supervision {
 }
 
 /// Starts a container. If that fails, it is on record as ended.
-pub async fn start(server: &Server, launch: Launch) -> Result<(Running, Supervision)> {
+pub async fn start(
+    launcher: &Launcher,
+    oom: &OomCounters,
+    launch: Launch,
+) -> Result<(Running, Supervision)> {
     let mut record = Record::new(launch.clone());
     record.save().await?;
-    let oom = server.oom.watch(&launch.cgroup);
+    let oom = oom.watch(&launch.cgroup);
     let attempt = async {
         let output = Output::open(launch.log.clone()).await?;
-        let verb = ["run".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
+        // Not `run`: wrappers such as NVIDIA's edit the spec only when they see `create`.
+        let verb = ["create".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
         let wiring = Wiring { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
-        let at = SystemTime::now();
         let launched =
-            server.call(&launch.runtime).await?.launch(&verb, &launch.id, wiring).await?;
+            launcher.call(&launch.runtime).await?.launch(&verb, &launch.id, wiring).await?;
         let (terminal, pipes) = match launched.streams {
             Streams::Pipes { stdout, stderr, stdin } => (None, [Some(stdout), Some(stderr), stdin]),
             Streams::Terminal(master) => {
@@ -69,8 +72,11 @@ pub async fn start(server: &Server, launch: Launch) -> Result<(Running, Supervis
                 (Some(master), pipes)
             }
         };
-        let started = Started { pid: launched.pid, at };
-        record.process = Some(Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]));
+        let started = Started { pid: launched.pid, at: SystemTime::now() };
+        let process = Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]);
+        launcher.call(&launch.runtime).await?.start(&launch.id).await?;
+        // Only now, or the next keeper could adopt a process that waits for `start` for ever.
+        record.process = Some(process);
         record.save().await?;
         let (running, typists) = Running::new(launch, started, output, launched.pidfd, terminal);
         Ok((
@@ -80,17 +86,21 @@ pub async fn start(server: &Server, launch: Launch) -> Result<(Running, Supervis
     };
     let outcome: Result<_> = attempt.await;
     if let Err(error) = &outcome {
-        conclude(server, &mut record, Some(START_ERROR), error.message()).await;
+        conclude(launcher, &mut record, Some(START_ERROR), error.message()).await;
     }
     outcome
 }
 
 /// Takes over from a keeper that died, if the container still runs. Otherwise records its end.
-pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Running, Supervision)>> {
+pub async fn adopt(
+    launcher: &Launcher,
+    oom: &OomCounters,
+    record: &mut Record,
+) -> Result<Option<(Running, Supervision)>> {
     let Some((pidfd, process)) =
         record.process.as_ref().and_then(|process| Some((process.find()?, process)))
     else {
-        conclude(server, record, None, "the container ended while nothing watched it").await;
+        conclude(launcher, record, None, "the container ended while nothing watched it").await;
         return Ok(None);
     };
     let launch = record.launch.clone();
@@ -98,7 +108,7 @@ pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Runni
     let output = Output::open(launch.log.clone())
         .await
         .inspect_err(|error| tracing::warn!(%error, "not logging"));
-    let oom = server.oom.watch(&launch.cgroup);
+    let oom = oom.watch(&launch.cgroup);
     let (running, typists) =
         Running::new(launch, process.started, output.unwrap_or_default(), Some(pidfd), None);
     Ok(Some((
@@ -113,16 +123,16 @@ pub async fn adopt(server: &Server, record: &mut Record) -> Result<Option<(Runni
     )))
 }
 
-async fn conclude(server: &Server, record: &mut Record, code: Option<i32>, message: &str) {
+async fn conclude(launcher: &Launcher, record: &mut Record, code: Option<i32>, message: &str) {
     record.end(code, message);
-    warn(&record.launch.id.clone(), release(server, record).await);
+    warn(&record.launch.id.clone(), release(launcher, record).await);
     warn(&record.launch.id, record.save().await);
 }
 
 /// Has the runtime kill what is left in the container's cgroup, and remove it.
-pub async fn release(server: &Server, record: &mut Record) -> Result<()> {
+pub async fn release(launcher: &Launcher, record: &mut Record) -> Result<()> {
     if !record.released {
-        server.call(&record.launch.runtime).await?.delete(&record.launch.id).await?;
+        launcher.call(&record.launch.runtime).await?.delete(&record.launch.id).await?;
         record.released = true;
     }
     Ok(())
@@ -158,9 +168,9 @@ impl Running {
     }
 
     /// Runs until the container has ended, its log is complete and its cgroup is gone.
-    pub async fn supervise(&self, server: &Server, parts: Supervision) -> Record {
+    pub async fn supervise(&self, launcher: &Launcher, parts: Supervision) -> Record {
         let mut at_start = parts.record.clone();
-        if let Ok(ended) = caught(async { Ok(self.follow(server, parts).await) }).await {
+        if let Ok(ended) = caught(async { Ok(self.follow(launcher, parts).await) }).await {
             return ended;
         }
         // Nothing reads the container's output any more, so it is ended, for the kubelet to restart.
@@ -169,7 +179,7 @@ impl Running {
         at_start
     }
 
-    async fn follow(&self, server: &Server, parts: Supervision) -> Record {
+    async fn follow(&self, launcher: &Launcher, parts: Supervision) -> Record {
         let Supervision { mut record, code, oom, pipes, typists } = parts;
         let [stdout, stderr, stdin] = pipes.map(|fd| Pipe::new(fd?).ok());
         let feeder = stdin.map(|stdin| tokio::spawn(feed(stdin, typists, self.launch.stdin_once)));
@@ -184,7 +194,7 @@ impl Running {
             let (started_at, at) = (Some(self.started.at), SystemTime::now());
             let ended =
                 Ended { code, oom_killed: oom.struck(), started_at, at, message: message.into() };
-            warn(&self.launch.id, release(server, &mut record).await);
+            warn(&self.launch.id, release(launcher, &mut record).await);
             gone.send_replace(true);
             ended
         };

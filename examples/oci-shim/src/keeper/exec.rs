@@ -3,42 +3,27 @@
 use std::os::fd::OwnedFd;
 
 use cri_api::Result;
+use cri_server_kit::backend::ExecSpec;
+use cri_server_kit::oci;
 use rustix::process::{Signal, kill_process, kill_process_group};
-use serde_json::Value;
 
 use super::channel::Channel;
-use super::launch::{Launched, Streams, Wiring, to_pid};
+use super::launch::{Launched, Launcher, Streams, Wiring, to_pid};
 use super::protocol::Launch;
-use super::server::{Server, reply};
-use crate::error::{Cannot, unblock};
+use crate::error::Cannot;
 
 /// Fewer, larger reads for a command with much to say. The kernel allocates only what is used.
 const STDOUT_CAPACITY: usize = 1 << 20;
 
-pub async fn start(
-    server: &Server,
-    launch: &Launch,
-    command: Vec<String>,
-    stdin: bool,
-    tty: bool,
-) -> Result<Launched> {
-    let call = server.call(&launch.runtime).await?;
-    let (spec, file) = (launch.bundle.join("config.json"), call.file("process.json"));
-    let destination = file.clone();
-    unblock(move || {
-        let text = std::fs::read(&spec).cannot_at("read", &spec)?;
-        let mut process =
-            serde_json::from_slice::<Value>(&text).cannot_at("parse", &spec)?["process"].take();
-        process["args"] = command.into();
-        process["terminal"] = tty.into();
-        if tty {
-            crate::spec::default_term(&mut process);
-        }
-        std::fs::write(&destination, process.to_string()).cannot_at("write", &destination)
-    })
-    .await?;
-    let verb = ["exec".as_ref(), "--process".as_ref(), file.as_os_str()];
-    call.launch(&verb, &launch.id, Wiring { tty, stdin, outlives_reader: false }).await
+pub async fn start(launcher: &Launcher, launch: &Launch, exec: &ExecSpec) -> Result<Launched> {
+    let call = launcher.call(&launch.runtime).await?;
+    let process = oci::exec_process(&oci::read_spec(&launch.bundle).await?, exec)?;
+    let file = call.file("process.json");
+    let text = serde_json::to_vec(&process).cannot_at("encode", &file)?;
+    tokio::fs::write(&file, text).await.cannot_at("write", &file)?;
+    let verb = ["exec".as_ref(), "--detach".as_ref(), "--process".as_ref(), file.as_os_str()];
+    let wiring = Wiring { tty: exec.tty, stdin: exec.stdin, outlives_reader: false };
+    call.launch(&verb, &launch.id, wiring).await
 }
 
 /// Hands the streams over and reports the exit. Kills the process if the shim hangs up first.
@@ -51,7 +36,8 @@ pub async fn supervise(channel: &mut Channel, launched: Launched) {
             [stdout, stderr].into_iter().chain(stdin).collect()
         }
     };
-    reply(channel, Ok(pid), fds).await;
+    channel.reply(Ok(pid), &fds).await;
+    drop(fds);
     let code = tokio::select! {
         biased;
         code = &mut code => code,
@@ -64,5 +50,5 @@ pub async fn supervise(channel: &mut Channel, launched: Launched) {
             code.await
         }
     };
-    reply(channel, Ok(code.ok()), Vec::new()).await;
+    channel.reply(Ok(code.ok()), &[]).await;
 }

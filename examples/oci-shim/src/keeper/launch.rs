@@ -4,21 +4,21 @@ use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_server_kit::oci::Runtime;
 use rustix::fs::{Mode, fchmod};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
-use serde::Deserialize;
 use tempfile::TempDir;
 use tokio::net::UnixListener;
 
 use super::channel::{SocketDir, receive_fds};
 use super::reaper::{ExitCode, Reaper};
 use crate::error::{Cannot, unblock};
-use crate::runtime::OciRuntime;
 
 /// A call of the runtime takes milliseconds. One that hangs, as on a dead NFS mount, is killed.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(240);
@@ -44,24 +44,44 @@ pub struct Launched {
     pub streams: Streams,
 }
 
+/// Makes every call of an OCI runtime, since the reaper collects every child.
+pub struct Launcher {
+    reaper: Arc<Reaper>,
+    scratch: PathBuf,
+}
+
 /// One call of the runtime, with a folder for the files that it reads and writes.
 pub struct Call<'a> {
-    runtime: &'a OciRuntime,
+    runtime: &'a Runtime,
     reaper: &'a Reaper,
     scratch: TempDir,
 }
 
-impl<'a> Call<'a> {
+impl Launcher {
     /// `scratch` should be in memory, so that containers can be stopped on a full disk.
-    pub async fn new(runtime: &'a OciRuntime, reaper: &'a Reaper, scratch: &Path) -> Result<Self> {
-        let dir = scratch.to_owned();
-        let scratch =
-            unblock(move || TempDir::new_in(&dir).cannot_at("make a folder in", &dir)).await?;
-        Ok(Self { runtime, reaper, scratch })
+    pub fn start(scratch: PathBuf) -> io::Result<Self> {
+        cri_fs::remove_all(&scratch)?;
+        fs::create_dir(&scratch)?;
+        Ok(Self { reaper: Reaper::start()?, scratch })
     }
 
+    pub async fn call<'a>(&'a self, runtime: &'a Runtime) -> Result<Call<'a>> {
+        let dir = self.scratch.clone();
+        let scratch =
+            unblock(move || TempDir::new_in(&dir).cannot_at("make a folder in", &dir)).await?;
+        Ok(Call { runtime, reaper: &self.reaper, scratch })
+    }
+}
+
+impl Call<'_> {
     pub fn file(&self, name: &str) -> PathBuf {
         self.scratch.path().join(name)
+    }
+
+    pub async fn start(self, id: &str) -> Result<()> {
+        let mut command = self.command();
+        command.args(["start", id]);
+        self.run(command).await
     }
 
     pub async fn delete(self, id: &str) -> Result<()> {
@@ -70,10 +90,10 @@ impl<'a> Call<'a> {
         self.run(command).await
     }
 
-    /// `verb` is `run` or `exec`, with its own flags.
+    /// `verb` is `create` or `exec`, with its own flags.
     pub async fn launch(self, verb: &[&OsStr], id: &str, wiring: Wiring) -> Result<Launched> {
         let mut command = self.command();
-        command.args(verb).arg("--detach").arg("--pid-file").arg(self.file("pid"));
+        command.args(verb).arg("--pid-file").arg(self.file("pid"));
         let net = self.reaper.net();
         let streams = if wiring.tty {
             let dir = SocketDir::open(self.scratch.path())?;
@@ -98,13 +118,11 @@ impl<'a> Call<'a> {
     }
 
     fn command(&self) -> Command {
-        let mut command = self.runtime.command();
-        command.args(["--log-format", "json", "--log"]).arg(self.file("log"));
-        command
+        self.runtime.command(Some(&self.file("log")))
     }
 
     async fn run(&self, command: Command) -> Result<()> {
-        let program = &self.runtime.program;
+        let program = self.runtime.program();
         let (pid, mut code) = self.reaper.spawn(command).cannot_at("run", program)?;
         let Ok(code) = tokio::time::timeout(RUNTIME_TIMEOUT, &mut code).await else {
             let _ = to_pid(pid).map(|pid| kill_process(pid, Signal::KILL));
@@ -115,10 +133,7 @@ impl<'a> Call<'a> {
         };
         match code.unwrap_or(-1) {
             0 => Ok(()),
-            code => Err(Error::internal(
-                last_error(&fs::read(self.file("log")).unwrap_or_default())
-                    .unwrap_or_else(|| format!("{} failed with code {code}", program.display())),
-            )),
+            code => Err(self.runtime.failure(&self.file("log"), code).await),
         }
     }
 }
@@ -154,17 +169,6 @@ async fn receive_terminal(console: UnixListener) -> io::Result<OwnedFd> {
         fds.pop().ok_or_else(|| io::Error::other("the OCI runtime sent none"))
     };
     tokio::time::timeout(RUNTIME_TIMEOUT, receive).await?
-}
-
-fn last_error(log: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Entry {
-        level: String,
-        msg: String,
-    }
-    let lines = log.rsplit(|byte| *byte == b'\n');
-    let mut entries = lines.filter_map(|line| cri_json::from_slice::<Entry>(line).ok());
-    entries.find(|entry| entry.level == "error" || entry.level == "fatal").map(|entry| entry.msg)
 }
 
 pub fn path_of(fd: impl AsFd) -> PathBuf {

@@ -9,6 +9,7 @@ mod client;
 mod container;
 mod exec;
 mod launch;
+mod lock;
 mod oom;
 mod output;
 mod pipe;
@@ -18,10 +19,5 @@ mod record;
 mod server;
 
 pub use self::client::Keeper;
-pub use self::protocol::Launch;
+pub use self::protocol::{Launch, SUBCOMMAND};
 pub use self::server::main;
-
-/// The first argument that turns the program into the keeper.
-pub const SUBCOMMAND: &str = "keep-containers";
-const SOCKET: &str = "keeper.sock";
-const LOG: &str = "keeper.log";

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 
-use super::server::lock;
+use super::lock::lock;
 
 pub struct OomCounters {
     hierarchy: Hierarchy,

@@ -13,8 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
+use super::lock::lock;
 use super::pipe::Pipe;
-use super::server::lock;
 use crate::error::{Cannot, unblock};
 
 /// Chunks that may wait for one attached client.

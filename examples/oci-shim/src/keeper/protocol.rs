@@ -5,9 +5,15 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+use cri_server_kit::oci::Runtime;
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::OciRuntime;
+/// The first argument that turns the program into the keeper. The second is its folder.
+pub const SUBCOMMAND: &str = "keep-containers";
+/// The files in the keeper's folder.
+pub const SOCKET: &str = "keeper.sock";
+pub const LOCK: &str = "keeper.lock";
+pub const LOG: &str = "keeper.log";
 
 /// A keeper outlives upgrades of the shim, so change this with any change that an old one would
 /// misread.
@@ -52,7 +58,7 @@ pub enum Request {
 pub struct Launch {
     pub id: String,
     pub bundle: PathBuf,
-    pub runtime: OciRuntime,
+    pub runtime: Runtime,
     pub cgroup: String,
     pub log: Option<PathBuf>,
     pub tty: bool,
@@ -86,10 +92,8 @@ pub enum Status {
 #[cfg(test)]
 mod tests {
     use serde_json::Value;
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::keeper::Keeper;
 
     #[test]
     fn version_one_keeps_its_messages() {
@@ -102,27 +106,5 @@ mod tests {
         let messages: Messages = serde_json::from_str(sample).unwrap();
         let frozen: Value = serde_json::from_str(sample).unwrap();
         assert_eq!(serde_json::to_value(messages).unwrap(), frozen);
-    }
-
-    #[tokio::test]
-    async fn a_shim_takes_a_keeper_of_version_one_and_leaves_a_newer_one_alone() {
-        for (reply, accepted) in [(b"\0\0\0\x08{\"Ok\":1}", true), (b"\0\0\0\x08{\"Ok\":2}", false)]
-        {
-            let dir = tempfile::tempdir().unwrap();
-            let listener = tokio::net::UnixListener::bind(dir.path().join("keeper.sock")).unwrap();
-            let keeper = async {
-                let (mut socket, mut request) = (listener.accept().await.unwrap().0, [0; 10]);
-                socket.read_exact(&mut request).await.unwrap();
-                assert_eq!(&request, b"\0\0\0\x06\"Hold\"");
-                socket.write_all(reply).await.unwrap();
-            };
-            let ((), connected) = tokio::join!(keeper, Keeper::connect(dir.path().into()));
-            match connected {
-                Ok(_) => assert!(accepted),
-                Err(error) => {
-                    assert!(!accepted && error.message().contains("version 2"), "{error}")
-                }
-            }
-        }
     }
 }

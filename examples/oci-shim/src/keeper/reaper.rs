@@ -12,7 +12,7 @@ use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::server::lock;
+use super::lock::lock;
 
 type Codes = Mutex<HashMap<u32, i32>>;
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_server_kit::backend::ExecSpec;
 use cri_server_kit::cgroup::Hierarchy;
 use serde::Serialize;
 use tokio::net::UnixListener;
@@ -16,14 +16,13 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 
 use super::channel::{Channel, SocketDir};
 use super::container::{self, Running, Supervision};
-use super::launch::Call;
+use super::exec;
+use super::launch::Launcher;
+use super::lock::lock;
 use super::oom::OomCounters;
-use super::protocol::{Launch, Request, Started, Status, VERSION};
-use super::reaper::Reaper;
+use super::protocol::{LOCK, LOG, Launch, Request, SOCKET, Started, Status, VERSION};
 use super::record::Record;
-use super::{LOG, SOCKET, exec};
 use crate::error::{Cannot, caught, if_present};
-use crate::runtime::OciRuntime;
 
 /// How long a new keeper waits for the shim that started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(30);
@@ -51,23 +50,19 @@ pub fn main(dir: &Path) -> ExitCode {
 }
 
 async fn serve(dir: &Path) -> Result<()> {
-    let guard = File::create(dir.join("keeper.lock")).cannot_at("write in", dir)?;
+    let guard = File::create(dir.join(LOCK)).cannot_at("write in", dir)?;
     if guard.try_lock().is_err() {
         return Ok(());
     }
     let sockets = SocketDir::open(dir)?;
     if_present(fs::remove_file(dir.join(SOCKET)))?;
     let listener = UnixListener::bind(sockets.address(SOCKET)).cannot_at("listen in", dir)?;
-    let scratch = dir.join("scratch");
-    cri_fs::remove_all(&scratch)?;
-    fs::create_dir(&scratch)?;
 
     // Every connection and container holds the server, and with it the only sender.
     let (busy, mut idle) = mpsc::channel::<()>(1);
     let mut first = Some(Arc::new(Server {
-        reaper: Reaper::start()?,
+        launcher: Launcher::start(dir.join("scratch"))?,
         oom: OomCounters::new(Hierarchy::detect()),
-        scratch,
         slots: Mutex::default(),
         _busy: busy,
     }));
@@ -107,20 +102,15 @@ enum Known {
     Ended(Box<Record>),
 }
 
-pub struct Server {
-    reaper: Arc<Reaper>,
-    pub oom: OomCounters,
-    scratch: PathBuf,
+struct Server {
+    launcher: Launcher,
+    oom: OomCounters,
     /// A slot lives while a request or a supervising task holds it. After that, the record speaks.
     slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
     _busy: mpsc::Sender<()>,
 }
 
 impl Server {
-    pub async fn call<'a>(&'a self, runtime: &'a OciRuntime) -> Result<Call<'a>> {
-        Call::new(runtime, &self.reaper, &self.scratch).await
-    }
-
     async fn answer(self: Arc<Self>, mut channel: Channel) {
         let channel = &mut channel;
         let request = match channel.receive().await {
@@ -169,14 +159,14 @@ impl Server {
             }
             Request::Attach { bundle, stdin } => {
                 match self.must_run(&bundle).await.and_then(|it| it.attach(stdin)) {
-                    Ok(sockets) => reply(channel, Ok(()), sockets).await,
+                    Ok(sockets) => channel.reply(Ok(()), &sockets).await,
                     Err(error) => say::<()>(channel, Err(error)).await,
                 }
             }
             Request::Exec { bundle, command, stdin, tty } => {
                 let start = async {
-                    exec::start(&self, &self.must_run(&bundle).await?.launch, command, stdin, tty)
-                        .await
+                    let exec = ExecSpec::new(command).with_stdin(stdin).with_tty(tty);
+                    exec::start(&self.launcher, &self.must_run(&bundle).await?.launch, &exec).await
                 };
                 match start.await {
                     Ok(launched) => exec::supervise(channel, launched).await,
@@ -192,7 +182,7 @@ impl Server {
         if slot.is_some() {
             return Err(Error::failed_precondition("the container has been started before"));
         }
-        let (running, supervision) = container::start(self, launch).await?;
+        let (running, supervision) = container::start(&self.launcher, &self.oom, launch).await?;
         let started = running.started;
         self.supervise(&mut slot, running, supervision);
         Ok(started)
@@ -215,7 +205,7 @@ impl Server {
         }
         let mut slot = self.find(bundle).await?;
         if let Some(Known::Ended(record)) = &mut *slot {
-            container::release(self, record).await?;
+            container::release(&self.launcher, record).await?;
         }
         *slot = None;
         Ok(())
@@ -248,7 +238,7 @@ impl Server {
             && let Some(mut record) = Record::load(bundle).await?
         {
             let adopted = if record.ended.is_none() {
-                container::adopt(self, &mut record).await?
+                container::adopt(&self.launcher, &self.oom, &mut record).await?
             } else {
                 None
             };
@@ -270,7 +260,7 @@ impl Server {
         **slot = Some(Known::Running(running.clone()));
         let (server, slot) = (self.clone(), OwnedMutexGuard::mutex(slot).clone());
         tokio::spawn(async move {
-            let record = running.supervise(&server, parts).await;
+            let record = running.supervise(&server.launcher, parts).await;
             let mut known = slot.lock().await;
             let mut saved = caught(record.save()).await;
             running.announce(record.ended.clone());
@@ -294,16 +284,7 @@ fn not_running() -> Error {
 }
 
 async fn say<T: Serialize>(channel: &mut Channel, outcome: Result<T>) {
-    reply(channel, outcome, Vec::new()).await;
-}
-
-pub async fn reply<T: Serialize>(channel: &mut Channel, outcome: Result<T>, fds: Vec<OwnedFd>) {
-    // A shim that has died asks again after its restart.
-    let _ = channel.send(&outcome.map_err(|error| error.message().to_owned()), &fds).await;
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    channel.reply(outcome, &[]).await;
 }
 
 #[cfg(test)]

@@ -65,11 +65,14 @@ async fn volumes_and_devices(pod: &Pod) {
         .with_host_path("/dev/zero")
         .with_container_path("/dev/nothing")
         .with_permissions("r");
-    let config = container("volumes", IDLE)
-        .with_mounts([volume("/whole", ""), volume("/part", "etc/nginx")]);
+    let config = container("volumes", IDLE).with_mounts([
+        volume("/whole", "").with_mount_options(["nosuid"]),
+        volume("/part", "etc/nginx"),
+    ]);
     let id = pod.start(config.with_devices([device])).await;
     pod.exec(&id, "cmp /whole/etc/nginx/nginx.conf /part/nginx.conf; test -x /whole/bin/busybox")
         .await;
+    pod.exec(&id, "grep ' /whole .*nosuid' /proc/mounts").await;
     assert!(pod.exec(&id, "touch /part/new 2>&1 || true").await.contains("Read-only"));
     assert_eq!(pod.exec(&id, "head -c 5 /dev/nothing | wc -c").await, "5");
     let missing =

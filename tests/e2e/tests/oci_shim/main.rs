@@ -1,7 +1,9 @@
 //! oci-shim with real runc, crun, CNI plugins, critest, kubelet and API server.
 
+mod add_ons;
 mod conformance;
 mod damage;
+mod example;
 mod features;
 mod kubelet;
 mod node;

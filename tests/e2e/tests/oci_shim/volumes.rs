@@ -5,10 +5,12 @@ use cri_e2e::{SCRATCH, eventually, sh, try_sh};
 
 use crate::node::{Node, container, pod, secured, separate_pids};
 
+const OVERLAYFS_MAGIC: &str = "794c7630";
+
 /// Pushes an image with the volumes `/plain` and `/linked`, a link to `/data/inner`.
 const PUSH: &str = r#"
     mkdir -p root/bin root/plain root/data/inner && ln -s /data/inner root/linked
-    touch root/data/inner/from-the-image && ln -s busybox root/bin/sh
+    touch root/data/inner/from-the-image && chown 33 root/plain && ln -s busybox root/bin/sh
     cp --parents /bin/busybox $(ldd /bin/busybox | grep -o '/[^ ]*') root
     tar -C root -cf layer .
     api=http://127.0.0.1:5001/v2/volumes
@@ -28,7 +30,7 @@ const PUSH: &str = r#"
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn an_images_volume_is_writable_and_stays_inside_the_image() {
+async fn an_images_volume_is_a_copy_on_the_nodes_disk() {
     let dir = format!("{SCRATCH}/volumes");
     sh(&format!(
         "mkdir -p {dir}/shared {dir}/private && cd {dir} && touch private/from-the-node
@@ -42,13 +44,20 @@ async fn an_images_volume_is_writable_and_stays_inside_the_image() {
     let node = Node::mirroring("http://127.0.0.1:5001").await;
     node.cri.pull("x.example/volumes:1").await.unwrap();
 
-    let shared = Mount::new().with_host_path(format!("{dir}/shared")).with_container_path("/data");
-    let config = container("app", "exec busybox sleep 600").with_image("x.example/volumes:1");
-    let config = secured(config.with_mounts([shared]), Security::new().with_readonly_rootfs(true));
     let pod = node.run(pod("volumes", separate_pids()), "").await.unwrap();
-    let id = pod.start(config).await;
-    let script = "echo >/plain/new; (echo >/new) || busybox ls /linked/";
-    assert_eq!(pod.exec(&id, script).await, "from-the-image");
+    let config = |name: &str| {
+        let config = container(name, "exec busybox sleep 600").with_image("x.example/volumes:1");
+        secured(config, Security::new().with_readonly_rootfs(true))
+    };
+    let id = pod.start(config("alone")).await;
+    let script = "echo >/plain/new; busybox stat -c %u /plain; (echo >/new) || busybox ls /linked/";
+    assert_eq!(pod.exec(&id, script).await, "33\nfrom-the-image");
+    assert_ne!(pod.exec(&id, "busybox stat -f -c %t /plain").await, OVERLAYFS_MAGIC);
+
+    // The volume `/linked` lies in this mount, whose own `inner` is a link to a folder of the node.
+    let shared = Mount::new().with_host_path(format!("{dir}/shared")).with_container_path("/data");
+    let id = pod.start(config("covered").with_mounts([shared])).await;
+    assert_eq!(pod.exec(&id, "busybox ls /plain; busybox ls /linked/ || true").await, "");
     node.remove_pods().await;
     node.assert_clean().await;
 }

@@ -9,8 +9,8 @@ use cri_api::{Error, Result};
 use rustix::fs::{XattrFlags, setxattr};
 use rustix::io::Errno;
 
-use crate::error::Cannot;
-use crate::host::{DEFAULT_APPARMOR_PROFILE, Host};
+use super::error::cannot;
+use super::host::Host;
 
 /// Relabelling one of these would lock the node's own services out.
 const SYSTEM_FOLDERS: [&str; 18] = [
@@ -20,7 +20,7 @@ const SYSTEM_FOLDERS: [&str; 18] = [
 
 /// A choice of seccomp or AppArmor profile.
 #[derive(Clone, Copy)]
-pub enum Profile<'a> {
+pub(super) enum Profile<'a> {
     Unconfined,
     Default,
     Local(&'a str),
@@ -51,18 +51,18 @@ impl<'a> Profile<'a> {
     }
 }
 
-pub fn apparmor_profile<'a>(
+pub(super) fn apparmor_profile<'a>(
     security: &'a LinuxContainerSecurityContext,
-    host: &Host,
+    host: &'a Host,
 ) -> Result<Option<&'a str>> {
     #[expect(deprecated, reason = "old clients still send it")]
     let profile = Profile::of(security.apparmor.as_ref(), &security.apparmor_profile)?;
     match profile {
         Some(Profile::Unconfined) => Ok(None),
         None | Some(Profile::Default) if security.privileged => Ok(None),
-        None => Ok(host.default_apparmor_profile.then_some(DEFAULT_APPARMOR_PROFILE)),
-        Some(Profile::Default) if host.default_apparmor_profile => {
-            Ok(Some(DEFAULT_APPARMOR_PROFILE))
+        None => Ok(host.default_apparmor_profile.as_deref()),
+        Some(Profile::Default) if host.default_apparmor_profile.is_some() => {
+            Ok(host.default_apparmor_profile.as_deref())
         }
         Some(Profile::Local(name)) if host.apparmor => Ok(Some(name)),
         Some(_) => Err(Error::failed_precondition(
@@ -73,17 +73,27 @@ pub fn apparmor_profile<'a>(
 
 /// A container's SELinux labels.
 #[derive(Clone, Debug)]
-pub struct Labels {
+#[non_exhaustive]
+pub struct SelinuxLabels {
+    /// The label of its processes.
     pub process: String,
+    /// The label of its files. Mount the root file system with this as its `context`.
     pub files: String,
 }
 
-impl Labels {
-    /// From the container's options, or else the pod's. With neither there are no labels.
-    pub fn new(
-        config: &ContainerConfig,
-        pod: &PodSandboxConfig,
+impl SelinuxLabels {
+    /// From the container's options, or else the pod's.
+    ///
+    /// There are none without options, for a privileged container, or on a node without SELinux:
+    /// charts such as Cilium's set options whatever the node.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if the options do not make a label.
+    pub fn of(
         host: &Host,
+        pod: &PodSandboxConfig,
+        config: &ContainerConfig,
     ) -> Result<Option<Self>> {
         let security = config.linux().security_context();
         let choices =
@@ -92,13 +102,8 @@ impl Labels {
         let Some(parts) = choices.find(|parts| parts.iter().any(|part| !part.is_empty())) else {
             return Ok(None);
         };
-        if security.privileged {
+        if security.privileged || !host.selinux {
             return Ok(None);
-        }
-        if !host.selinux {
-            return Err(Error::failed_precondition(
-                "SELinux options were given, but this node has no SELinux",
-            ));
         }
         let plain = |part: &str, also: &str| {
             part.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c) || also.contains(c))
@@ -109,7 +114,8 @@ impl Labels {
         let or = |index: usize, default| {
             if parts[index].is_empty() { default } else { parts[index].as_str() }
         };
-        let (user, level) = (or(0, "system_u"), or(3, "s0"));
+        let user = or(0, "system_u");
+        let level = or(3, "s0");
         Ok(Some(Self {
             process: format!("{user}:{}:{}:{level}", or(1, "system_r"), or(2, "container_t")),
             files: format!("{user}:object_r:container_file_t:{level}"),
@@ -118,8 +124,8 @@ impl Labels {
 }
 
 /// Gives `path` and everything below it the SELinux `label`.
-pub fn relabel(path: &Path, label: &str) -> Result<()> {
-    let path = path.canonicalize().cannot_at("relabel", path)?;
+pub(super) fn relabel(path: &Path, label: &str) -> Result<()> {
+    let path = path.canonicalize().map_err(cannot("relabel", path))?;
     if SYSTEM_FOLDERS.iter().any(|folder| path == Path::new(folder)) || path.starts_with("/usr") {
         return Err(Error::invalid_argument(format!(
             "{} belongs to the node and is not relabelled",
@@ -133,5 +139,5 @@ pub fn relabel(path: &Path, label: &str) -> Result<()> {
             labelled => Ok(labelled?),
         }
     });
-    labelled.cannot_at("relabel", &path)
+    labelled.map_err(cannot("relabel", &path))
 }

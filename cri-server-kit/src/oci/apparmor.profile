@@ -1,5 +1,5 @@
 # Containers may use their own files and the network, but not mount or tune the kernel.
-profile oci-shim-default flags=(attach_disconnected, mediate_deleted) {
+profile @NAME@ flags=(attach_disconnected, mediate_deleted) {
   capability,
   file,
   network,
@@ -8,9 +8,9 @@ profile oci-shim-default flags=(attach_disconnected, mediate_deleted) {
   deny mount,
 
   signal (receive),
-  signal (send) peer=oci-shim-default,
+  signal (send) peer=@NAME@,
   ptrace (readby, tracedby),
-  ptrace (read, trace) peer=oci-shim-default,
+  ptrace (read, trace) peer=@NAME@,
 
   deny /proc/* w,
   deny /proc/{kcore,sysrq-trigger} rwklx,

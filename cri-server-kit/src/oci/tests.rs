@@ -1,14 +1,17 @@
 //! Checks generated specs, including those for node features that a test machine may lack.
 
-use cri_api::ErrorKind;
 use cri_api::v1::{
-    Capability, Device, HugepageLimit, IdMapping, LinuxContainerConfig, LinuxContainerResources,
-    LinuxContainerSecurityContext as Security, LinuxPodSandboxConfig, LinuxSandboxSecurityContext,
-    MountPropagation, NamespaceOption, ProfileType, SeLinuxOption, SecurityProfile, UserNamespace,
+    Capability, CdiDevice, ContainerConfig, Device, HugepageLimit, IdMapping, LinuxContainerConfig,
+    LinuxContainerResources, LinuxContainerSecurityContext as Security, LinuxPodSandboxConfig,
+    LinuxSandboxSecurityContext, Mount, MountPropagation, NamespaceMode, NamespaceOption,
+    PodSandboxConfig, ProfileType, RuntimeHandlerFeatures, SeLinuxOption, SecurityProfile,
+    UserNamespace,
 };
-use rustix::thread::CapabilitySet;
+use cri_api::{ErrorKind, Result};
+use serde_json::{Value, json};
 
-use super::*;
+use super::{Host, SelinuxLabels, SpecBuilder};
+use crate::backend::ImageDefaults;
 
 struct Case {
     host: Host,
@@ -28,35 +31,22 @@ impl Case {
         )
     }
 
-    fn spec(&self) -> Result<Value> {
+    fn pod_config(&self) -> PodSandboxConfig {
         let linux = LinuxPodSandboxConfig::new().with_cgroup_parent("/k.slice/k-p.slice");
-        let pod_config =
-            PodSandboxConfig::new().with_linux(linux.with_security_context(self.pod.clone()));
-        let labels = Labels::new(&self.config, &pod_config, &self.host)?;
-        let plan = Plan {
-            id: "c",
-            host: &self.host,
-            features: &RuntimeHandlerFeatures::new().with_recursive_read_only_mounts(true),
-            pod: &Pod::new("/root".as_ref(), "p"),
-            pod_config: &pod_config,
-            config: &self.config,
-            command: vec!["sh".into()],
-            env: self
-                .config
-                .envs
-                .iter()
-                .map(|pair| (pair.key.clone(), pair.value.clone()))
-                .collect(),
-            working_dir: "",
-            user: &LinuxContainerUser::new(),
-            rootfs: "/rootfs".as_ref(),
-            mounts: self.config.mounts.clone(),
-            target_pid_namespace: None,
-            labels: labels.as_ref(),
-        };
-        let spec = plan.spec()?;
-        serde_json::from_value::<oci_spec::runtime::Spec>(spec.clone()).expect("a valid OCI spec");
-        Ok(spec)
+        PodSandboxConfig::new().with_linux(linux.with_security_context(self.pod.clone()))
+    }
+
+    /// As the OCI runtime reads it.
+    fn spec(&self) -> Result<Value> {
+        let scratch = tempfile::tempdir().unwrap();
+        let image = ImageDefaults::new().with_cmd(["sh"]);
+        let spec = SpecBuilder::new(&self.host, "c", &self.pod_config(), &self.config, &image)
+            .features(RuntimeHandlerFeatures::new().with_recursive_read_only_mounts(true))
+            .pod_namespaces("/root/pods/p")
+            .pod_shm(scratch.path())
+            .build(scratch.path());
+        let spec = tokio::runtime::Builder::new_current_thread().build()?.block_on(spec)?;
+        Ok(serde_json::to_value(spec).unwrap())
     }
 
     fn refusal(&self) -> String {
@@ -103,7 +93,7 @@ fn namespaces_follow_the_pod_and_the_container() {
         case(modes(Node, Container, Pod), shared()).namespaces(),
         "mount pid ipc=ipc cgroup"
     );
-    assert!(case(shared(), modes(Target, Pod, Pod)).refusal().contains("network namespace"));
+    assert!(case(shared(), modes(Target, Pod, Pod)).refusal().contains("net namespace"));
 
     let range = [IdMapping::new().with_host_id(70_000).with_length(65_536)];
     let mapped = || {
@@ -138,12 +128,12 @@ fn capabilities_are_added_and_dropped() {
     assert!(most.contains("CAP_SYS_ADMIN") && !most.contains("CAP_CHOWN"));
     assert!(case(&[], &["NET_RAWW"]).refusal().contains("NET_RAWW"));
     let mut limited = case(&["SYS_RESOURCE"], &[]);
-    limited.host.capabilities -= CapabilitySet::SYS_RESOURCE;
+    limited.host.capabilities.remove(&oci_spec::runtime::Capability::SysResource);
     assert!(limited.refusal().contains("CAP_SYS_RESOURCE"));
 }
 
 #[test]
-fn privilege_lifts_the_confinement_but_needs_a_privileged_sandbox() {
+fn privilege_lifts_the_confinement() {
     let security =
         Security::new().with_masked_paths(["/proc/kcore"]).with_seccomp(SecurityProfile::new());
     let confined = Case::secured(security.clone()).spec().unwrap()["linux"].take();
@@ -153,26 +143,32 @@ fn privilege_lifts_the_confinement_but_needs_a_privileged_sandbox() {
 
     let case = Case::secured(security.with_privileged(true));
     let free = case.spec().unwrap()["linux"].take();
-    assert_eq!((&free["maskedPaths"], &free["seccomp"]), (&json!([]), &Value::Null));
+    assert_eq!((&free["maskedPaths"], &free["seccomp"]), (&Value::Null, &Value::Null));
+    assert!(case.spec().unwrap()["mounts"].to_string().contains("nsdelegate"));
     assert!(free["devices"].as_array().unwrap().iter().any(|node| node["path"] == "/dev/null"));
 }
 
 #[test]
-fn apparmor_and_selinux_are_passed_on_or_refused() {
+fn apparmor_and_selinux_follow_the_node() {
     let mut case = Case::secured(Security::new().with_apparmor(local("web")));
     assert!(case.refusal().contains("AppArmor"));
     case.host.apparmor = true;
     assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "web");
     let mut case = Case::secured(Security::new());
-    case.host.default_apparmor_profile = true;
-    assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "oci-shim-default");
+    case.host.default_apparmor_profile = Some("shim-default".into());
+    assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "shim-default");
 
     case.pod.selinux_options = Some(SeLinuxOption::new().with_level("s0:c1,c2"));
-    assert!(case.refusal().contains("no SELinux"));
+    assert_eq!(case.spec().unwrap()["process"]["selinuxLabel"], Value::Null);
     case.host.selinux = true;
+    let labels = SelinuxLabels::of(&case.host, &case.pod_config(), &case.config).unwrap().unwrap();
+    assert_eq!(labels.process, "system_u:system_r:container_t:s0:c1,c2");
+    assert_eq!(labels.files, "system_u:object_r:container_file_t:s0:c1,c2");
+    // With no `/dev/shm` of the pod's own there is nothing to relabel, which would need root.
+    case.pod.namespace_options = Some(NamespaceOption::new().with_ipc(NamespaceMode::Node));
     let spec = case.spec().unwrap();
-    assert_eq!(spec["process"]["selinuxLabel"], "system_u:system_r:container_t:s0:c1,c2");
-    assert_eq!(spec["linux"]["mountLabel"], "system_u:object_r:container_file_t:s0:c1,c2");
+    assert_eq!(spec["process"]["selinuxLabel"], labels.process);
+    assert_eq!(spec["linux"]["mountLabel"], labels.files);
     case.pod.selinux_options = Some(SeLinuxOption::new().with_level("s0\",upperdir=/"));
     assert!(case.refusal().contains("not an SELinux label"));
 }
@@ -183,7 +179,7 @@ fn a_seccomp_file_is_used_whole_or_refused() {
     let case = Case::secured(Security::new().with_seccomp(local(file.path().to_str().unwrap())));
     let conditional = json!({
         "defaultAction": "SCMP_ACT_ERRNO",
-        "syscalls": [{"includes": {"caps": ["CAP_BPF"]}}],
+        "syscalls": [{"Includes": {"caps": ["CAP_BPF"]}}],
     });
     for (text, why) in
         [("", "EOF"), ("{}", "defaultAction"), (&conditional.to_string(), "includes")]
@@ -191,7 +187,8 @@ fn a_seccomp_file_is_used_whole_or_refused() {
         std::fs::write(&file, text).unwrap();
         assert!(case.refusal().contains(why), "{}", case.refusal());
     }
-    std::fs::write(&file, r#"{"defaultAction": "SCMP_ACT_LOG"}"#).unwrap();
+    std::fs::write(&file, "\u{feff}{\"DefaultAction\": \"SCMP_ACT_LOG\", \"syscalls\": null}")
+        .unwrap();
     assert_eq!(case.spec().unwrap()["linux"]["seccomp"], json!({"defaultAction": "SCMP_ACT_LOG"}));
 }
 
@@ -207,14 +204,14 @@ fn limits_suit_the_cgroup_version() {
         ContainerConfig::new().with_linux(LinuxContainerConfig::new().with_resources(limits)),
     );
     let spec = case.spec().unwrap();
-    assert_eq!(spec["linux"]["cgroupsPath"], "k-p.slice:oci-shim:c");
+    assert_eq!(spec["linux"]["cgroupsPath"], "k-p.slice:shim:c");
     let resources = &spec["linux"]["resources"];
     assert_eq!(resources["memory"], json!({"limit": 4096, "swap": 4096}));
     assert_eq!(resources["cpu"], json!({"quota": -1}));
     assert_eq!(resources["hugepageLimits"], json!([{"pageSize": "2MB", "limit": 0}]));
     assert_eq!(resources["unified"]["memory.oom.group"], "1");
     assert_eq!(spec["process"]["oomScoreAdj"], -997);
-    case.host.lowest_oom_score = 0;
+    case.host.lowest_oom_score_adj = 0;
     assert_eq!(case.spec().unwrap()["process"]["oomScoreAdj"], 0);
     case.host.cgroup_v2 = false;
     assert_eq!(case.spec().unwrap_err().kind(), ErrorKind::FailedPrecondition);
@@ -238,6 +235,9 @@ fn mounts_are_resolved_ordered_and_checked() {
     assert_eq!(order, ["/proc", "/sys", "/sys/fs/cgroup", "/a", "/dev", "/a/b"]);
     assert_eq!(mounts[5]["source"], json!(real));
     assert_eq!(mounts[5]["options"], json!(["rbind", "rprivate", "rro"]));
+    let restricted = |option: &str| case(vec![mount("/a").with_mount_options([option])]);
+    assert_eq!(restricted("noexec").spec().unwrap()["mounts"][7]["options"][3], "noexec");
+    assert!(restricted("rshared").refusal().contains("rshared"));
     assert!(case(vec![recursive()]).refusal().contains("must be read-only"));
     let shared = recursive().with_readonly(true).with_propagation(MountPropagation::Bidirectional);
     assert!(case(vec![shared]).refusal().contains("private propagation"));
@@ -259,11 +259,88 @@ fn a_device_gets_a_node_and_a_rule() {
 }
 
 #[test]
-fn binary_environment_values_are_made_utf8_and_never_quoted() {
+fn an_environment_value_arrives_unchanged_or_is_refused_unquoted() {
     let case =
         |value: &[u8]| Case::new(ContainerConfig::new().with_envs([("KEY", value.to_vec())]));
-    let spec = case(&[0x80, 0x81, 0xff]).spec().unwrap();
-    assert_eq!(spec["process"]["env"][1], "KEY=\u{fffd}\u{fffd}\u{fffd}");
-    let refusal = case(b"hunter2\0").refusal();
-    assert!(refusal.contains("KEY") && !refusal.contains("hunter2"));
+    let spec = case("a\n\u{fffd}é".as_bytes()).spec().unwrap();
+    assert_eq!(spec["process"]["env"][2], "KEY=a\n\u{fffd}é");
+    for value in [b"hunter2\0", b"hunter2\xff"] {
+        let refusal = case(value).refusal();
+        assert!(refusal.contains("KEY") && !refusal.contains("hunter2"));
+    }
+}
+
+#[test]
+fn none_of_the_spec_crates_own_defaults_gets_in() {
+    let mut case = Case::new(ContainerConfig::new());
+    let spec = case.spec().unwrap();
+    assert_eq!((&spec["hostname"], &spec["process"]["rlimits"]), (&Value::Null, &Value::Null));
+    assert_eq!(spec["root"]["readonly"], false);
+    assert_eq!(spec["process"]["noNewPrivileges"], false);
+    assert_eq!(spec["process"]["capabilities"]["ambient"], json!([]));
+    assert_eq!(spec["linux"]["maskedPaths"], json!([]));
+    case.host = case.host.with_nofile_limit(1024, 4096);
+    let limit = json!([{"type": "RLIMIT_NOFILE", "soft": 1024, "hard": 4096}]);
+    assert_eq!(case.spec().unwrap()["process"]["rlimits"], limit);
+}
+
+#[test]
+fn cdi_devices_edit_the_spec() {
+    let [low, high] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let overridden = json!({"cdiVersion": "0.6.0", "kind": "example.com/gpu", "devices": [
+        {"name": "0", "containerEdits": {"env": ["GPU=overridden"]}},
+        {"name": "twice"}, {"name": "lost", "containerEdits": {"deviceNodes": [{"path": "/absent"}]}},
+    ]});
+    std::fs::write(low.path().join("gpu.json"), overridden.to_string()).unwrap();
+    let twice = "{cdiVersion: 0.6.0, kind: example.com/gpu, devices: [{name: twice}]}";
+    std::fs::write(low.path().join("twice.yaml"), twice).unwrap();
+    std::fs::write(low.path().join("new.yaml"), twice.replace("0.6.0", "2.0.0")).unwrap();
+    let generated = "---
+cdiVersion: 0.7.0
+kind: example.com/gpu
+containerEdits:
+  hooks: [{hookName: createContainer, path: /hook, args: [hook, link]}]
+  mounts: [{hostPath: /lib/gpu, containerPath: /opt, options: [ro, bind]}]
+devices:
+- name: 0
+  containerEdits:
+    env: [GPU=zero]
+    additionalGids: [0, 44]
+    deviceNodes: [{path: /dev/gpu0, hostPath: /dev/null, permissions: rw, fileMode: 0660}]
+- name: '1'
+  containerEdits:
+    deviceNodes: [{path: /dev/gpu1, type: c, major: 195, minor: 1}]
+";
+    std::fs::write(high.path().join("gpu.yaml"), generated).unwrap();
+    let case = |name: &str| {
+        let inner = Mount::new().with_container_path("/opt/inner").with_host_path("/dev");
+        let config = ContainerConfig::new()
+            .with_cdi_devices([CdiDevice::new().with_name(format!("example.com/gpu={name}"))])
+            .with_annotations([("cdi.k8s.io/plugin", "example.com/gpu=1,example.com/gpu=0")])
+            .with_envs([("GPU", b"none".to_vec())])
+            .with_mounts([inner]);
+        let mut case = Case::secured(Security::new().with_run_as_user(7));
+        case.config = config.with_linux(case.config.linux().clone());
+        case.host = case.host.with_cdi_dirs([low.path(), high.path()]);
+        case
+    };
+
+    let spec = case("0").spec().unwrap();
+    assert_eq!(spec["process"]["env"].as_array().unwrap()[2..], ["GPU=zero"]);
+    assert_eq!(spec["process"]["user"]["additionalGids"], json!([0, 44]));
+    let hook = json!({"createContainer": [{"path": "/hook", "args": ["hook", "link"]}]});
+    assert_eq!(spec["hooks"], hook);
+    let last_mounts = spec["mounts"].as_array().unwrap().iter().skip(7);
+    assert!(last_mounts.map(|mount| &mount["destination"]).eq(["/opt", "/opt/inner"].iter()));
+    let nodes = json!([
+        {"path": "/dev/gpu0", "type": "c", "major": 1, "minor": 3, "fileMode": 0o660, "uid": 7, "gid": 0},
+        {"path": "/dev/gpu1", "type": "c", "major": 195, "minor": 1, "uid": 7, "gid": 0},
+    ]);
+    assert_eq!(spec["linux"]["devices"], nodes);
+    assert_eq!(spec["linux"]["resources"]["devices"][1]["access"], "rw");
+    for (name, why) in
+        [("twice", "twice.yaml"), ("lost", "/absent"), ("9", "new.yaml: CDI version")]
+    {
+        assert!(case(name).refusal().contains(why), "{}", case(name).refusal());
+    }
 }

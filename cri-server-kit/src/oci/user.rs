@@ -1,19 +1,20 @@
 //! Works out a container's user and groups from its config and its image's account files.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
-use cri_api::v1::{LinuxContainerSecurityContext, LinuxContainerUser, SupplementalGroupsPolicy};
+use cri_api::v1::{LinuxContainerSecurityContext, SupplementalGroupsPolicy};
 use cri_api::{Error, Result};
+use oci_spec::runtime::User;
 
-use crate::bundle::resolve_in;
-use crate::error::{Cannot, if_present};
+use super::error::cannot;
+use super::rootfs::resolve_in;
 
 /// Room for a hundred thousand accounts.
 const MAX_ACCOUNT_FILE: u64 = 16 << 20;
 
 /// The content of `/etc/passwd` and `/etc/group`.
-pub struct Accounts {
+pub(super) struct Accounts {
     passwd: String,
     group: String,
 }
@@ -21,16 +22,18 @@ pub struct Accounts {
 impl Accounts {
     pub fn read(rootfs: &Path) -> Result<Self> {
         let read = |name: &str| {
-            let found = if_present(resolve_in(rootfs, name))
-                .cannot(format_args!("find the image's {name}"))?;
-            let Some(path) = found else { return Ok(String::new()) };
+            let path = match resolve_in(rootfs, name) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
+                found => found.map_err(cannot("find the image's", name.as_ref()))?,
+            };
             // A FIFO or a device would never end.
             if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_ACCOUNT_FILE) {
                 return Err(Error::invalid_argument(format!(
                     "the image's {name} is not a plain file of at most 16 MiB"
                 )));
             }
-            Ok(String::from_utf8_lossy(&fs::read(&path).cannot_at("read", &path)?).into_owned())
+            Ok(String::from_utf8_lossy(&fs::read(&path).map_err(cannot("read", &path))?)
+                .into_owned())
         };
         Ok(Self { passwd: read("/etc/passwd")?, group: read("/etc/group")? })
     }
@@ -40,7 +43,7 @@ impl Accounts {
         &self,
         security: &LinuxContainerSecurityContext,
         image_user: &str,
-    ) -> Result<LinuxContainerUser> {
+    ) -> Result<User> {
         let asked_group = security.run_as_group.as_ref().map(|group| group.value.to_string());
         let (user, group) = match (&security.run_as_user, security.run_as_username.as_str()) {
             (Some(uid), _) => (uid.value.to_string(), asked_group),
@@ -83,7 +86,9 @@ impl Accounts {
         others.push(gid);
         others.sort_unstable();
         others.dedup();
-        Ok(LinuxContainerUser::new().with_uid(uid).with_gid(gid).with_supplemental_groups(others))
+        let mut resolved = User::default();
+        resolved.set_uid(uid).set_gid(gid).set_additional_gids(Some(others));
+        Ok(resolved)
     }
 }
 
@@ -96,7 +101,7 @@ fn rows(table: &str) -> impl Iterator<Item = [&str; 4]> {
 }
 
 /// A number is always an id, even if the image has an account of that name.
-fn look_up(table: &str, what: &str, name: &str) -> Result<i64> {
+fn look_up(table: &str, what: &str, name: &str) -> Result<u32> {
     if name.trim_start_matches(['-', '+']).bytes().all(|byte| byte.is_ascii_digit()) {
         return id(name);
     }
@@ -105,9 +110,9 @@ fn look_up(table: &str, what: &str, name: &str) -> Result<i64> {
 }
 
 /// A larger id could wrap round to root on its way to the kernel.
-fn id(text: &str) -> Result<i64> {
+fn id(text: &str) -> Result<u32> {
     let id = text.parse::<i32>().ok().filter(|id| *id >= 0);
-    id.map(i64::from).ok_or_else(|| {
+    id.map(i32::cast_unsigned).ok_or_else(|| {
         Error::invalid_argument(format!("{text:?} is not an id from 0 to {}", i32::MAX))
     })
 }
@@ -122,7 +127,7 @@ mod tests {
         let passwd = "root:x:0:0::/:\n# comment\nbroken\nweb:x:33:34::/:\n1000:x:0:0::/:\n".into();
         let user = Accounts { passwd, group: "wheel:x:10:root\nlogs:x:50:other,web\n".into() }
             .resolve(&security, image_user)?;
-        Ok(format!("{}:{} {:?}", user.uid, user.gid, user.supplemental_groups))
+        Ok(format!("{}:{} {:?}", user.uid(), user.gid(), user.additional_gids().as_ref().unwrap()))
     }
 
     #[test]

@@ -1,4 +1,6 @@
 //! Makes a pod's namespaces and pins them with bind mounts, so that no process has to hold them.
+//!
+//! Each is pinned in the pod's folder, under its name in `/proc/PID/ns`.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -8,11 +10,11 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use cri_api::{Error, Result};
+use cri_server_kit::oci::{PodNamespaces, UserMapping};
 use rustix::fs::Uid;
 use rustix::thread::{UnshareFlags, move_into_link_name_space, set_thread_res_uid};
 
 use super::sysctl::Sysctl;
-use super::{Pod, Sharing, Users};
 use crate::error::Cannot;
 use crate::sys;
 
@@ -21,27 +23,27 @@ pub const SUBCOMMAND: &str = "hold-user-namespace";
 const NSFS_MAGIC: u64 = 0x6e73_6673;
 
 /// The namespaces that a thread can enter.
-pub fn kinds(sharing: &Sharing) -> impl Iterator<Item = (&'static str, UnshareFlags)> {
+fn kinds(own: &PodNamespaces) -> impl Iterator<Item = (&'static str, UnshareFlags)> {
     let all = [
-        sharing.network.then_some(("net", UnshareFlags::NEWNET)),
-        sharing.network.then_some(("uts", UnshareFlags::NEWUTS)),
-        sharing.ipc.then_some(("ipc", UnshareFlags::NEWIPC)),
+        own.network.then_some(("net", UnshareFlags::NEWNET)),
+        own.network.then_some(("uts", UnshareFlags::NEWUTS)),
+        own.ipc.then_some(("ipc", UnshareFlags::NEWIPC)),
     ];
     all.into_iter().flatten()
 }
 
-pub fn create(pod: &Pod, sharing: &Sharing, hostname: &str) -> Result<()> {
+pub fn create(dir: &Path, own: &PodNamespaces, hostname: &str) -> Result<()> {
     on_own_thread(|| {
-        if let Some(users) = sharing.users {
-            create_in_user_namespace(pod, sharing, users).cannot("make a user namespace")?;
-            enter(pod, sharing)?;
+        if let Some(users) = own.user {
+            create_in_user_namespace(dir, own, users).cannot("make a user namespace")?;
+            enter(dir, own)?;
         } else {
-            for (kind, flag) in kinds(sharing) {
+            for (kind, flag) in kinds(own) {
                 sys::unshare(flag).cannot(format_args!("make a {kind} namespace"))?;
-                pin(format!("/proc/thread-self/ns/{kind}").as_ref(), &pod.namespace(kind))?;
+                pin(format!("/proc/thread-self/ns/{kind}").as_ref(), &dir.join(kind))?;
             }
         }
-        if sharing.network {
+        if own.network {
             sys::loopback_up().cannot("bring up the loopback interface")?;
             if !hostname.is_empty() {
                 rustix::system::sethostname(hostname.as_bytes())
@@ -52,13 +54,13 @@ pub fn create(pod: &Pod, sharing: &Sharing, hostname: &str) -> Result<()> {
     })
 }
 
-pub fn tune(pod: &Pod, sharing: &Sharing, mut sysctls: Vec<Sysctl>) -> Result<()> {
+pub fn tune(dir: &Path, own: &PodNamespaces, mut sysctls: Vec<Sysctl>) -> Result<()> {
     sysctls.sort_by_key(|sysctl| sysctl.of_ipc);
     on_own_thread(|| {
-        enter(pod, sharing)?;
+        enter(dir, own)?;
         for Sysctl { file, value, of_ipc } in sysctls {
             // Only the root of the owning user namespace may write these. They come last.
-            if let (true, Some(users)) = (of_ipc, sharing.users) {
+            if let (true, Some(users)) = (of_ipc, own.user) {
                 set_thread_res_uid(None, Uid::from_raw(users.uids.root), None)
                     .cannot("become the pod's root")?;
             }
@@ -78,9 +80,10 @@ pub fn pin(namespace: &Path, at: &Path) -> Result<()> {
     rustix::mount::mount_bind(namespace, at).cannot_at("pin a namespace at", at)
 }
 
-/// After a reboot only the empty file is left.
-pub fn is_pinned(at: &Path) -> bool {
-    rustix::fs::statfs(at).is_ok_and(|filesystem| filesystem.f_type as u64 == NSFS_MAGIC)
+pub fn are_pinned(dir: &Path, own: &PodNamespaces) -> bool {
+    kinds(own).all(|(kind, _)| {
+        rustix::fs::statfs(dir.join(kind)).is_ok_and(|found| found.f_type as u64 == NSFS_MAGIC)
+    })
 }
 
 /// Makes the namespaces, says so, and keeps them until its input ends. Only a process with one
@@ -98,7 +101,7 @@ pub fn hold_user_namespace() -> ExitCode {
     if held.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn create_in_user_namespace(pod: &Pod, sharing: &Sharing, users: Users) -> io::Result<()> {
+fn create_in_user_namespace(dir: &Path, own: &PodNamespaces, users: UserMapping) -> io::Result<()> {
     let mut command = Command::new("/proc/self/exe");
     let mut holder = command
         .arg0("oci-shim")
@@ -116,8 +119,8 @@ fn create_in_user_namespace(pod: &Pod, sharing: &Sharing, users: Users) -> io::R
         for (file, ids) in [("uid_map", users.uids), ("gid_map", users.gids)] {
             fs::write(process.join(file), format!("0 {} {}\n", ids.root, ids.length))?;
         }
-        let mut all = kinds(sharing).map(|(kind, _)| kind).chain(["user"]);
-        all.try_for_each(|kind| pin(&process.join("ns").join(kind), &pod.namespace(kind)))
+        let mut all = kinds(own).map(|(kind, _)| kind).chain(["user"]);
+        all.try_for_each(|kind| pin(&process.join("ns").join(kind), &dir.join(kind)))
             .map_err(io::Error::other)
     };
     let outcome = set_up();
@@ -125,9 +128,9 @@ fn create_in_user_namespace(pod: &Pod, sharing: &Sharing, users: Users) -> io::R
     outcome
 }
 
-fn enter(pod: &Pod, sharing: &Sharing) -> Result<()> {
-    kinds(sharing).try_for_each(|(kind, _)| {
-        let pin = pod.namespace(kind);
+fn enter(dir: &Path, own: &PodNamespaces) -> Result<()> {
+    kinds(own).try_for_each(|(kind, _)| {
+        let pin = dir.join(kind);
         move_into_link_name_space(File::open(&pin).cannot_at("open", &pin)?.as_fd(), None)
             .cannot_at("enter", &pin)
     })

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cri_api::v1::PodSandboxConfig;
 use cri_api::{Error, Result};
-
-use super::Sharing;
+use cri_server_kit::oci::PodNamespaces;
 
 pub struct Sysctl {
     pub file: PathBuf,
@@ -15,12 +14,12 @@ pub struct Sysctl {
 }
 
 /// Refuses any parameter that would change the node.
-pub fn sysctls(config: &PodSandboxConfig, pod: &Sharing) -> Result<Vec<Sysctl>> {
+pub fn sysctls(config: &PodSandboxConfig, pod: &PodNamespaces) -> Result<Vec<Sysctl>> {
     let mut wanted = BTreeMap::new();
     // Inside its own network, a pod needs no privilege for low ports or for ping.
     if pod.network {
         wanted.insert("net/ipv4/ip_unprivileged_port_start".to_owned(), "0".to_owned());
-        if pod.users.is_none() {
+        if pod.user.is_none() {
             wanted.insert("net/ipv4/ping_group_range".to_owned(), format!("0 {}", i32::MAX));
         }
     }
@@ -52,14 +51,17 @@ fn to_path(name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use cri_api::v1::{LinuxPodSandboxConfig, NamespaceMode};
+    use cri_api::v1::LinuxPodSandboxConfig;
 
     use super::*;
 
     fn accepted(name: &str, network: bool, ipc: bool) -> bool {
         let config = PodSandboxConfig::new()
             .with_linux(LinuxPodSandboxConfig::new().with_sysctls([(name, "1")]));
-        sysctls(&config, &Sharing { network, ipc, pid: NamespaceMode::Pod, users: None }).is_ok()
+        let mut own = PodNamespaces::of(&config).unwrap();
+        own.network = network;
+        own.ipc = ipc;
+        sysctls(&config, &own).is_ok()
     }
 
     #[test]

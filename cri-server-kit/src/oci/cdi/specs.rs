@@ -1,0 +1,110 @@
+//! The spec files on the node.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cri_api::{Error, Result};
+use serde::Deserialize;
+
+use super::edits::ContainerEdits;
+
+/// The major and minor version whose edits are all known here.
+const NEWEST_VERSION: [u32; 2] = [1, 1];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Spec {
+    cdi_version: String,
+    kind: String,
+    devices: Vec<Device>,
+    #[serde(default)]
+    pub container_edits: ContainerEdits,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Device {
+    name: String,
+    #[serde(default)]
+    pub container_edits: ContainerEdits,
+}
+
+pub(super) struct SpecFile {
+    pub path: PathBuf,
+    pub spec: Spec,
+}
+
+pub(super) struct Specs {
+    /// For each folder, in rising priority.
+    files: Vec<Vec<SpecFile>>,
+    /// One vendor's broken file must not keep another's devices from working.
+    problems: Vec<String>,
+}
+
+impl Specs {
+    pub fn load(dirs: &[PathBuf]) -> Self {
+        let mut specs = Self { files: Vec::new(), problems: Vec::new() };
+        for dir in dirs {
+            let mut files = Vec::new();
+            for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|it| it.path()) {
+                match read(&path) {
+                    Ok(spec) => files.extend(spec.map(|spec| SpecFile { path, spec })),
+                    Err(why) => specs.problems.push(format!("; {}: {why}", path.display())),
+                }
+            }
+            specs.files.push(files);
+        }
+        specs
+    }
+
+    /// `name` has the form `vendor.com/class=device`.
+    pub fn find(&self, name: &str) -> Result<(&SpecFile, &Device)> {
+        let Some((kind, wanted)) = name.split_once('=') else {
+            return Err(Error::invalid_argument(format!(
+                "the CDI device {name:?} is not of the form vendor.com/class=name"
+            )));
+        };
+        for folder in self.files.iter().rev() {
+            let mut found =
+                folder.iter().filter(|file| file.spec.kind == kind).filter_map(|file| {
+                    Some((file, file.spec.devices.iter().find(|device| device.name == wanted)?))
+                });
+            match (found.next(), found.next()) {
+                (None, _) => {}
+                (Some(only), None) => return Ok(only),
+                (Some((one, _)), Some((other, _))) => {
+                    return Err(Error::failed_precondition(format!(
+                        "both {} and {} describe the CDI device {name:?}",
+                        one.path.display(),
+                        other.path.display()
+                    )));
+                }
+            }
+        }
+        Err(Error::failed_precondition(format!(
+            "no spec on this node describes the CDI device {name:?}{}",
+            self.problems.concat()
+        )))
+    }
+}
+
+/// `None` for a file that is not named like a spec.
+fn read(path: &Path) -> Result<Option<Spec>, String> {
+    let extension = path.extension().unwrap_or_default();
+    if extension != "json" && extension != "yaml" || !path.is_file() {
+        return Ok(None);
+    }
+    let text = fs::read(path).map_err(|error| error.to_string())?;
+    let spec: Spec = if extension == "json" {
+        cri_json::from_slice(&text).map_err(|error| error.to_string())?
+    } else {
+        // As in Go's parser, a file mode such as 0660 is octal.
+        let options = serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false };
+        serde_saphyr::from_slice_with_options(&text, options).map_err(|error| error.to_string())?
+    };
+    let version = spec.cdi_version.trim_start_matches('v').split('.').take(2);
+    if version.map(|part| part.parse().unwrap_or(u32::MAX)).gt(NEWEST_VERSION) {
+        return Err(format!("CDI version {:?} is not supported", spec.cdi_version));
+    }
+    Ok(Some(spec))
+}

@@ -1,0 +1,158 @@
+//! Runs a container or an exec under an OCI runtime that stays in the foreground, as the shim's child.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cri_api::v1::{NamespaceMode, Signal};
+use cri_api::{Result, async_trait};
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use rustix::process::{self as os, Pid, PidfdFlags};
+use tempfile::TempDir;
+
+use super::error::cannot;
+use super::host::Host;
+use super::runtime::Runtime;
+use crate::backend::{Container, ExecSpec, Exit, Process, SpawnOptions, Spawned};
+use crate::cgroup::{Cgroup, Hierarchy};
+use crate::unblock::unblock;
+
+/// How often to look for the file in which the runtime says that the process has started.
+const PID_FILE_POLL: Duration = Duration::from_millis(2);
+
+impl Runtime {
+    /// Runs the bundle in the folder `bundle`, for [`start_container`](crate::Backend::start_container).
+    /// Call [`delete`](Self::delete) when the container is removed.
+    ///
+    /// The shim holds the container's streams, so a later shim cannot adopt it. A backend that wants
+    /// containers to outlive it runs [`command`](Self::command) from a monitor process.
+    ///
+    /// # Errors
+    ///
+    /// The runtime's failure to start the container.
+    pub async fn run(&self, host: &Host, container: &Container, bundle: &Path) -> Result<Spawned> {
+        let cgroup = host.cgroups_path(container.sandbox().config(), container.id())?;
+        let cgroup = unblock(move || Hierarchy::detect().cgroup(&cgroup)).await?;
+        // `--keep` leaves the cgroup, with its OOM counter, for `wait` to read. But without a PID
+        // namespace of the container's own, its other processes end only when that cgroup is removed.
+        let pids = container.config().linux().security_context().namespace_options().pid;
+        let keep = pids == NamespaceMode::Container;
+
+        let start = Start::new(self, container, "run").await?;
+        let mut command = start.command();
+        command.args(keep.then_some("--keep")).arg("--bundle").arg(bundle).arg(&**container.id());
+        start.spawn(command, SpawnOptions::for_container(container), Some(cgroup)).await
+    }
+
+    /// Runs a command in a container that [`run`](Self::run) started, for
+    /// [`exec`](crate::Backend::exec).
+    ///
+    /// # Errors
+    ///
+    /// The runtime's failure to start the command.
+    pub async fn exec(&self, container: &Container, exec: &ExecSpec) -> Result<Spawned> {
+        let start = Start::new(self, container, "exec").await?;
+        let mut command = start.command();
+        command.args(exec.tty.then_some("--tty")).arg(&**container.id()).args(&exec.command);
+        start.spawn(command, SpawnOptions::for_exec(container, exec), None).await
+    }
+}
+
+/// One call of the runtime, with a folder for its log and its pid file.
+struct Start<'a> {
+    runtime: &'a Runtime,
+    verb: &'static str,
+    scratch: TempDir,
+}
+
+impl<'a> Start<'a> {
+    async fn new(runtime: &'a Runtime, container: &Container, verb: &'static str) -> Result<Self> {
+        let dir = container.dir();
+        let scratch = unblock(move || TempDir::new_in(&dir).map_err(cannot("write in", &dir)));
+        Ok(Self { runtime, verb, scratch: scratch.await? })
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.runtime.command(Some(&self.scratch.path().join("log")));
+        command.arg(self.verb).arg("--pid-file").arg(self.scratch.path().join("pid"));
+        command
+    }
+
+    /// Returns once the process has started, so that it can be signalled and joined.
+    async fn spawn(
+        self,
+        command: Command,
+        options: SpawnOptions,
+        cgroup: Option<Cgroup>,
+    ) -> Result<Spawned> {
+        let Spawned { process: runtime, stdio, .. } = Spawned::from_command(command, options)?;
+        let waited = runtime.clone();
+        let exit = async move { waited.wait().await.unwrap_or_else(|_| Exit::unknown()) };
+        let exit = exit.boxed().shared();
+        let pid = loop {
+            let ended = tokio::time::timeout(PID_FILE_POLL, exit.clone()).await;
+            let written = tokio::fs::read_to_string(self.scratch.path().join("pid")).await;
+            match (written.ok().and_then(|text| text.trim().parse::<u32>().ok()), ended) {
+                (Some(pid), _) => break pid,
+                (None, Ok(exit)) => {
+                    return Err(self
+                        .runtime
+                        .failure(&self.scratch.path().join("log"), exit.code)
+                        .await);
+                }
+                (None, Err(_)) => {}
+            }
+        };
+        let pidfd = Pid::from_raw(pid.cast_signed())
+            .and_then(|pid| os::pidfd_open(pid, PidfdFlags::empty()).ok());
+        let process = Foreground { runtime, exit, pid, pidfd, cgroup, _scratch: self.scratch };
+        Ok(Spawned::new(process).with_stdio(stdio))
+    }
+}
+
+struct Foreground {
+    runtime: Arc<dyn Process>,
+    /// The runtime ends with the process, and with its code.
+    exit: Shared<BoxFuture<'static, Exit>>,
+    pid: u32,
+    /// Absent if the process had ended already.
+    pidfd: Option<OwnedFd>,
+    cgroup: Option<Cgroup>,
+    _scratch: TempDir,
+}
+
+#[async_trait]
+impl Process for Foreground {
+    async fn wait(&self) -> Result<Exit> {
+        let exit = self.exit.clone().await;
+        let Some(cgroup) = self.cgroup.clone() else { return Ok(exit) };
+        let kills = unblock(move || cgroup.oom_kills()).await;
+        Ok(exit.with_oom_killed(kills.is_ok_and(|kills| kills > 0)))
+    }
+
+    async fn signal(&self, signal: Signal) -> Result<()> {
+        // The runtime passes on every signal but the one that it cannot catch.
+        if signal != Signal::Sigkill {
+            return self.runtime.signal(signal).await;
+        }
+        // The process leads a session, so its group holds an exec's children.
+        if let Some(pidfd) = &self.pidfd
+            && os::pidfd_send_signal(pidfd, os::Signal::KILL).is_ok()
+            && let Some(group) = Pid::from_raw(self.pid.cast_signed())
+        {
+            let _ = os::kill_process_group(group, os::Signal::KILL);
+        }
+        Ok(())
+    }
+
+    async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
+        self.runtime.resize(columns, rows).await
+    }
+
+    fn pid(&self) -> Option<u32> {
+        Some(self.pid)
+    }
+}

@@ -1,0 +1,213 @@
+//! The command line that runc, crun and youki share.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use cri_api::v1::{LinuxContainerResources, RuntimeHandlerFeatures};
+use cri_api::{Error, Result};
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt;
+
+use super::error::cannot;
+use super::host::Host;
+use super::resources::resources;
+
+/// The first kernels with `mount_setattr`, and with id-mapped layers in an overlay.
+const RECURSIVE_READ_ONLY_SINCE: [u32; 2] = [5, 12];
+const ID_MAPPED_OVERLAY_SINCE: [u32; 2] = [5, 19];
+
+/// An OCI runtime, and how it is to be called.
+///
+/// It can be serialized, for a monitor process or a record. Later releases read that form.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Runtime {
+    program: PathBuf,
+    root: PathBuf,
+    systemd_cgroup: bool,
+}
+
+impl Runtime {
+    /// Finds `program` on `PATH`, unless it is a path. It keeps its state in the folder `root`,
+    /// which should not outlast a reboot. Blocks, so call it at start-up.
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` if there is no such program.
+    pub fn find(program: impl AsRef<Path>, root: impl Into<PathBuf>, host: &Host) -> Result<Self> {
+        let program = program.as_ref();
+        let search_path = match program.components().count() {
+            1 => std::env::var_os("PATH").unwrap_or_default(),
+            _ => OsString::new(),
+        };
+        let runnable = |path: &PathBuf| {
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        };
+        let found = std::env::split_paths(&search_path).map(|dir| dir.join(program)).find(runnable);
+        let found = found.ok_or_else(|| {
+            Error::invalid_argument(format!("there is no OCI runtime {program:?}"))
+        })?;
+        Ok(Self {
+            program: std::path::absolute(found)?,
+            root: root.into(),
+            systemd_cgroup: host.systemd_cgroup,
+        })
+    }
+
+    /// The program's absolute path.
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// A command with the global flags and no input or output. With `log`, the runtime writes its
+    /// messages to that file, for [`failure`](Self::failure) to read.
+    pub fn command(&self, log: Option<&Path>) -> Command {
+        let mut command = Command::new(&self.program);
+        command.arg("--root").arg(&self.root);
+        command.args(self.systemd_cgroup.then_some("--systemd-cgroup"));
+        if let Some(log) = log {
+            command.args(["--log-format", "json", "--log"]).arg(log);
+        }
+        // The runtime would pass it to the container, and wait for the container to use it.
+        command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    /// Why a [`command`](Self::command) that wrote to `log` ended with `code`.
+    pub async fn failure(&self, log: &Path, code: i32) -> Error {
+        #[derive(Deserialize)]
+        struct Entry {
+            level: String,
+            msg: String,
+        }
+        let log = tokio::fs::read(log).await.unwrap_or_default();
+        let lines = log.rsplit(|byte| *byte == b'\n');
+        let mut entries = lines.filter_map(|line| cri_json::from_slice::<Entry>(line).ok());
+        match entries.find(|entry| entry.level == "error" || entry.level == "fatal") {
+            Some(entry) => Error::internal(entry.msg),
+            None => Error::internal(format!("{} failed with code {code}", self.program.display())),
+        }
+    }
+
+    /// What both this runtime and the kernel can do. A runtime too old to say can do neither.
+    pub async fn features(&self) -> RuntimeHandlerFeatures {
+        let report = self.output(&["features"], &[]).await.unwrap_or_default();
+        let report: Features = cri_json::from_slice(&report).unwrap_or_default();
+        let recursive = report.mount_options.iter().any(|option| option == "rro");
+        let id_mapped = report.linux.mount_extensions.idmap.enabled;
+        RuntimeHandlerFeatures::new()
+            .with_recursive_read_only_mounts(recursive && kernel() >= RECURSIVE_READ_ONLY_SINCE)
+            .with_user_namespaces(id_mapped && kernel() >= ID_MAPPED_OVERLAY_SINCE)
+    }
+
+    /// Changes the limits of the running container `id` from `old` to `new`, all or nothing.
+    ///
+    /// # Errors
+    ///
+    /// As for [`resources`], or the runtime's failure.
+    pub async fn update(
+        &self,
+        host: &Host,
+        id: &str,
+        old: &LinuxContainerResources,
+        new: &LinuxContainerResources,
+    ) -> Result<()> {
+        let apply = async |limits: &LinuxContainerResources| {
+            let input =
+                serde_json::to_vec(&resources(host, limits)?).map_err(std::io::Error::from)?;
+            self.output(&["update", "--resources", "/dev/stdin", id], &input).await
+        };
+        let Err(error) = apply(new).await else { return Ok(()) };
+        // The runtime writes one controller after another, and may not undo those before a failure.
+        if let Err(error) = apply(&undoing(new, old.clone())).await {
+            tracing::warn!(container = id, %error, "cannot restore the resources");
+        }
+        Err(error)
+    }
+
+    /// Kills container `id` and removes its cgroup. Returns whether the runtime had it.
+    ///
+    /// # Errors
+    ///
+    /// The runtime's failure.
+    pub async fn delete(&self, id: &str) -> Result<bool> {
+        // Each of the runtimes keeps a container's state in a folder of this name.
+        if !tokio::fs::try_exists(self.root.join(id)).await? {
+            return Ok(false);
+        }
+        self.output(&["delete", "--force", id], &[]).await.map(|_| true)
+    }
+
+    async fn output(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let mut command = tokio::process::Command::from(self.command(None));
+        command.args(arguments).kill_on_drop(true);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().map_err(cannot("run", &self.program))?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // A runtime that exits without reading explains itself in its status.
+            let _ = stdin.write_all(input).await;
+        }
+        let output = child.wait_with_output().await.map_err(cannot("run", &self.program))?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            let program = self.program.display();
+            return Err(Error::internal(format!("{program} failed: {}", said.trim())));
+        }
+        Ok(output.stdout)
+    }
+}
+
+/// `old`, with "none" spelled out for each limit that only `new` sets: zero would leave it in force.
+fn undoing(
+    new: &LinuxContainerResources,
+    mut old: LinuxContainerResources,
+) -> LinuxContainerResources {
+    for (old, new, none) in [
+        (&mut old.memory_limit_in_bytes, new.memory_limit_in_bytes, -1),
+        (&mut old.cpu_quota, new.cpu_quota, -1),
+        (&mut old.cpu_shares, new.cpu_shares, 1024),
+    ] {
+        if *old == 0 && new != 0 {
+            *old = none;
+        }
+    }
+    old
+}
+
+/// The major and minor version.
+fn kernel() -> [u32; 2] {
+    let uname = rustix::system::uname();
+    let release = uname.release().to_string_lossy();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    [(); 2].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
+}
+
+/// The parts of the `features` report that matter here. `oci_spec`'s own type rejects the whole
+/// report if it names a seccomp action or an architecture that is newer than that crate.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Features {
+    mount_options: Vec<String>,
+    linux: LinuxFeatures,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LinuxFeatures {
+    mount_extensions: MountExtensions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct MountExtensions {
+    idmap: Support,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Support {
+    enabled: bool,
+}
