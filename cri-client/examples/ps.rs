@@ -1,5 +1,6 @@
 //! Lists the node's containers: `ps [-a]`. It reads `CONTAINER_RUNTIME_ENDPOINT`, or finds the runtime.
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::io::Write;
 use std::process::ExitCode;
@@ -28,6 +29,9 @@ async fn list(all: bool) -> Result<(), Box<dyn Error>> {
     let cri = Client::discover().await?;
     let mut containers = if all { cri.containers() } else { cri.containers().running() }.await?;
     containers.sort_by_key(|container| std::cmp::Reverse(container.created_at));
+    // Only the kubelet labels a container with its pod, but every sandbox names it.
+    let sandboxes = cri.sandboxes().await?.into_iter();
+    let pods: HashMap<_, _> = sandboxes.map(|sandbox| (sandbox.id, sandbox.pod)).collect();
 
     let mut out = std::io::stdout();
     writeln!(
@@ -37,7 +41,7 @@ async fn list(all: bool) -> Result<(), Box<dyn Error>> {
     )?;
     for container in containers {
         let pid = cri.container_pid(&container.id).await.map_or("-".into(), |pid| pid.to_string());
-        let pod = container.pod().map_or("-".into(), |pod| pod.to_string());
+        let pod = pods.get(&container.sandbox_id).map_or("-".into(), |pod| pod.to_string());
         let (state, age) = (format!("{:?}", container.state), age(container.created_at));
         // Names come from users, and must not drive the terminal.
         let [name, pod] = [container.name, pod].map(|text| text.escape_debug().to_string());

@@ -3,10 +3,14 @@ use std::time::Duration;
 
 use cri_api::rpc::Rpc;
 use cri_api::time::to_seconds;
-use cri_api::{ContainerId, Context, Error, Result, SandboxId, v1};
+use cri_api::{ContainerId, Context, Error, ErrorKind, Result, SandboxId, v1};
 
+use super::done_or_gone;
 use crate::types::{missing, required};
 use crate::{Client, ContainerStatus};
+
+/// CRI-O reports a timeout as a successful call with this on stderr (conmon's `TimedOutMessage`).
+const CONMON_TIMED_OUT: &str = "command timed out";
 
 /// # Containers
 impl Client {
@@ -19,9 +23,13 @@ impl Client {
     pub async fn create_container(
         &self,
         sandbox: impl Into<SandboxId>,
-        config: v1::ContainerConfig,
+        mut config: v1::ContainerConfig,
         sandbox_config: v1::PodSandboxConfig,
     ) -> Result<ContainerId> {
+        // CRI-O checks the image's signature by this name, and refuses a container without it.
+        if let Some(image) = config.image.as_mut().filter(|it| it.user_specified_image.is_empty()) {
+            image.user_specified_image.clone_from(&image.image);
+        }
         let request = v1::CreateContainerRequest::new()
             .with_pod_sandbox_id(sandbox.into())
             .with_config(config)
@@ -44,13 +52,13 @@ impl Client {
         let request = v1::StopContainerRequest::new()
             .with_container_id(id.into())
             .with_timeout(to_seconds(grace));
-        self.raw().stop_container(&Context::new(), request).await.map(drop)
+        done_or_gone(self.raw().stop_container(&Context::new(), request).await)
     }
 
     /// Removes a container, killing it if it runs. Safe to repeat.
     pub async fn remove_container(&self, id: impl Into<ContainerId>) -> Result<()> {
         let request = v1::RemoveContainerRequest::new().with_container_id(id.into());
-        self.raw().remove_container(&Context::new(), request).await.map(drop)
+        done_or_gone(self.raw().remove_container(&Context::new(), request).await)
     }
 
     /// The status of a container, or `NotFound`.
@@ -124,7 +132,13 @@ impl Client {
             .with_container_id(id.into())
             .with_cmd(command)
             .with_timeout(seconds);
-        self.raw().exec_sync(&Context::new(), request).await
+        let reply = self.raw().exec_sync(&Context::new(), request).await?;
+        if reply.exit_code == -1 && reply.stderr == CONMON_TIMED_OUT.as_bytes() {
+            return Err(
+                self.locate(Rpc::ExecSync, Error::new(ErrorKind::TimedOut, CONMON_TIMED_OUT))
+            );
+        }
+        Ok(reply)
     }
 
     /// The URL at which to run a command, for handing to another program (`Exec`).

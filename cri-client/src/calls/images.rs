@@ -1,6 +1,7 @@
 use cri_api::rpc::Rpc;
 use cri_api::{Context, Result, v1};
 
+use super::done_or_gone;
 use crate::types::missing;
 use crate::{Client, Image};
 
@@ -18,10 +19,19 @@ impl Client {
 
     /// Removes an image with all its tags. Safe to repeat.
     pub async fn remove_image(&self, image: impl Into<v1::ImageSpec>) -> Result<()> {
-        self.raw()
-            .remove_image(&Context::new(), v1::RemoveImageRequest::new().with_image(image))
-            .await
-            .map(drop)
+        let remove = async |spec: v1::ImageSpec| {
+            let request = v1::RemoveImageRequest::new().with_image(spec);
+            done_or_gone(self.raw().remove_image(&Context::new(), request).await)
+        };
+        let spec = image.into();
+        let request = v1::ImageStatusRequest::new().with_image(spec.clone());
+        let found = self.raw().image_status(&Context::new(), request).await;
+        remove(spec.clone()).await?;
+        // Given a name, CRI-O removes only that tag and cri-dockerd nothing.
+        match found.ok().and_then(|found| found.image) {
+            Some(image) if image.id != spec.image => remove(spec.with_image(image.id)).await,
+            _ => Ok(()),
+        }
     }
 
     /// How much of their filesystems images and containers use.

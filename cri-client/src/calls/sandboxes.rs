@@ -1,6 +1,7 @@
 use cri_api::rpc::Rpc;
 use cri_api::{Context, Result, SandboxId, v1};
 
+use super::done_or_gone;
 use crate::types::{missing, required};
 use crate::{Client, SandboxStatus};
 
@@ -29,13 +30,13 @@ impl Client {
     /// Kills a sandbox's containers and releases its network. Safe to repeat.
     pub async fn stop_sandbox(&self, id: impl Into<SandboxId>) -> Result<()> {
         let request = v1::StopPodSandboxRequest::new().with_pod_sandbox_id(id.into());
-        self.raw().stop_pod_sandbox(&Context::new(), request).await.map(drop)
+        done_or_gone(self.raw().stop_pod_sandbox(&Context::new(), request).await)
     }
 
     /// Removes a sandbox and its containers. Safe to repeat.
     pub async fn remove_sandbox(&self, id: impl Into<SandboxId>) -> Result<()> {
         let request = v1::RemovePodSandboxRequest::new().with_pod_sandbox_id(id.into());
-        self.raw().remove_pod_sandbox(&Context::new(), request).await.map(drop)
+        done_or_gone(self.raw().remove_pod_sandbox(&Context::new(), request).await)
     }
 
     /// The status of a sandbox, or `NotFound`.

@@ -60,8 +60,8 @@ impl Pull {
     }
 
     async fn send(self) -> Result<ImageId> {
+        let spec = self.request.image().clone();
         if self.policy != PullPolicy::Always {
-            let spec = self.request.image();
             if let Some(image) = self.client.image_status(spec.clone()).await? {
                 return Ok(image.id);
             }
@@ -74,7 +74,14 @@ impl Pull {
             }
         }
         let reply = self.client.raw().pull_image(&Context::new(), self.request).await?;
-        self.client.check(Rpc::PullImage, || Ok(required("image_ref", reply.image_ref)?.into()))
+        let pulled =
+            self.client.check(Rpc::PullImage, || required("image_ref", reply.image_ref))?;
+        if !pulled.contains('@') {
+            return Ok(pulled.into());
+        }
+        // cri-dockerd and some releases of CRI-O answer with `name@digest`, which is not the id.
+        let image = self.client.image_status(spec.with_image(&pulled)).await?;
+        Ok(image.map_or_else(|| pulled.into(), |image| image.id))
     }
 }
 

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use cri_api::{ContainerId, Error, ErrorKind, PodUid, Result, SandboxId, labels, v1};
 use futures::future::BoxFuture;
 
+use super::cgroup_parent;
 use crate::calls::path_text;
+use crate::host::blocking;
 use crate::{Client, PullPolicy};
 
 /// # Running
@@ -13,6 +15,8 @@ impl Client {
     ///
     /// If a step fails or the future is dropped, the sandbox is removed again. On a node with a
     /// kubelet, expect the kubelet to kill the pod, as it does any that it does not know.
+    ///
+    /// With the systemd cgroup driver, the sandbox's cgroup parent defaults to `/cri_client.slice`.
     ///
     /// ```no_run
     /// # async fn hello(cri: cri_client::Client) -> cri_client::Result<()> {
@@ -230,7 +234,11 @@ impl Run {
 
     async fn start(mut self) -> Result<Started> {
         self.fill_in_defaults()?;
-        let Self { client, mut container, sandbox, runtime_handler, .. } = self;
+        let Self { client, mut container, mut sandbox, runtime_handler, .. } = self;
+        let parent = &mut sandbox.linux.get_or_insert_default().cgroup_parent;
+        if parent.is_empty() {
+            *parent = cgroup_parent::default_for(&client, &runtime_handler).await.into();
+        }
         let image = container.image.get_or_insert_default();
         image.runtime_handler.clone_from(&runtime_handler);
         if image.user_specified_image.is_empty() {
@@ -242,6 +250,7 @@ impl Run {
             pull = pull.auth(auth);
         }
         image.image = pull.await?.into();
+        create_log_directory(&client, &sandbox.log_directory).await?;
 
         // In a task, so that a sandbox that comes into being after a cancellation still gets its guard.
         let (owner, config) = (client.clone(), sandbox.clone());
@@ -265,6 +274,17 @@ impl Run {
         }
         started
     }
+}
+
+/// The kubelet makes the directory before it calls the runtime, and cri-dockerd relies on that.
+/// Other runtimes make it themselves, so it is no error if this process may not.
+async fn create_log_directory(client: &Client, directory: &str) -> Result<()> {
+    if directory.is_empty() || client.endpoint().is_none() {
+        return Ok(());
+    }
+    let host = client.host().clone();
+    let directory = PathBuf::from(directory);
+    blocking(move || std::fs::create_dir_all(host.resolve(&directory))).await.map(drop)
 }
 
 impl IntoFuture for Run {

@@ -24,6 +24,8 @@ use crate::layer::{Call, Payload};
 const USER_AGENT: &str = concat!("cri-client/", env!("CARGO_PKG_VERSION"));
 const KEEPS_HANGING_UP: &str =
     "the socket keeps hanging up; check that the endpoint is a CRI runtime's (Docker's own is not)";
+const EVENTS_ARE_OFF: &str =
+    "the runtime ended the event stream at once; CRI-O does so unless `enable_pod_events` is set";
 /// How long a stream may stay silent before it is taken to be open.
 const SILENT_STREAM: Duration = Duration::from_millis(250);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
@@ -133,13 +135,18 @@ impl Socket {
             let millis = left.as_nanos().div_ceil(1_000_000).min(u128::from(u32::MAX) * 1000);
             request.set_timeout(Duration::from_millis(millis as u64));
         }
-        let path =
+        let uri =
             path.parse().map_err(|_| Error::invalid_argument("the RPC's path is too long"))?;
         let service = tower::service_fn(|request| self.connection.send(request));
         let origin = http::Uri::from_static("http://localhost");
         let mut grpc = tonic::client::Grpc::with_origin(service, origin)
             .max_decoding_message_size(self.options.max_message_size);
-        Ok(grpc.server_streaming(request, path, BytesCodec).await.map_err(from_tonic)?.into_inner())
+        let reply = grpc.server_streaming(request, uri, BytesCodec).await.map_err(from_tonic)?;
+        // A status among the headers means that the stream ended as it began.
+        if path == Rpc::GetContainerEvents.path() && reply.metadata().contains_key("grpc-status") {
+            return Err(Error::unimplemented(EVENTS_ARE_OFF));
+        }
+        Ok(reply.into_inner())
     }
 
     async fn stream(

@@ -23,6 +23,8 @@ pub(super) const LOST: &str = "the connection to the runtime was lost";
 pub(super) const NOT_SENT: &str = "the connection to the runtime was lost before the call was sent";
 const NO_CRI: &str = "the socket does not serve CRI v1; for containerd, take \"cri\" out of `disabled_plugins` in \
     /etc/containerd/config.toml, or look in its log for why the plugin failed to load";
+const DOCKER_NOT_FOUND: &str = "Error response from daemon: No such container";
+const DOCKER_CANNOT_REOPEN: &str = "docker does not support reopening container log files";
 
 /// hyper has no accessor for the reason of an HTTP/2 failure, so its words tell. The first match wins.
 const FAILURES: [(&str, ErrorKind, &str); 7] = [
@@ -79,6 +81,9 @@ fn check_status(headers: &mut HeaderMap) -> Result<()> {
         (Code::Ok, _) => return Ok(()),
         // What containerd answers while it recovers its state.
         (Code::Unknown, text @ "server is not initialized yet") => Error::unavailable(text),
+        // cri-dockerd passes Docker's errors on without a code.
+        (Code::Unknown, text) if text.contains(DOCKER_NOT_FOUND) => Error::not_found(text),
+        (Code::Unknown, text @ DOCKER_CANNOT_REOPEN) => Error::unimplemented(text),
         (Code::Unimplemented, text) if text.starts_with("unknown service runtime.v1.") => {
             Error::unimplemented(format!("{text}: {NO_CRI}"))
         }

@@ -192,6 +192,7 @@ fn futures_and_streams_can_move_between_threads() {
     send(Client::connect("/absent"));
     send(cri_client::Discovery::empty().find());
     send(cri.events());
+    send(cri.remove_image("i"));
     send(cri.container_of_pid(1));
     send(cri.wait_for_exit("c"));
     send(cri.exec_sync("c", ["true"], None));

@@ -10,4 +10,5 @@ mod helpers;
 mod layers;
 mod lists;
 mod logs;
+mod runtimes;
 mod support;
