@@ -100,7 +100,9 @@ impl Inspector<'_> {
             self.seen.listed = Some(listing.iter().map(|item| item.key.clone()).collect());
             listing.retain(|item| {
                 known.get(&item.key).is_none_or(|old| {
-                    old.phase() != item.phase || (self.inspection.reread && old.can_change())
+                    old.phase() != item.phase
+                        || old.awaits_address()
+                        || (self.inspection.reread && old.can_change())
                 }) && asked.insert(item.key.clone())
             });
             // What made earlier attempts fail goes last, so that it does not hide the rest.

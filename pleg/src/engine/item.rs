@@ -123,6 +123,16 @@ impl Subject {
         self.phase() != Phase::Exited || has_address
     }
 
+    /// Whether it is a ready sandbox that should have an address and has none. cri-dockerd calls a
+    /// sandbox ready before it has set up its network.
+    pub(crate) fn awaits_address(&self) -> bool {
+        let Self::Sandbox(sandbox) = self else { return false };
+        let network = sandbox.status.linux().namespaces().options().network;
+        self.phase() != Phase::Exited
+            && network != cri_api::v1::NamespaceMode::Node
+            && sandbox.ips().is_empty()
+    }
+
     /// Whether it changed in a way that is worth an event. Other fields are left out because
     /// runtimes reorder them freely.
     pub(crate) fn differs_from(&self, old: &Self) -> bool {

@@ -148,3 +148,15 @@ async fn a_forgotten_pod_starts_again_with_no_history() {
     world.sandbox("again", "p", true);
     assert_eq!(pleg.cache().fresh("p").await.unwrap().last_known("app"), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_comes_after_the_sandbox_is_ready_is_picked_up() {
+    let world = World::polling();
+    world.pod("p");
+    let network = world.state().sandboxes.get_mut("p").unwrap().network.take();
+    let (pleg, _events) = settled(&world).await;
+    world.state().sandboxes.get_mut("p").unwrap().network = network;
+    world.run("p", "app");
+    pass(2_000).await;
+    assert_eq!(pleg.cache().get("p").unwrap().ips, ["10.0.0.7".parse::<IpAddr>().unwrap()]);
+}
