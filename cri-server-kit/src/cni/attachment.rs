@@ -70,6 +70,10 @@ impl Attachment {
         Ok(())
     }
 
+    pub fn is_from_this_boot(&self) -> bool {
+        self.netns.as_ref().is_some_and(|(_, identity)| identity.boot == boot_id())
+    }
+
     /// A record that cannot be parsed is `DataLoss`.
     pub async fn load(file: &Path) -> Result<Option<Self>> {
         let text = match tokio::fs::read(file).await {

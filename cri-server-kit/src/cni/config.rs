@@ -16,7 +16,7 @@ pub(super) const STATUS_SINCE: Version = [1, 1, 0];
 const OLDEST: Version = [0, 1, 0];
 const NEWEST: Version = [1, 1, 0];
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) struct Network {
     pub name: String,
     pub version: Version,
@@ -30,6 +30,12 @@ pub(super) struct Plugin {
     pub program: String,
     #[serde(flatten)]
     settings: Object,
+}
+
+impl Plugin {
+    pub fn ipam_data_dir(&self) -> Option<&str> {
+        self.settings.get("ipam")?["dataDir"].as_str().filter(|dir| !dir.is_empty())
+    }
 }
 
 #[derive(Deserialize)]

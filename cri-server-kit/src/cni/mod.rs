@@ -18,6 +18,7 @@
 
 mod attachment;
 mod config;
+mod host_local;
 mod plugin;
 mod pod;
 #[cfg(test)]
@@ -160,6 +161,8 @@ impl Cni {
     /// A plugin that has been deleted and taken out of the configuration is passed over. So, at its
     /// third failure, is one that is only deleted or only taken out, or whose ADD never succeeded.
     ///
+    /// After a reboot it also frees the addresses whose `host-local` lease files a power cut emptied.
+    ///
     /// # Errors
     ///
     /// The first plugin's failure. The other plugins have still run, and the record is kept so that
@@ -177,6 +180,13 @@ impl Cni {
                 }
                 Err(error) => return Err(error),
             };
+            if !attachment.is_from_this_boot() {
+                let network = attachment.network.clone();
+                let release = move || Ok(host_local::release_ownerless(&network)?);
+                if let Err(error) = crate::unblock::unblock(release).await {
+                    tracing::warn!(%error, "cannot check host-local's leases");
+                }
+            }
             if let Err(error) = cni.del_all(&id, &attachment).await {
                 attachment.failed_dels += 1;
                 // The old record serves the next try too, and the plugin's error says more.

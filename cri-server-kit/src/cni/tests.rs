@@ -280,3 +280,22 @@ async fn a_record_of_version_one_is_undone_and_a_newer_one_is_left_alone() {
     assert_eq!(second["runtimeConfig"]["portMappings"][0]["hostPort"], 8053);
     assert_eq!(node.read("first.DEL.env"), "abc||eth0|IgnoreUnknown=1;K8S_POD_NAME=web\n");
 }
+
+#[tokio::test]
+async fn leases_that_a_power_cut_emptied_are_freed() {
+    let node = Node::new("1.0.0");
+    let plugins = json!([{"type": "first", "ipam": {"dataDir": node.path("leases")}}]);
+    let network = json!({"cniVersion": "1.0.0", "name": "net", "plugins": plugins});
+    node.write("10-net.conflist", &network.to_string());
+    fs::create_dir_all(node.path("leases/net")).unwrap();
+    let files =
+        [("lock", ""), ("10.0.0.2", ""), ("fd00::2", "\0\0"), ("10.0.0.3", "other\r\neth0")];
+    for (name, text) in files {
+        node.write(&format!("leases/net/{name}"), text);
+    }
+    node.add().await.unwrap();
+    node.write("state/abc.json", "");
+    node.del().await.unwrap();
+    let kept = files.map(|(name, _)| node.path(&format!("leases/net/{name}")).exists());
+    assert_eq!(kept, [true, false, false, true]);
+}
