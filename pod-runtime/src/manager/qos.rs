@@ -55,7 +55,12 @@ impl ResourceManager for Qos {
         member: &Member<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
-        let resources = resources(context.pod, member.resources, context.host.capacity.memory);
+        let mut resources = resources(context.pod, member.resources, context.host.capacity.memory);
+        // As under the kubelet without `singleProcessOOMKill`: an OOM kill ends the whole container,
+        // which would otherwise run on without one of its processes. Only cgroup v2 can do that.
+        if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+            resources.unified.insert("memory.oom.group".into(), "1".into());
+        }
         config.linux = config.linux.take().map(|linux| linux.with_resources(resources));
         Ok(())
     }
