@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use crate::command::released_program;
-use crate::{SCRATCH, eventually, program, run};
+use crate::{SCRATCH, eventually, have, program, run};
 
 /// The releases of containerd that the lab has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +41,18 @@ impl Daemon {
             Containerd::V2 => "2",
         };
         Self::peer("containerd", &[release], Some("/run/containerd/containerd.sock")).await
+    }
+
+    /// Starts CRI-O on its default socket. Gives `None`, and reports a skip, if it is not installed.
+    pub async fn crio(flags: &[&str]) -> Option<Self> {
+        (have("crio") && have("pinns")).then_some(())?;
+        Some(Self::peer("crio", flags, Some("/run/crio/crio.sock")).await)
+    }
+
+    /// Starts Docker Engine and cri-dockerd. Gives `None`, and reports a skip, if that is not installed.
+    pub async fn cri_dockerd() -> Option<Self> {
+        have("cri-dockerd").then_some(())?;
+        Some(Self::peer("cri-dockerd", &[], Some("/run/cri-dockerd.sock")).await)
     }
 
     /// Starts the registry at [`PRIVATE_REGISTRY`](crate::PRIVATE_REGISTRY).
@@ -186,6 +198,11 @@ impl Daemon {
     pub fn is_running(&self) -> bool {
         fs::read_to_string(format!("/proc/{}/status", self.pid))
             .is_ok_and(|status| !status.contains("State:\tZ"))
+    }
+
+    /// The name of its program.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Its process id.

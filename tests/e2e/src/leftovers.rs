@@ -13,10 +13,12 @@ pub async fn oci_shim_leftovers() -> String {
     let keeper = keeper_pid().await;
     sh(&format!(
         r#"set +e
-        root={SCRATCH}/oci-shim
+        root=$(realpath {SCRATCH}/oci-shim)
         kind() {{ sed "s/^/$1: /"; }}
         ps --no-headers -o stat,args --ppid {keeper} | kind process
         for process in /proc/[0-9]*; do
+            # In the guest, systemd gives some of its services a mount namespace too.
+            grep -qs '^0::/system.slice/systemd-' $process/cgroup && continue
             [ $process/ns/mnt -ef /proc/self/ns/mnt ] || readlink $process/exe
         done | kind process
         grep ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind namespace
@@ -26,6 +28,7 @@ pub async fn oci_shim_leftovers() -> String {
         for tree in /sys/fs/cgroup/{{,*/}}{{kubepods,k8s.io,oci-shim}}; do
             find $tree ! -fstype tmpfs -regextype egrep -regex '.*/[0-9a-f]{{64}}'
         done | kind cgroup
+        find /sys/fs/cgroup -name 'oci-shim-*.scope' | kind cgroup
         find /var/lib/cni -name '10.88.*' | kind lease
         find $root/{{pods,bundles,cni,images/leases,sandboxes,containers}} \
             /run/oci-shim/*/{{scratch,runtime-*}} -mindepth 1 -maxdepth 1 ! -name .cache | kind state

@@ -1,4 +1,4 @@
-//! The PLEG against containerd, with and without an event stream.
+//! The PLEG against real runtimes, with and without an event stream.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -49,16 +49,15 @@ async fn sleeper(client: &Client, name: &str) -> Started {
     client.run("busybox:1.36").name(name).command(["sh", "-c", script]).await.unwrap()
 }
 
-async fn follows_containerd(release: Containerd, streams: bool) {
-    let mut containerd = Daemon::containerd(release).await;
-    let client = Client::connect(containerd.socket()).await.unwrap();
+async fn follows(mut runtime: Daemon, streams: bool) {
+    let client = Client::connect(runtime.socket()).await.unwrap();
     let survivor = sleeper(&client, "survivor").await;
 
     // With a stream, no periodic relist comes in time to do the stream's work.
     let pleg = Pleg::builder(client.clone()).streaming_relist_period(Duration::from_secs(600));
     let pleg = pleg.spawn();
     let journal = Journal::follow(&pleg);
-    let (socket, watch) = (containerd.socket(), program("examples/watch"));
+    let (socket, watch) = (runtime.socket(), program("examples/watch"));
     let watch = watch.display();
     sh(&format!("CONTAINER_RUNTIME_ENDPOINT={socket} {watch} >/run/lab/watch.log 2>&1 &")).await;
 
@@ -72,14 +71,14 @@ async fn follows_containerd(release: Containerd, streams: bool) {
     sh(&format!("kill -KILL {pid}")).await;
     journal.expect(&killed.container_id, &["started", "died 137"]).await;
 
-    // A death while containerd is down is reported once it is back.
+    // A death while the runtime is down is reported once it is back.
     let pid = client.container_pid(&unseen.container_id).await.unwrap();
-    containerd.kill().await;
+    runtime.kill().await;
     eventually("the outage", async || !pleg.health().is_healthy()).await;
     sh(&format!("kill -USR1 {pid}")).await;
     eventually("the exit", async || !std::fs::exists(format!("/proc/{pid}")).unwrap()).await;
     assert_eq!(pleg.cache().snapshot().len(), 3);
-    containerd.start_again().await;
+    runtime.start_again().await;
     // containerd 2 can lose the code across its own restart, and then says 255.
     let code = client.wait_for_exit(&unseen.container_id).await.unwrap().exit_code.unwrap();
     assert!(code == 42 || (streams && code == 255), "{code}");
@@ -131,11 +130,32 @@ async fn follows_containerd(release: Containerd, streams: bool) {
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn containerd_1_6_is_polled() {
-    follows_containerd(Containerd::V1_6, false).await;
+    follows(Daemon::containerd(Containerd::V1_6).await, false).await;
 }
 
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn containerd_2_is_streamed() {
-    follows_containerd(Containerd::V2, true).await;
+    follows(Daemon::containerd(Containerd::V2).await, true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn crio_is_polled_by_default() {
+    let Some(crio) = Daemon::crio(&[]).await else { return };
+    follows(crio, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn crio_is_streamed_with_pod_events() {
+    let Some(crio) = Daemon::crio(&["--enable-pod-events"]).await else { return };
+    follows(crio, true).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn cri_dockerd_is_polled() {
+    let Some(cri_dockerd) = Daemon::cri_dockerd().await else { return };
+    follows(cri_dockerd, false).await;
 }

@@ -1,4 +1,4 @@
-//! cri-proxy in front of containerd and one of our shims at once.
+//! cri-proxy in front of a real runtime and one of our shims at once.
 
 use cri_client::Client;
 use cri_e2e::{Containerd, Daemon, NODE_NAME, apply, critest, eventually, kubectl, try_sh};
@@ -6,20 +6,19 @@ use serde_json::{Value, json};
 
 const AUDIT: &str = "/run/lab/audit.json";
 
-/// Returns the proxy, containerd, and the shim, whose handler is `other`.
-async fn start(shim: &str) -> [Daemon; 3] {
-    let (containerd, shim) =
-        tokio::join!(Daemon::containerd(Containerd::V2), Daemon::shim(shim, &[]));
-    let default = format!("--backend=default={}", containerd.socket());
+/// Returns the proxy and the shim, whose handler is `other`.
+async fn start(runtime: &Daemon, shim: &str) -> [Daemon; 2] {
+    let shim = Daemon::shim(shim, &[]).await;
+    let default = format!("--backend=default={}", runtime.socket());
     let other = format!("--backend=other={}", shim.socket());
-    [Daemon::server("cri-proxy", &[&default, &other, "--audit", AUDIT]).await, containerd, shim]
+    [Daemon::server("cri-proxy", &[&default, &other, "--audit", AUDIT]).await, shim]
 }
 
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn critest_passes_through_the_proxy() {
     // The proxy claims only the features that both runtimes have, and critest skips the rest.
-    let [proxy, ..] = start("oci-shim").await;
+    let [proxy, _] = start(&Daemon::containerd(Containerd::V2).await, "oci-shim").await;
     let Some(specs) = critest(proxy.socket(), &[], &[]).await else { return };
     assert_eq!(specs.failed, [""; 0]);
     if std::env::var_os("CRITEST_FOCUS").is_none() {
@@ -29,9 +28,26 @@ async fn critest_passes_through_the_proxy() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
-    let ([mut proxy, containerd, shim], _) =
-        tokio::join!(start("process-shim"), Daemon::apiserver());
+async fn the_kubelet_reaches_containerd_and_a_shim() {
+    route_by_runtime_class(Daemon::containerd(Containerd::V2).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_kubelet_reaches_crio_and_a_shim() {
+    let Some(crio) = Daemon::crio(&[]).await else { return };
+    route_by_runtime_class(crio).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn the_kubelet_reaches_cri_dockerd_and_a_shim() {
+    let Some(cri_dockerd) = Daemon::cri_dockerd().await else { return };
+    route_by_runtime_class(cri_dockerd).await;
+}
+
+async fn route_by_runtime_class(runtime: Daemon) {
+    let ([mut proxy, shim], _) = tokio::join!(start(&runtime, "process-shim"), Daemon::apiserver());
     Daemon::kubelet(proxy.socket(), &[]).await;
     let class = json!({
         "apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass",
@@ -63,7 +79,7 @@ async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
             list.items.iter().filter(|pod| pod.state == cri_api::v1::PodSandboxState::Ready);
         ready.map(|pod| pod.metadata().name.clone()).collect()
     };
-    assert_eq!(pods_in(&containerd).await, ["contained"]);
+    assert_eq!(pods_in(&runtime).await, ["contained"]);
     assert_eq!(pods_in(&shim).await, ["bare"]);
 
     proxy.crash_and_restart().await;
@@ -74,7 +90,7 @@ async fn the_kubelet_reaches_each_runtime_by_runtime_class() {
     let restarts = "-o=jsonpath={.items[*].status.containerStatuses[*].restartCount}";
     assert_eq!(kubectl(&["get", "pods", restarts]).await, "0 0");
     kubectl(&["delete", "pods", "--all", "--timeout=60s"]).await;
-    assert_eq!([pods_in(&containerd).await, pods_in(&shim).await].concat(), [""; 0]);
+    assert_eq!([pods_in(&runtime).await, pods_in(&shim).await].concat(), [""; 0]);
 
     assert_eq!(proxy.terminate().await, Some(0));
     let audit = std::fs::read_to_string(AUDIT).unwrap();

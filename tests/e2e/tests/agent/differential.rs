@@ -52,6 +52,38 @@ async fn the_agent_does_what_the_kubelet_does() {
     assert!(differences.is_empty(), "\n{differences}");
 }
 
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn on_crio() {
+    let Some(crio) = Daemon::crio(&[]).await else { return };
+    compare_on(&crio).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn on_cri_dockerd() {
+    let Some(cri_dockerd) = Daemon::cri_dockerd().await else { return };
+    compare_on(&cri_dockerd).await;
+}
+
+/// The kubelet and then the agent, on one runtime.
+async fn compare_on(runtime: &Daemon) {
+    Daemon::apiserver().await;
+    let kubelet = Daemon::kubelet(runtime.socket(), &[]).await;
+    let mut expected = round(NODE_NAME, 30_100, runtime.socket()).await;
+    // The annotations say what happens on containerd, and other runtimes differ in a few pods.
+    for (pod, _) in expected.extract_if(.., |_, report| report.starts_with(UNSETTLED)) {
+        println!("NOTE: {pod} is not compared: the kubelet does not run it as on containerd");
+    }
+    assert!(expected.len() >= 25, "{:?}", expected.keys());
+    kubelet.kill().await;
+
+    start_agent("agent", runtime.socket()).await;
+    let actual = round("agent", 30_200, runtime.socket()).await;
+    let differences = differences(&expected, &actual, runtime.name());
+    assert!(differences.is_empty(), "\n{differences}");
+}
+
 async fn start_agent(node: &str, socket: &str) -> Daemon {
     let root = format!("{SCRATCH}/{node}");
     let cluster = ["--kubeconfig", KUBECONFIG, "--node-name", node, "--node-ip", NODE_IP];

@@ -25,6 +25,15 @@ async fn on_containerd_and_oci_shim() {
     tokio::join!(exercise("first", containerd.socket()), exercise("second", shim.socket()));
 }
 
+/// cri-dockerd is left out, because it cannot reopen a log.
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn on_crio() {
+    let Some(crio) = Daemon::crio(&[]).await else { return };
+    Daemon::private_registry().await;
+    exercise("crio", crio.socket()).await;
+}
+
 async fn exercise(name: &str, socket: &str) {
     let client = Client::connect(socket).await.unwrap();
     client.pull(FOREIGN).await.unwrap();

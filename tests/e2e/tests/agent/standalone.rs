@@ -31,6 +31,20 @@ async fn on_oci_shim() {
     exercise(&mut Daemon::shim("oci-shim", &["--registry-mirror", REGISTRY]).await).await;
 }
 
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn on_crio() {
+    let Some(mut crio) = Daemon::crio(&[]).await else { return };
+    exercise(&mut crio).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn on_cri_dockerd() {
+    let Some(mut cri_dockerd) = Daemon::cri_dockerd().await else { return };
+    exercise(&mut cri_dockerd).await;
+}
+
 async fn exercise(runtime: &mut Daemon) {
     let socket = &runtime.socket().to_owned();
     let client = Client::connect(socket.as_str()).await.unwrap();

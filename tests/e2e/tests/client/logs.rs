@@ -1,15 +1,16 @@
-//! Following a log and the events through rotations, a restart and a crash of containerd.
+//! Following a log and the events through rotations, a restart and a crash of the runtime.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
 use cri_api::log::Record;
+use cri_api::rpc::Rpc;
 use cri_client::events::Event;
 use cri_client::logs::LogStream;
 use cri_client::v1::ContainerEventType;
 use cri_client::{Client, ErrorKind};
-use cri_e2e::{Containerd, Daemon, SCRATCH, eventually};
+use cri_e2e::{Daemon, SCRATCH, eventually};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::timeout;
 
@@ -17,7 +18,7 @@ use crate::IMAGE;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Counts until told to stop, then prints a line that containerd has to split, and one with no newline.
+/// Counts until told to stop, then prints a line that the runtime has to split, and one with no newline.
 const COUNTER: &str = r#"
     i=0
     while [ ! -e /stop ]; do for _ in 1 2 3 4 5; do echo $i; i=$((i + 1)); done; usleep 5000; done
@@ -43,6 +44,11 @@ fn lines_on_disk(directory: &str) -> Vec<String> {
     let mut output = Vec::new();
     for file in files {
         for line in fs::read_to_string(file).unwrap().lines() {
+            // cri-dockerd links to Docker's own log, which is in JSON.
+            if let Ok(record) = serde_json::from_str::<serde_json::Value>(line) {
+                output.extend(record["log"].as_str().unwrap().bytes());
+                continue;
+            }
             let record = Record::parse(line.as_bytes()).unwrap();
             output.extend(record.content.iter().chain((!record.partial).then_some(&b'\n')));
         }
@@ -50,18 +56,20 @@ fn lines_on_disk(directory: &str) -> Vec<String> {
     String::from_utf8(output).unwrap().lines().map(Into::into).collect()
 }
 
-pub async fn follow_through_restarts(cri: &Client, containerd: &mut Daemon, release: Containerd) {
+pub async fn follow_through_restarts(cri: &Client, runtime: &mut Daemon, offers: &[Rpc]) {
     let directory = format!("{SCRATCH}/follow");
     let run =
         cri.run(IMAGE).host_network().log_directory(&directory).command(["sh", "-c", COUNTER]);
     let id = run.await.unwrap().container_id;
     let path = cri.container_status(&id).await.unwrap().log_path.unwrap();
     let rotate = async |path: &Path, suffix: &str| {
-        fs::rename(path, path.with_added_extension(suffix)).unwrap();
-        cri.reopen_container_log(&id).await.unwrap();
+        if offers.contains(&Rpc::ReopenContainerLog) {
+            fs::rename(path, path.with_added_extension(suffix)).unwrap();
+            cri.reopen_container_log(&id).await.unwrap();
+        }
     };
     let mut events = cri.events().await.ok();
-    assert_eq!(events.is_some(), release != Containerd::V1_6);
+    assert_eq!(events.is_some(), offers.contains(&Rpc::GetContainerEvents));
     let (mut stream, mut lines) = (cri.logs(&id).follow().await.unwrap(), Vec::new());
     let exit = tokio::spawn({
         let (cri, id) = (cri.clone(), id.clone());
@@ -73,13 +81,13 @@ pub async fn follow_through_restarts(cri: &Client, containerd: &mut Daemon, rele
     read_some(&mut stream, &mut lines).await;
     for (crash, suffix) in [(false, "20260101-000002"), (true, "20260101-000003")] {
         if crash {
-            containerd.kill().await;
+            runtime.kill().await;
         } else {
-            containerd.terminate().await;
+            runtime.terminate().await;
         }
         assert_eq!(cri.version().await.unwrap_err().kind(), ErrorKind::Unavailable);
-        containerd.start_again().await;
-        eventually("containerd to recover", async || cri.container_pid(&id).await).await;
+        runtime.start_again().await;
+        eventually("the runtime to recover", async || cri.container_pid(&id).await).await;
         read_some(&mut stream, &mut lines).await;
         rotate(&path, suffix).await;
         if let Some(events) = &mut events {
@@ -101,7 +109,7 @@ pub async fn follow_through_restarts(cri: &Client, containerd: &mut Daemon, rele
     let written: usize = end.strip_prefix("end of ").unwrap().parse().unwrap();
     assert_eq!(numbers.last().unwrap(), &(written - 1).to_string());
     // containerd itself drops what it has read but not written when it ends.
-    println!("NOTE: followed all {} lines that containerd kept of {written}", numbers.len());
+    println!("NOTE: followed all {} lines that the runtime kept of {written}", numbers.len());
 
     if let Some(events) = events {
         let mut stops = events.try_filter(|event| {

@@ -9,12 +9,14 @@ use cri_api::v1::{self, ContainerEventType, ContainerState, PodSandboxState};
 use cri_api::{Context, ErrorKind, ResponseStream, Result};
 use cri_client::Client;
 use cri_client::events::Event;
-use cri_e2e::{SCRATCH, eventually};
+use cri_e2e::{Daemon, SCRATCH, eventually};
 use futures::TryStreamExt;
 
 use crate::IMAGE;
 
 const TABLE: &str = include_str!("../../../../docs/compatibility.md");
+/// What containerd and CRI-O say to a checkpoint on a node without CRIU.
+const WITHOUT_CRIU: [&str; 2] = ["criu", "checkpoint/restore support not available"];
 
 #[derive(Default)]
 struct Outcomes(BTreeMap<&'static str, &'static str>);
@@ -51,12 +53,13 @@ fn documented(column: &str) -> BTreeMap<&'static str, &'static str> {
     rows.skip(1).map(cells).map(|cells| (cells[1], cells[index])).collect()
 }
 
-pub async fn match_the_table(socket: &str, column: &str) {
+/// Returns the RPCs that the runtime offers.
+pub async fn match_the_table(runtime: &Daemon, column: &str) -> Vec<Rpc> {
     // Each call must go out as the RPC that it is recorded under.
-    let cri = Client::builder(socket).streamed_lists(false).connect().await.unwrap();
+    let cri = Client::builder(runtime.socket()).streamed_lists(false).connect().await.unwrap();
     let (mut seen, cx) = (Outcomes::default(), Context::new());
 
-    assert_eq!(seen.required(Rpc::Version, cri.version().await).runtime_name, "containerd");
+    seen.required(Rpc::Version, cri.version().await);
     let status = seen.required(Rpc::Status, cri.status().await);
     assert!(status.is_runtime_ready() && status.is_network_ready(), "{status:?}");
     if let Some(driver) = seen.optional(Rpc::RuntimeConfig, cri.cgroup_driver().await) {
@@ -82,6 +85,7 @@ pub async fn match_the_table(socket: &str, column: &str) {
         .with_labels([("app", "rpcs")])
         .with_log_directory(format!("{SCRATCH}/rpcs"))
         .with_linux(v1::LinuxPodSandboxConfig::new().with_cgroup_parent("/kubepods/rpcs"));
+    std::fs::create_dir(&pod.log_directory).unwrap();
     let sandbox = seen.required(Rpc::RunPodSandbox, cri.run_sandbox(pod.clone(), "").await);
     let status = seen.required(Rpc::PodSandboxStatus, cri.sandbox_status(&sandbox).await);
     assert_eq!(
@@ -98,7 +102,7 @@ pub async fn match_the_table(socket: &str, column: &str) {
     let config = v1::ContainerConfig::new()
         .with_metadata(v1::ContainerMetadata::new().with_name("app"))
         .with_image(IMAGE)
-        .with_command(["sleep", "1000"])
+        .with_command(["sh", "-c", "trap '' TERM; exec sleep 1000"])
         .with_log_path("0.log");
     let id = seen.required(Rpc::CreateContainer, cri.create_container(&sandbox, config, pod).await);
     seen.required(Rpc::StartContainer, cri.start_container(&id).await);
@@ -116,13 +120,15 @@ pub async fn match_the_table(socket: &str, column: &str) {
         Rpc::UpdateContainerResources,
         cri.update_container_resources(&id, limits()).await,
     );
-    let resources = cri.container_status(&id).await.unwrap().resources.unwrap();
-    assert_eq!(resources.linux().memory_limit_in_bytes, 64 << 20);
+    match cri.container_status(&id).await.unwrap().resources {
+        Some(resources) => assert_eq!(resources.linux().memory_limit_in_bytes, 64 << 20),
+        None => assert_eq!(runtime.name(), "cri-dockerd"),
+    }
     seen.optional(
         Rpc::UpdatePodSandboxResources,
         cri.update_sandbox_resources(&sandbox, limits(), None).await,
     );
-    seen.required(Rpc::ReopenContainerLog, cri.reopen_container_log(&id).await);
+    seen.optional(Rpc::ReopenContainerLog, cri.reopen_container_log(&id).await);
 
     let script = ["sh", "-c", "echo out; echo err >&2; exit 3"];
     let output = seen.required(Rpc::ExecSync, cri.exec_sync(&id, script, None).await);
@@ -147,12 +153,11 @@ pub async fn match_the_table(socket: &str, column: &str) {
     let stats =
         seen.required(Rpc::ListContainerStats, cri.list_container_stats().sandbox(&sandbox).await);
     assert_eq!(stats[0].attributes().id, id.as_str());
-    let stats = seen.required(Rpc::PodSandboxStats, cri.sandbox_stats(&sandbox).await);
-    assert_eq!(stats.attributes().id, sandbox.as_str());
-    assert_eq!(
-        seen.required(Rpc::ListPodSandboxStats, cri.list_sandbox_stats().id(&sandbox).await).len(),
-        1
-    );
+    let stats = seen.optional(Rpc::PodSandboxStats, cri.sandbox_stats(&sandbox).await);
+    assert!(stats.is_none_or(|stats| stats.attributes().id == sandbox.as_str()));
+    let stats =
+        seen.optional(Rpc::ListPodSandboxStats, cri.list_sandbox_stats().id(&sandbox).await);
+    assert!(stats.is_none_or(|stats| stats.len() == 1));
     assert!(
         seen.optional(Rpc::ListMetricDescriptors, cri.metric_descriptors().await)
             .is_none_or(|all| !all.is_empty())
@@ -185,7 +190,7 @@ pub async fn match_the_table(socket: &str, column: &str) {
     seen.streamed(Rpc::StreamImages, raw.stream_images(&cx, Default::default()).await).await;
 
     match cri.checkpoint_container(&id, format!("{SCRATCH}/checkpoint.tar"), None).await {
-        Err(error) if error.message().to_lowercase().contains("criu") => {
+        Err(error) if WITHOUT_CRIU.iter().any(|it| error.message().to_lowercase().contains(it)) => {
             seen.0.insert(Rpc::CheckpointContainer.name(), "needs CRIU");
         }
         result => drop(seen.optional(Rpc::CheckpointContainer, result)),
@@ -217,10 +222,15 @@ pub async fn match_the_table(socket: &str, column: &str) {
     }
     seen.required(Rpc::RemoveContainer, cri.remove_container(&id).await);
     assert_eq!(cri.containers().await.unwrap(), []);
+    cri.stop_container(&id, Duration::ZERO).await.unwrap();
+    cri.remove_container(&id).await.unwrap();
     seen.required(Rpc::StopPodSandbox, cri.stop_sandbox(&sandbox).await);
     assert_eq!(cri.sandbox_status(&sandbox).await.unwrap().state, PodSandboxState::NotReady);
     seen.required(Rpc::RemovePodSandbox, cri.remove_sandbox(&sandbox).await);
     assert_eq!(cri.sandboxes().await.unwrap(), []);
+    assert!(cri.sandbox_status(&sandbox).await.unwrap_err().is_not_found());
+    cri.stop_sandbox(&sandbox).await.unwrap();
+    cri.remove_sandbox(&sandbox).await.unwrap();
     seen.required(Rpc::RemoveImage, cri.remove_image(IMAGE).await);
     eventually("the image to go", async || cri.image_status(IMAGE).await.unwrap().is_none()).await;
 
@@ -232,4 +242,5 @@ pub async fn match_the_table(socket: &str, column: &str) {
         differences.is_empty(),
         "docs/compatibility.md should say, for {column}: {differences:?}"
     );
+    Rpc::ALL.iter().copied().filter(|rpc| seen.0[rpc.name()] == "yes").collect()
 }

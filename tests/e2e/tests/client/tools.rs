@@ -1,11 +1,11 @@
 //! The helpers, the examples, and errors that only a real peer can show.
 
-use cri_client::{Client, ErrorKind, PullPolicy};
-use cri_e2e::{SCRATCH, eventually, program, run, sh};
+use cri_client::{Client, ErrorKind, PullPolicy, v1};
+use cri_e2e::{Daemon, SCRATCH, eventually, program, run, sh};
 
 use crate::IMAGE;
 
-pub async fn helpers_and_examples(cri: &Client) {
+pub async fn helpers_and_examples(cri: &Client, runtime: &Daemon) {
     assert!(cri.pull(IMAGE).policy(PullPolicy::Never).await.unwrap_err().is_not_found());
     let failure = cri.run(IMAGE).host_network().command(["/absent"]).await.unwrap_err();
     assert!(failure.message().contains("/absent"), "{failure}");
@@ -28,8 +28,13 @@ pub async fn helpers_and_examples(cri: &Client) {
     })
     .await;
     assert_eq!(cri.container_of_pid(child).await.unwrap().unwrap().id, *id);
-    let pause = cri.sandbox_pid(&started.sandbox_id).await.unwrap();
-    assert_eq!(cri.container_of_pid(pause).await.unwrap(), None);
+    match cri.sandbox_pid(&started.sandbox_id).await {
+        Ok(pause) => assert_eq!(cri.container_of_pid(pause).await.unwrap(), None),
+        // CRI-O runs no pause process here, and cri-dockerd does not tell.
+        Err(error) => {
+            assert!(error.is_unimplemented() && runtime.name() != "containerd", "{error}")
+        }
+    }
     assert_eq!(cri.container_of_pid(std::process::id()).await.unwrap(), None);
 
     let listed = run(program("examples/ps"), &[], b"").await.stdout;
@@ -38,6 +43,23 @@ pub async fn helpers_and_examples(cri: &Client) {
         [row[0], row[1], row[3], row[4], row[5]],
         [id.short(), "Running", &pid.to_string(), "tool", "default/tool"]
     );
+
+    // As crictl makes it: with no labels.
+    let own_pids = v1::NamespaceOption::new().with_pid(v1::NamespaceMode::Container);
+    let security = v1::LinuxContainerSecurityContext::new().with_namespace_options(own_pids);
+    let bare = v1::ContainerConfig::new()
+        .with_metadata(v1::ContainerMetadata::new().with_name("bare"))
+        .with_image(IMAGE)
+        .with_linux(v1::LinuxContainerConfig::new().with_security_context(security));
+    let pod = cri.container_pod(id).await.unwrap();
+    let pod = v1::PodSandboxMetadata::new()
+        .with_name(pod.name)
+        .with_namespace(pod.namespace)
+        .with_uid(pod.uid);
+    let pod = v1::PodSandboxConfig::new().with_metadata(pod);
+    cri.create_container(&started.sandbox_id, bare, pod).await.unwrap();
+    let listed = run(program("examples/ps"), &["-a"], b"").await.stdout;
+    assert_eq!(listed.matches("default/tool").count(), 2, "{listed}");
 
     let arguments = ["-f", id.short()];
     let follower = run(program("examples/logs"), &arguments, b"");
