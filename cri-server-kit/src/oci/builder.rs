@@ -135,7 +135,7 @@ impl SpecBuilder {
         let security = config.linux().security_context();
         let own = PodNamespaces::of(pod)?;
         let labels = SelinuxLabels::of(host, pod, config)?;
-        let capabilities = Granted::new(security, host)?;
+        let capabilities = Granted::new(security, &host.capabilities)?;
 
         let user = Accounts::read(rootfs)?.resolve(security, &image.user)?;
         let mut process = process::process(host, pod, config, image, &user)?;

@@ -3,8 +3,7 @@
 use cri_api::v1::LinuxContainerSecurityContext;
 use cri_api::{Error, Result};
 use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities};
-
-use super::host::Host;
+use rustix::thread::CapabilitySet;
 
 /// What images have come to expect from Docker onwards: containerd's `defaultUnixCaps`.
 const DEFAULT: [Capability; 14] = [
@@ -24,6 +23,10 @@ const DEFAULT: [Capability; 14] = [
     Capability::SysChroot,
 ];
 
+pub(super) fn every_capability() -> Capabilities {
+    CapabilitySet::all().iter_names().filter_map(|(name, _)| name.parse().ok()).collect()
+}
+
 pub(super) struct Granted {
     pub all: Capabilities,
     ambient: Capabilities,
@@ -37,7 +40,7 @@ struct Named {
 
 impl Granted {
     /// `ALL` applies before single names, and a drop beats an add.
-    pub fn new(security: &LinuxContainerSecurityContext, host: &Host) -> Result<Self> {
+    pub fn new(security: &LinuxContainerSecurityContext, available: &Capabilities) -> Result<Self> {
         let asked = security.capabilities();
         let add = Named::parse(&asked.add_capabilities)?;
         let drop = Named::parse(&asked.drop_capabilities)?;
@@ -45,13 +48,13 @@ impl Granted {
         if ambient.has_all {
             return Err(Error::invalid_argument("ambient capabilities must be named one by one"));
         }
-        let mut all = host.capabilities.clone();
+        let mut all = available.clone();
         if !security.privileged {
             all.retain(|it| !drop.has_all && (add.has_all || DEFAULT.contains(it)));
             all.extend(add.singly.union(&ambient.singly));
             all.retain(|it| !drop.singly.contains(it));
         }
-        if let Some(name) = all.difference(&host.capabilities).next() {
+        if let Some(name) = all.difference(available).next() {
             return Err(Error::failed_precondition(format!(
                 "CAP_{name} cannot be granted: the runtime itself lacks it"
             )));

@@ -147,7 +147,6 @@ impl Host {
     /// A current node with cgroup v2 and systemd.
     #[cfg(test)]
     pub(super) fn typical() -> Self {
-        let every_capability = CapabilitySet::all().iter_names().map(|(name, _)| name.parse());
         Self {
             runtime_name: "shim".into(),
             cgroup_v2: true,
@@ -158,7 +157,7 @@ impl Host {
             apparmor: false,
             default_apparmor_profile: None,
             selinux: false,
-            capabilities: every_capability.collect::<Result<_, _>>().unwrap(),
+            capabilities: super::capabilities::every_capability(),
             lowest_oom_score_adj: -1000,
             nofile_limit: None,
             cdi_dirs: Vec::new(),

@@ -58,3 +58,4 @@ pub use self::process::{exec_process, user_of};
 pub use self::resources::resources;
 pub use self::rootfs::resolve_in;
 pub use self::runtime::Runtime;
+pub use self::seccomp::default_seccomp_profile;

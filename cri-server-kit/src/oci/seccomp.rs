@@ -12,6 +12,7 @@ use oci_spec::runtime::{
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::capabilities::{Granted, every_capability};
 use super::error::unbuildable;
 use super::lsm::Profile;
 
@@ -44,6 +45,16 @@ pub(super) fn profile(
             Err(why) => Err(Error::invalid_argument(format!("seccomp profile {path:?}: {why}"))),
         },
     }
+}
+
+/// What `RuntimeDefault` stands for, for a backend whose engine makes the rest of the spec. The
+/// container's capabilities widen it.
+///
+/// # Errors
+///
+/// `InvalidArgument` if a capability is unknown.
+pub fn default_seccomp_profile(security: &LinuxContainerSecurityContext) -> Result<LinuxSeccomp> {
+    default_profile(&Granted::new(security, &every_capability())?.all)
 }
 
 fn read_profile(path: &Path) -> Result<LinuxSeccomp, String> {

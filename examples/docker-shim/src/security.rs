@@ -6,6 +6,7 @@ use cri_api::v1::{
     NamespaceOption, ProfileType, SeLinuxOption, SecurityProfile, SupplementalGroupsPolicy,
 };
 use cri_api::{Error, ErrorKind, Result};
+use cri_server_kit::oci::default_seccomp_profile;
 use tokio::io::AsyncReadExt;
 
 use crate::spec::unsupported;
@@ -71,7 +72,10 @@ pub async fn confine(
     }
 
     options.extend(selinux(context.selinux_options(), docker)?);
-    options.extend(seccomp(profile(&context.seccomp, old_seccomp)?, docker).await?);
+    options.extend(match profile(&context.seccomp, old_seccomp)? {
+        Profile::Default if has_builtin_seccomp(docker) => Some(default_seccomp(context)?),
+        profile => seccomp(profile, docker).await?,
+    });
     config.cap_add = Some(not_dropped(capabilities));
     config.cap_drop = Some(capabilities.drop_capabilities.clone());
     config.masked_paths = Some(context.masked_paths.clone());
@@ -117,6 +121,19 @@ fn profile<'a>(given: &'a Option<SecurityProfile>, old_form: &'a str) -> Result<
         (None, "unconfined") => Profile::Unconfined,
         (None, _) => Profile::Named(old_form.strip_prefix("localhost/").ok_or_else(unknown)?),
     })
+}
+
+/// False if the operator has given Docker a default profile of their own, which then applies.
+fn has_builtin_seccomp(docker: &SystemInfo) -> bool {
+    let is_builtin =
+        |it: &String| it.ends_with("profile=builtin") || it.ends_with("profile=default");
+    module(docker, "seccomp").is_some_and(is_builtin)
+}
+
+/// The kit's profile, because Docker's allows `AF_ALG` sockets before Docker 29.4.2.
+fn default_seccomp(context: &LinuxContainerSecurityContext) -> Result<String> {
+    let json = serde_json::to_string(&default_seccomp_profile(context)?);
+    Ok(format!("seccomp={}", json.map_err(std::io::Error::from)?))
 }
 
 async fn seccomp(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<String>> {

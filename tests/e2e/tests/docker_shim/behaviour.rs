@@ -20,6 +20,7 @@ async fn the_translation_is_faithful_or_refuses() {
         limits_are_set_and_updated(&node),
         a_removal_behind_its_back_is_noticed(&node),
         an_oom_kill_is_named_however_soon_it_comes(&node.cri),
+        the_default_seccomp_profile_denies_af_alg(&node.cri),
         what_docker_cannot_do_is_refused(&node.cri),
         credentials_reach_the_registry(),
     );
@@ -97,6 +98,27 @@ async fn a_removal_behind_its_back_is_noticed(node: &Node) {
     })
     .await;
     node.cri.remove_sandbox(&pod.sandbox_id).await.unwrap();
+}
+
+async fn the_default_seccomp_profile_denies_af_alg(cri: &Client) {
+    // The image has no program that opens such a socket, so it borrows the node's perl.
+    let script = "ln -s usr/lib usr/lib64 /node && chroot /node /usr/bin/perl -e \
+        'socket(S, 2, 1, 0) or exit 9; exit(socket(S, 38, 5, 0) ? 0 : $! + 100)'";
+    let usr =
+        Mount::new().with_host_path("/usr").with_container_path("/node/usr").with_readonly(true);
+    let confined = LinuxContainerSecurityContext::new().with_seccomp(SecurityProfile::new());
+    let linux = LinuxContainerConfig::new().with_security_context(confined);
+    let run = cri.run(IMAGE).command([
+        "sh",
+        "-c",
+        &format!("mkdir /node/dev; touch /node/dev/null; {script}"),
+    ]);
+    let started = run.container(|it| it.with_mounts([usr]).with_linux(linux)).await.unwrap();
+    const EPERM: i32 = 1;
+    assert_eq!(
+        cri.wait_for_exit(&started.container_id).await.unwrap().exit_code,
+        Some(100 + EPERM)
+    );
 }
 
 async fn what_docker_cannot_do_is_refused(cri: &Client) {
