@@ -6,6 +6,7 @@ mod publish;
 mod report;
 mod suite;
 
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
@@ -30,6 +31,9 @@ struct Args {
     /// Update benches/results.json, and from it the table and chart in docs/
     #[arg(long, conflicts_with = "quick")]
     save: bool,
+    /// Take the programs under test from this directory [default: the runner's own]
+    #[arg(long, value_name = "DIR")]
+    programs: Option<PathBuf>,
     /// Make one trial of the one benchmark named, and print its values
     #[arg(long, hide = true)]
     trial: Option<Side>,
@@ -84,7 +88,7 @@ fn compare(benchmark: &Benchmark, args: &Args) -> anyhow::Result<Vec<Row>> {
     for round in 1..=args.rounds {
         // Taking turns to go first evens out drift in the machine.
         for side in if round % 2 == 1 { ["ours", "peer"] } else { ["peer", "ours"] } {
-            let values = trial(benchmark, side, args.quick)?;
+            let values = trial(benchmark, side, args)?;
             let shown: Vec<_> = values.iter().copied().map(rounded).collect();
             eprintln!("{} {round}/{} {side}: {}", benchmark.name, args.rounds, shown.join(", "));
             for (row, value) in rows.iter_mut().zip(values) {
@@ -95,14 +99,16 @@ fn compare(benchmark: &Benchmark, args: &Args) -> anyhow::Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn trial(benchmark: &Benchmark, side: &str, quick: bool) -> anyhow::Result<Vec<f64>> {
+fn trial(benchmark: &Benchmark, side: &str, args: &Args) -> anyhow::Result<Vec<f64>> {
     let this = std::env::current_exe()?;
     let mut command = Command::new(if benchmark.needs_lab { LAB.as_ref() } else { this.as_path() });
     if benchmark.needs_lab {
         command.arg("run").arg(&this);
     }
-    command.args([benchmark.name, "--trial", side]).args(quick.then_some("--quick"));
-    command.env("E2E_PROGRAMS", this.parent().context("the runner is in no folder")?);
+    command.args([benchmark.name, "--trial", side]).args(args.quick.then_some("--quick"));
+    let programs =
+        args.programs.as_deref().or(this.parent()).context("the runner is in no folder")?;
+    command.env("E2E_PROGRAMS", std::path::absolute(programs)?);
     let output = command.stderr(Stdio::inherit()).output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
     ensure!(output.status.success(), "{} failed for {side}\n{printed}", benchmark.name);

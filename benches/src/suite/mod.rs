@@ -5,6 +5,7 @@ mod calls;
 mod logs;
 mod oci_shim;
 mod pleg;
+mod pulls;
 mod streaming;
 mod syncloop;
 
@@ -29,6 +30,7 @@ pub fn all() -> Vec<Benchmark> {
 
         // oci-shim.
         oci_shim::BENCHMARKS,
+        pulls::BENCHMARKS,
 
         // node-agent.
         agent::BENCHMARKS,

@@ -7,12 +7,14 @@ mod command;
 mod critest;
 mod daemon;
 mod leftovers;
+mod registry;
 mod wait;
 
 pub use command::{Outcome, apply, have, kubectl, program, run, sh, try_sh};
 pub use critest::{Critest, critest};
 pub use daemon::{Containerd, Daemon};
 pub use leftovers::{keeper_pid, oci_shim_leftovers};
+pub use registry::{digest, has_image, push_image};
 pub use wait::{eventually, eventually_within};
 
 /// The lab's registry, which answers for every registry name.

@@ -2,8 +2,12 @@
 
 mod access;
 mod formats;
+mod importing;
+mod mirrors;
 mod mock;
 mod pulling;
+mod rough;
+mod stacking;
 mod unpacking;
 
 use std::io::Write;
