@@ -1,8 +1,9 @@
 //! Verifies, decompresses and unpacks a blob as it arrives. The archive never touches the disk.
 
+use std::fs::File;
 use std::io::{self, BufRead, Read};
 use std::path::Path;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use bytes::{Buf, Bytes};
@@ -14,6 +15,9 @@ use crate::digest::{Digest, Verifier};
 const CHUNK_SIZE: usize = 256 << 10;
 /// How many chunks decompression may run ahead of the files.
 const CHUNKS_AHEAD: usize = 2;
+/// Writing out small files takes half as long as making them. So a layer with very many has them
+/// flushed while the next are made, and not all at the end of the pull.
+const ENTRIES_PER_FLUSH: u64 = 8192;
 
 pub struct Blob<'a, C> {
     pub chunks: C,
@@ -35,19 +39,33 @@ pub fn extract(
         let (sender, receiver) = sync_channel(CHUNKS_AHEAD);
         let decoder = thread::Builder::new().spawn_scoped(scope, move || decode(blob, &sender))?;
         let mut archive = Chunks::new(receiver.into_iter());
-        let unpacked = unpack(&mut archive, root);
+        let (flush, requests) = sync_channel(0);
+        let flusher = thread::Builder::new().spawn_scoped(scope, || flush_on(requests, root))?;
+        let mut entries = 0;
+        let unpacked = unpack(&mut archive, root, move || {
+            entries += 1;
+            if entries >= ENTRIES_PER_FLUSH && flush.try_send(()).is_ok() {
+                entries = 0;
+            }
+        });
         if unpacked.is_ok() {
             // What follows the last entry counts for the digest too.
             archive.rest.by_ref().for_each(drop);
         }
         drop(archive);
         let decoded = decoder.join().map_err(|_| io::Error::other("the decoder panicked"))?;
+        // The kernel reports a failed write only once, so the pull's own flush would miss it.
+        flusher.join().map_err(|_| io::Error::other("the flusher panicked"))??;
         match (unpacked, decoded) {
             (Err(error), _) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
             (_, Err(error)) => Err(io::Error::new(io::ErrorKind::InvalidData, error)),
             (unpacked, Ok(())) => unpacked,
         }
     })
+}
+
+fn flush_on(requests: Receiver<()>, root: &Path) -> io::Result<()> {
+    requests.into_iter().try_for_each(|()| Ok(rustix::fs::syncfs(File::open(root)?)?))
 }
 
 fn decode(blob: Blob<'_, impl Iterator<Item = Bytes>>, out: &SyncSender<Bytes>) -> io::Result<()> {

@@ -111,8 +111,11 @@ fn copy_up(
     let mut source = lower_file(lowers, target)?
         .ok_or_else(|| invalid(&format!("its target {target:?} is not a file in the image")))?;
     let mut copy = create_file(&parent, name, attributes.mode)?;
-    io::copy(&mut source, &mut copy)?;
-    attributes.set(copy)?;
+    if let Err(error) = io::copy(&mut source, &mut copy).and_then(|_| attributes.set(copy)) {
+        // Another pull that shares the layer will try again, and would take half a copy for whole.
+        fs::unlinkat(&parent, name, AtFlags::empty())?;
+        return Err(error);
+    }
     set_mtime(&parent, parent_mtime)
 }
 

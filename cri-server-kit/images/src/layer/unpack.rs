@@ -54,8 +54,12 @@ impl std::ops::Add for Usage {
     }
 }
 
-/// Creates `root` and fills it. After an error the caller deletes it.
-pub fn unpack(stream: impl BufRead, root: &Path) -> io::Result<(Unpacked, Needs)> {
+/// Creates `root` and fills it, calling `on_entry` after each. After an error the caller deletes it.
+pub fn unpack(
+    stream: impl BufRead,
+    root: &Path,
+    mut on_entry: impl FnMut(),
+) -> io::Result<(Unpacked, Needs)> {
     std::fs::create_dir(root)?;
     fs::chmod(root, Mode::from(0o755))?;
     let tree = Tree::open(root)?;
@@ -76,6 +80,7 @@ pub fn unpack(stream: impl BufRead, root: &Path) -> io::Result<(Unpacked, Needs)
             parent = layer.enter(directory).map_err(at(&path))?;
         }
         layer.add(&mut parent, name, entry, &mut archive).map_err(at(&path))?;
+        on_entry();
     }
     parent.restore_mtime()?;
     Ok((layer.unpacked, layer.needs))

@@ -73,3 +73,11 @@ async fn the_deepest_tree_is_unpacked_and_removed() {
     node.store.release("c").await.unwrap();
     assert!(names_in(&node.layers_dir()).is_empty());
 }
+
+#[tokio::test]
+async fn a_layer_that_is_flushed_as_it_grows_is_whole() {
+    let registry = Mock::plain().await;
+    let node = Node::mirroring(&registry).await;
+    let many = (0..9000).fold(Tar::default(), |tar, n| tar.file(&n.to_string(), ""));
+    assert_eq!(names_in(&top_of(&registry, &node, &[&many]).await.unwrap()).len(), 9000);
+}

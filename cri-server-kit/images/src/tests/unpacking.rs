@@ -8,7 +8,7 @@ use super::*;
 fn unpack(tar: Tar) -> (tempfile::TempDir, io::Result<PathBuf>) {
     let dir = scratch();
     let root = dir.path().join("layer");
-    let outcome = crate::layer::unpack(&tar.0[..], &root);
+    let outcome = crate::layer::unpack(&tar.0[..], &root, || {});
     (dir, outcome.map(|_| root))
 }
 
@@ -174,7 +174,7 @@ fn no_archive_touches_anything_outside_its_folder() {
                 _ => tar.link(EntryType::Symlink, name, target),
             };
         }
-        unpacked += usize::from(crate::layer::unpack(&tar.0[..], &root).is_ok());
+        unpacked += usize::from(crate::layer::unpack(&tar.0[..], &root, || {}).is_ok());
         assert_eq!(state(), before);
         assert_eq!(names_in(dir.path()), ["layer", "outside"]);
     }
