@@ -23,18 +23,18 @@ use crate::error::Error;
 use crate::handler::{Cleanup, History, PodHandler};
 use crate::host::Host;
 use crate::images::{self, Images};
-use crate::manager::{Fit, Qos, ResourceManager};
+use crate::manager::{Fit, Qos, ResourceManager, UserNamespaces};
 use crate::observe::Inspector;
 use crate::observer::Observer;
 use crate::pods::{Pods, Startup};
 use crate::probes::Probes;
 use crate::sink::StatusSink;
-use crate::spec::{ParsedPod, Problem};
+use crate::spec::{ParsedPod, Problem, SysctlPattern};
 use crate::status_files::StatusFiles;
 use crate::stored::StateDir;
 use crate::tasks::{container_gc, log_rotation, runtime_check, volume_refresh};
 use crate::util::wakes;
-use crate::volume::{EmptyDir, HostPath, Projected, VolumePlugin, Volumes};
+use crate::volume::{EmptyDir, HostPath, ImageVolume, Projected, VolumePlugin, Volumes};
 
 /// Runs Kubernetes Pods on a CRI runtime.
 pub struct PodRuntime {
@@ -51,11 +51,20 @@ impl PodRuntime {
         let client = (&cri as &dyn Any).downcast_ref::<Client>().cloned();
         let mut volumes: Vec<Arc<dyn VolumePlugin>> = vec![Arc::new(EmptyDir), Arc::new(HostPath)];
         volumes.extend(Projected::ALL.map(|kind| Arc::new(kind) as _));
+        volumes.push(Arc::new(ImageVolume));
         Builder {
             client: client.unwrap_or_else(|| Client::from_service(cri)),
             host: Host::new(state.path()),
             state,
-            support: Support { volumes, managers: vec![Arc::new(Fit), Arc::new(Qos::default())] },
+            support: Support {
+                volumes,
+                managers: vec![
+                    Arc::new(Fit),
+                    Arc::new(Qos::default()),
+                    Arc::new(UserNamespaces::default()),
+                ],
+                unsafe_sysctls: Vec::new(),
+            },
             sinks: Vec::new(),
             max_log_size: 10 << 20,
             image_gc: images::gc::Policy { threshold: 85, min_idle: Duration::from_secs(120) },
@@ -168,6 +177,15 @@ impl Builder {
     /// Adds a sink that hears of every pod.
     pub fn status_sink(mut self, sink: impl StatusSink + 'static) -> Self {
         self.sinks.push(Arc::new(sink));
+        self
+    }
+
+    /// Lets pods set these sysctls as well as the safe ones: the kubelet's `allowedUnsafeSysctls`.
+    pub fn allowed_unsafe_sysctls(
+        mut self,
+        patterns: impl IntoIterator<Item = SysctlPattern>,
+    ) -> Self {
+        self.support.unsafe_sysctls.extend(patterns);
         self
     }
 

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Context, Error, Result};
+use cri_api::v1::RuntimeHandlerFeatures;
+use cri_client::Client;
 
 use crate::host::Host;
 use crate::source::ObjectSource;
-use crate::spec::{ParsedPod, PodExt};
+use crate::spec::{ParsedPod, PodExt, given};
 
 /// What a plugin is told of the pod that it works for.
 #[derive(Clone, Copy)]
@@ -31,7 +33,26 @@ impl<'a> PodContext<'a> {
 
     /// The addresses at which the pod is reached.
     pub fn addresses(&self) -> Vec<String> {
-        if self.pod.host_network() { vec![self.host.ip.to_string()] } else { self.ips.to_vec() }
+        if self.pod.host_network() {
+            self.host.pod_ips(&self.host.ips())
+        } else {
+            self.ips.to_vec()
+        }
+    }
+
+    /// The runtime handler that the pod's RuntimeClass names, or else the default one.
+    pub(crate) async fn runtime_handler(&self) -> Result<String> {
+        match given(&self.pod.spec().runtime_class_name) {
+            Some(class) => self.objects.runtime_handler(class).await.map_err(Error::from_boxed),
+            None => Ok(String::new()),
+        }
+    }
+
+    /// What that handler says it can do.
+    pub(crate) async fn runtime_features(&self, client: &Client) -> Result<RuntimeHandlerFeatures> {
+        let name = self.runtime_handler().await?;
+        let handler = client.status().await?.handlers.into_iter().find(|it| it.name == name);
+        Ok(handler.and_then(|handler| handler.features).unwrap_or_default())
     }
 }
 

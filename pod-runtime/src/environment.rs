@@ -62,12 +62,11 @@ impl Environment {
         Ok(env)
     }
 
-    /// The variables whose values the spec itself gives, which is what probes can refer to.
+    /// What a probe's command can refer to: the kubelet's `ExpandContainerCommandOnlyStatic`, for which a
+    /// variable with a `valueFrom` is empty.
     pub(crate) fn literal(container: &Container) -> Self {
-        let literal = list(&container.env).iter().filter(|variable| variable.value_from.is_none());
-        Self(
-            literal.map(|variable| (variable.name.clone(), text(&variable.value).into())).collect(),
-        )
+        let variables = list(&container.env).iter();
+        Self(variables.map(|it| (it.name.clone(), text(&it.value).into())).collect())
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {

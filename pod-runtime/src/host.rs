@@ -1,10 +1,11 @@
 //! Facts about the machine and the agent's place on it, fixed at start.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
 
+use crate::node_address;
 use crate::spec::PodExt;
 use crate::util::fingerprint;
 
@@ -17,6 +18,10 @@ pub(crate) const IMAGE_ANNOTATION: &str = "node-agent.cri/image";
 pub(crate) const CRASHES_ANNOTATION: &str = "node-agent.cri/crashes";
 /// The annotation with a sidecar's place in the start order, which stopping reverses.
 pub(crate) const SIDECAR_ANNOTATION: &str = "node-agent.cri/sidecar";
+/// The annotation with the ids of the images that a container has mounted, between commas.
+pub(crate) const VOLUME_IMAGES_ANNOTATION: &str = "node-agent.cri/volume-images";
+
+const POD_LOGS: &str = "/var/log/pods";
 
 /// The machine, as pods see it.
 #[derive(Clone, Debug)]
@@ -24,14 +29,19 @@ pub(crate) const SIDECAR_ANNOTATION: &str = "node-agent.cri/sidecar";
 pub struct Host {
     /// The node's name.
     pub name: String,
-    /// The node's address.
+    /// The node's address. A pod's address of the same family is its primary one.
     pub ip: IpAddr,
+    /// On a dual-stack node, its address of the other family.
+    pub secondary_ip: Option<IpAddr>,
     /// The value of [`OWNER_LABEL`].
     pub owner: String,
     /// The agent's state folder.
     pub root: PathBuf,
     /// The folder of the pods' log folders.
     pub logs: PathBuf,
+    /// The folder in which log collectors find a link to each container's log. Unless it is given, it
+    /// is `/var/log/containers` while `logs` is `/var/log/pods`, and otherwise there are no links.
+    pub log_links: Option<PathBuf>,
     /// What the node can hold.
     pub capacity: Capacity,
     /// The name servers of pods whose `dnsPolicy` is `ClusterFirst`.
@@ -62,7 +72,7 @@ pub struct Capacity {
 impl Capacity {
     /// Measures this machine. Where the memory cannot be read, it sets no bound.
     fn measure(pods: usize) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = online_cpus().unwrap_or(1);
         Self { cpu_millis: cores as i64 * 1000, memory: total_memory().unwrap_or(i64::MAX), pods }
     }
 
@@ -78,10 +88,12 @@ impl Host {
     pub fn new(root: &Path) -> Self {
         Self {
             name: hostname(),
-            ip: default_ip(),
+            ip: node_address::discover(),
+            secondary_ip: None,
             owner: fingerprint(root.as_os_str().as_encoded_bytes()),
             root: root.into(),
-            logs: "/var/log/pods".into(),
+            logs: POD_LOGS.into(),
+            log_links: None,
             capacity: Capacity::measure(250),
             cluster_dns: Vec::new(),
             runtime: String::new(),
@@ -89,6 +101,24 @@ impl Host {
             resolv_conf: "/etc/resolv.conf".into(),
             isolates: true,
         }
+    }
+
+    /// The node's addresses, the primary one first.
+    pub fn ips(&self) -> Vec<IpAddr> {
+        [self.ip].into_iter().chain(self.secondary_ip).collect()
+    }
+
+    /// The kubelet's `sortPodIPs`: the first address of each family, the node's own family first. The
+    /// API server refuses a status with more.
+    pub(crate) fn pod_ips(&self, all: &[IpAddr]) -> Vec<String> {
+        let first = |is_ipv4| all.iter().find(|ip| ip.is_ipv4() == is_ipv4);
+        let families = [self.ip.is_ipv4(), self.ip.is_ipv6()];
+        families.into_iter().filter_map(first).map(ToString::to_string).collect()
+    }
+
+    pub(crate) fn log_link_dir(&self) -> Option<&Path> {
+        let usual = (self.logs == Path::new(POD_LOGS)).then_some(Path::new("/var/log/containers"));
+        self.log_links.as_deref().or(usual)
     }
 
     /// The file in which a run can leave a termination message.
@@ -127,15 +157,15 @@ fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_lowercase()
 }
 
-/// The source address of the default route, or loopback if there is none.
-fn default_ip() -> IpAddr {
-    // Connecting a UDP socket only looks the route up; nothing is sent.
-    let lookup = || {
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
-        socket.connect((Ipv4Addr::new(203, 0, 113, 1), 9))?;
-        socket.local_addr()
-    };
-    lookup().map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip())
+/// All of them, whatever affinity or quota the agent itself has been given.
+#[cfg(target_os = "linux")]
+fn online_cpus() -> Option<usize> {
+    Some(<procfs::KernelStats as procfs::CurrentSI>::current().ok()?.cpu_time.len())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn online_cpus() -> Option<usize> {
+    std::thread::available_parallelism().ok().map(usize::from)
 }
 
 #[cfg(target_os = "linux")]
@@ -146,4 +176,19 @@ fn total_memory() -> Option<i64> {
 #[cfg(not(target_os = "linux"))]
 fn total_memory() -> Option<i64> {
     None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_has_one_address_of_each_family_and_the_nodes_comes_first() {
+        let all = ["fd00::2", "10.0.0.2", "10.1.0.2", "fd01::2"].map(|ip| ip.parse().unwrap());
+        let mut host = Host::for_tests(Path::new("/state"));
+        assert_eq!(host.pod_ips(&all), ["10.0.0.2", "fd00::2"]);
+        host.ip = "2001:db8::1".parse().unwrap();
+        assert_eq!(host.pod_ips(&all), ["fd00::2", "10.0.0.2"]);
+        assert_eq!(host.pod_ips(&all[1..3]), ["10.0.0.2"]);
+    }
 }

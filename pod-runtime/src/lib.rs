@@ -8,6 +8,7 @@ mod grpc;
 mod util;
 
 mod error;
+mod node_address;
 mod reason;
 pub mod stored;
 

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::event::PodEvent;
+use crate::logs;
 use crate::observe::{Inspector, Instance};
 use crate::probes::{ProbeKey, Probes};
 use crate::reason::Reason;
@@ -78,6 +79,11 @@ impl Observer {
                 };
                 record.event(event.with_container(&run.name));
             }
+        }
+        // An earlier agent may have ended between a start and the link to its log.
+        for run in found.containers.iter().filter(|_| !watch.has_observed) {
+            let pod = record.desired().pod;
+            logs::link(&record.host, &pod, run.name(), run.id.as_str(), run.attempt()).await;
         }
         watch.has_observed = true;
         Ok(found)

@@ -41,6 +41,8 @@ macro_rules! reasons {
 }
 
 reasons! {
+    LifecycleHTTPFallback ProbeWarning
+
     BackOff ContainerStatusUnknown CrashLoopBackOff CreateContainerConfigError CreateContainerError
     Created DeadlineExceeded ErrImageNeverPull ErrImagePull Evicted Exited Failed
     FailedCreatePodContainer FailedCreatePodSandBox FailedMount FailedPreStopHook

@@ -13,7 +13,7 @@ use crate::event::PodEvent;
 use crate::host::Host;
 use crate::observe::{self, Instance, Observed};
 use crate::sink::StatusSink;
-use crate::spec::container_statuses;
+use crate::spec::{PodExt, container_statuses};
 use crate::start_journal::{Start, StartJournal};
 use crate::status::{self, Notes, Setting};
 use crate::util::lock;
@@ -140,7 +140,9 @@ impl Record {
 
     /// The address that probes and hooks connect to.
     pub(crate) fn address(&self) -> String {
-        lock(&self.state).observed.ips.first().cloned().unwrap_or_else(|| self.host.ip.to_string())
+        let state = lock(&self.state);
+        let own = state.observed.ips.first().filter(|_| !state.desired.pod.host_network());
+        own.cloned().unwrap_or_else(|| self.host.ip.to_string())
     }
 
     /// Puts a start on disk.
@@ -156,7 +158,7 @@ impl Record {
     pub(crate) fn observe(&self, found: &pleg::PodStatus) -> Vec<Instance> {
         let state = &mut *lock(&self.state);
         let now = Instant::now();
-        let mut observed = observe::translate(found);
+        let mut observed = observe::translate(found, &self.host);
         let mut ended = Vec::new();
         for run in &mut observed.instances {
             let start = state.journal.containers.get(&run.name);
@@ -197,7 +199,7 @@ impl Record {
         let mut state = lock(&self.state);
         let setting = Setting {
             runtime: &self.host.runtime,
-            host_ip: &self.host.ip.to_string(),
+            host_ips: &self.host.pod_ips(&self.host.ips()),
             now: time::now_nanos(),
             previous: &state.status,
         };

@@ -33,6 +33,9 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
     let options = options.with_config_file()?;
     let has_source = options.manifests.is_some() || options.cluster.kubeconfig.is_some();
     ensure!(has_source, "there is nothing to run: give --manifests or --kubeconfig (see --help)");
+    let families =
+        [true, false].map(|v4| options.node_ip.iter().filter(|ip| ip.is_ipv4() == v4).count());
+    ensure!(families.iter().all(|count| *count < 2), "--node-ip takes one address of each family");
     let root = Root::open(&options)?;
     let mut embedded = None;
     let client = match &options.runtime_endpoint {
@@ -163,6 +166,7 @@ async fn pod_runtime(
     let logs = options.pod_logs_dir.as_ref().map(std::path::absolute).transpose()?;
     let mut builder = PodRuntime::builder(client, root.state.clone())
         .fail_fast(options.once)
+        .allowed_unsafe_sysctls(options.allowed_unsafe_sysctls.clone())
         .max_log_size(options.container_log_max_size.unwrap_or(10 << 20))
         .image_gc(
             options.image_gc_threshold.unwrap_or(85),
@@ -174,12 +178,15 @@ async fn pod_runtime(
                 host.logs = host.root.join("logs");
             }
             host.name = options.node_name.as_ref().unwrap_or(&host.name).clone();
-            host.ip = options.node_ip.unwrap_or(host.ip);
+            host.ip = options.node_ip.first().copied().unwrap_or(host.ip);
+            host.secondary_ip = options.node_ip.get(1).copied();
             host.logs = logs.unwrap_or(host.logs.clone());
             host.capacity.pods = options.max_pods.unwrap_or(host.capacity.pods);
             host.cluster_dns = options.cluster_dns.clone();
             host.isolates = version.runtime_name != process_shim::RUNTIME_NAME;
             if let Some(file) = &options.file.general {
+                // The kubelet keeps its links here wherever the logs are.
+                host.log_links = host.isolates.then(|| "/var/log/containers".into());
                 host.resolv_conf.clone_from(&file.resolv_conf);
                 if !file.cluster_domain.is_empty() {
                     host.cluster_domain.clone_from(&file.cluster_domain);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cri_api::Endpoint;
+use pod_runtime::spec::SysctlPattern;
 
 use crate::kubelet_config::KubeletConfig;
 
@@ -46,9 +47,10 @@ pub struct Options {
     #[arg(long, value_name = "NAME", visible_alias = "hostname-override")]
     pub node_name: Option<String>,
 
-    /// The node's address [default: that of the default route, or loopback with no endpoint]
-    #[arg(long, value_name = "IP")]
-    pub node_ip: Option<IpAddr>,
+    /// The node's address, or one of each family with a comma between
+    /// [default: that of the default route, or loopback with no endpoint]
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    pub node_ip: Vec<IpAddr>,
 
     /// The folder for the agent's state, which also tells its pods from other agents'
     /// [default: /var/lib/node-agent; ~/.local/state/node-agent with no endpoint; a temporary
@@ -63,6 +65,10 @@ pub struct Options {
     /// A name server for pods whose dnsPolicy is ClusterFirst; may be repeated
     #[arg(long, value_name = "IP")]
     pub cluster_dns: Vec<IpAddr>,
+
+    /// Sysctls that pods may set besides the safe ones, such as net.core.somaxconn,kernel.msg*
+    #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
+    pub allowed_unsafe_sysctls: Vec<SysctlPattern>,
 
     /// The most pods that run at once [default: 250, or 110 with --config]
     #[arg(long, value_name = "COUNT")]
@@ -120,6 +126,9 @@ impl Options {
         self.pod_logs_dir = self.pod_logs_dir.or(given(file.pod_logs_dir).map(PathBuf::from));
         if self.cluster_dns.is_empty() {
             self.cluster_dns = file.cluster_dns;
+        }
+        if self.allowed_unsafe_sysctls.is_empty() {
+            self.allowed_unsafe_sysctls = file.allowed_unsafe_sysctls;
         }
         self.max_pods.get_or_insert(file.max_pods);
         self.container_log_max_size.get_or_insert(file.container_log_max_size);

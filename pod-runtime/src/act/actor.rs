@@ -13,6 +13,7 @@ use super::start::{Site, Starter};
 use super::stop::Stopper;
 use crate::context::PodContext;
 use crate::event::PodEvent;
+use crate::logs;
 use crate::manager::Running;
 use crate::observe::Observed;
 use crate::observer::{Observer, Watch};
@@ -235,6 +236,7 @@ impl Actor<'_> {
         started.map_err(|error| Failure::new(Reason::RunContainerError, error.message()))?;
         self.record
             .event(PodEvent::normal(Reason::Started, "started").with_container(member.name()));
+        logs::link(self.context.host, self.context.pod, member.name(), id.as_str(), attempt).await;
         self.observer.follow(self.record, self.watch, member.name(), id);
         self.post_start(member, id, attempt).await
     }
@@ -253,8 +255,14 @@ impl Actor<'_> {
             address,
             ports: list(&member.container.ports),
         };
-        let Err(error) = target.hook(hook).await else {
-            return self.journal(member, id, attempt, false).await;
+        let error = match target.hook(hook).await {
+            Ok(warning) => {
+                warning
+                    .into_iter()
+                    .for_each(|it| self.record.event(it.with_container(member.name())));
+                return self.journal(member, id, attempt, false).await;
+            }
+            Err(error) => error,
         };
         if let Err(error) = self.interrupt(id, "its postStart hook failed", None).await {
             tracing::warn!("cannot stop {} after its hook failed: {error:#}", member.name());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use cri_api::ContainerId;
-use cri_api::v1::{ContainerConfig, PodSandboxConfig};
+use cri_api::v1::{ContainerConfig, ImageSpec, PodSandboxConfig};
 use cri_client::{Client, Image};
 
 use super::retries::Retries;
@@ -18,9 +18,9 @@ use crate::observe::Sandbox;
 use crate::plan::{self, NewRun};
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
-use crate::spec::{Member, PodExt, given, list};
+use crate::spec::{Member, PodExt, given, list, text};
 use crate::util::unblock;
-use crate::volume::{self, Ready};
+use crate::volume::{self, Ready, Sources, VolumeImages};
 
 pub(crate) struct Starter {
     pub client: Client,
@@ -39,7 +39,7 @@ pub(super) struct Site<'a> {
 impl Starter {
     pub(super) async fn run_sandbox(&self, context: PodContext<'_>, attempt: u32) -> Result<()> {
         let config = self.sandbox_config(context, attempt).await?;
-        let handler = runtime_handler(context).await?;
+        let handler = context.runtime_handler().await?;
         let logs = &config.log_directory;
         tokio::fs::create_dir_all(logs).await.with_context(|| format!("cannot make {logs}"))?;
         self.client.run_sandbox(config, &handler).await?;
@@ -62,18 +62,21 @@ impl Starter {
         let request = Request {
             client: &self.client,
             context,
-            member,
+            container: member.name(),
+            image: member.image(),
+            policy: given(&member.container.image_pull_policy),
             sandbox: &sandbox_config,
-            handler: &runtime_handler(context).await.map_err(misconfigured)?,
+            handler: &context.runtime_handler().await.map_err(misconfigured)?,
             may_pull: pulls.remaining(plan::backoff).is_zero(),
             tell: &|event| record.event(event),
         };
-        let image = self.images.ensure(request).await;
-        if image.as_ref().is_err_and(|failure| failure.reason == Reason::ErrImagePull) {
+        let images = self.ensure_images(request, site, member).await;
+        if images.as_ref().is_err_and(|failure| failure.reason == Reason::ErrImagePull) {
             pulls.add();
         }
-        let config =
-            self.container_config(site, member, run, &image?).await.map_err(misconfigured)?;
+        let (image, volume_images) = images?;
+        let config = self.container_config(site, member, run, &image, &volume_images).await;
+        let config = config.map_err(misconfigured)?;
         let attempt = config.metadata().attempt;
         let id = self.client.create_container(&sandbox.id, config, sandbox_config).await;
         Ok((
@@ -82,12 +85,31 @@ impl Starter {
         ))
     }
 
+    /// The container's own image, and those of its volumes.
+    async fn ensure_images(
+        &self,
+        request: Request<'_>,
+        site: &Site<'_>,
+        member: &Member<'_>,
+    ) -> Result<(Image, VolumeImages), Failure> {
+        let mut of_volumes = VolumeImages::new();
+        for (name, source) in volume::images_of(site.context.pod, member.container, site.volumes) {
+            let image = text(&source.reference);
+            let request = Request { image, policy: given(&source.pull_policy), ..request };
+            let id = self.images.ensure(request).await?.id;
+            let spec = ImageSpec::from(id.as_str()).with_user_specified_image(image);
+            of_volumes.insert(name.into(), spec.with_runtime_handler(request.handler));
+        }
+        Ok((self.images.ensure(request).await?, of_volumes))
+    }
+
     async fn container_config(
         &self,
         site: &Site<'_>,
         member: &Member<'_>,
         run: &NewRun,
         image: &Image,
+        volume_images: &VolumeImages,
     ) -> Result<ContainerConfig> {
         let Site { record, context, volumes, .. } = *site;
         let NewRun { attempt, crashes, .. } = *run;
@@ -98,7 +120,8 @@ impl Starter {
         });
         let attempt = attempt.await.context("cannot make the log directory")?;
         let env = &Environment::of(context, member.container).await?;
-        let mounts = volume::mounts(context, member.container, attempt, env, volumes).await?;
+        let sources = Sources { volumes, images: volume_images, client: &self.client };
+        let mounts = volume::mounts(context, member.container, attempt, env, sources).await?;
         let observed = record.observed();
         let target = member.target.map(|name| {
             let run = observed.newest(name).filter(|run| run.is_running());
@@ -150,12 +173,5 @@ impl Starter {
             ensure!(supported, "supplementalGroupsPolicy: the runtime does not support Strict");
         }
         Ok(())
-    }
-}
-
-async fn runtime_handler(context: PodContext<'_>) -> Result<String> {
-    match given(&context.pod.spec().runtime_class_name) {
-        Some(class) => context.objects.runtime_handler(class).await.map_err(Error::from_boxed),
-        None => Ok(String::new()),
     }
 }

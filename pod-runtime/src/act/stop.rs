@@ -95,12 +95,14 @@ impl Stopper<'_> {
         let Some(hook) = hook.filter(|_| !self.grace.remaining().is_zero()) else { return };
         let ports: Vec<ContainerPort> =
             annotation(container, annotations::PORTS).unwrap_or_default();
-        let address = &self.pod.ips.first().unwrap_or(&self.host.ip).to_string();
+        let own = self.host.pod_ips(&self.pod.ips).into_iter().next();
+        let address = &own.unwrap_or_else(|| self.host.ip.to_string());
         let target = Target { client: self.client, id: &container.id, address, ports: &ports };
-        if let Err(error) = target.hook(&hook).await {
+        let warning = target.hook(&hook).await.unwrap_or_else(|error| {
             let message = format!("preStop hook failed: {error:#}");
-            self.tell(container, PodEvent::warning(Reason::FailedPreStopHook, message));
-        }
+            Some(PodEvent::warning(Reason::FailedPreStopHook, message))
+        });
+        warning.into_iter().for_each(|warning| self.tell(container, warning));
     }
 
     fn tell(&self, container: &Container, event: PodEvent) {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Volume;
 
 use crate::manager::ResourceManager;
-use crate::spec::{self, ParsedPod, PodExt, Problem, Role, given, list};
+use crate::spec::{self, ParsedPod, PodExt, Problem, Role, SysctlPattern, given, list, sysctl};
 use crate::volume::VolumePlugin;
 
 pub(crate) struct Support {
     pub volumes: Vec<Arc<dyn VolumePlugin>>,
     pub managers: Vec<Arc<dyn ResourceManager>>,
+    pub unsafe_sysctls: Vec<SysctlPattern>,
 }
 
 impl Support {
@@ -28,6 +29,14 @@ impl Support {
                     format!("spec.volumes[{index}].{}", kind(volume)),
                     cause,
                 ));
+            }
+        }
+        let sysctls = pod.spec().security_context.iter().flat_map(|context| list(&context.sysctls));
+        for (index, wanted) in sysctls.enumerate() {
+            if !sysctl::is_allowed(&wanted.name, &self.unsafe_sysctls) {
+                let field = format!("spec.securityContext.sysctls[{index}].name");
+                let cause = format!("{:?} is neither safe nor allowed on this node", wanted.name);
+                problems.push(Problem::unsupported(field, cause));
             }
         }
         problems
@@ -49,6 +58,7 @@ pub(super) fn needs_isolation(pod: &ParsedPod) -> Option<String> {
     let spec = pod.spec();
     let of_pod = first(&[
         ("securityContext", is_set(&spec.security_context)),
+        ("hostUsers", spec.host_users == Some(false)),
         ("hostname", given(&spec.hostname).is_some()),
         ("hostAliases", is_set(&spec.host_aliases)),
         ("dnsConfig", is_set(&spec.dns_config)),

@@ -16,8 +16,11 @@ use cri_api::{annotations, labels};
 use cri_client::Image;
 
 use crate::environment::{Budget, Environment};
-use crate::host::{CRASHES_ANNOTATION, Host, IMAGE_ANNOTATION, OWNER_LABEL, SIDECAR_ANNOTATION};
-use crate::spec::{Member, ParsedPod, PodExt, Role, given, list, text};
+use crate::host::{
+    CRASHES_ANNOTATION, Host, IMAGE_ANNOTATION, OWNER_LABEL, SIDECAR_ANNOTATION,
+    VOLUME_IMAGES_ANNOTATION,
+};
+use crate::spec::{Member, ParsedPod, PodExt, Role, given, list, sysctl, text};
 
 /// What has been settled for one run before its config is built.
 pub(crate) struct Run<'a> {
@@ -47,7 +50,7 @@ pub(crate) fn sandbox(
     let sysctls = pod.spec().security_context.iter().flat_map(|context| list(&context.sysctls));
     let linux = LinuxPodSandboxConfig::new()
         .with_security_context(security::sandbox(pod))
-        .with_sysctls(sysctls.map(|sysctl| (dotted(&sysctl.name), sysctl.value.clone())));
+        .with_sysctls(sysctls.map(|sysctl| (sysctl::dotted(&sysctl.name), sysctl.value.clone())));
     let mut config = PodSandboxConfig::new()
         .with_metadata(metadata)
         .with_hostname(if pod.host_network() {
@@ -122,13 +125,13 @@ fn container_annotations(pod: &ParsedPod, run: &Run<'_>) -> Result<Vec<(&'static
         let place = pod.members().iter().position(|member| member.name() == container.name);
         pairs.push((SIDECAR_ANNOTATION, place.unwrap_or(0).to_string()));
     }
+    let mounted = Vec::from_iter(run.mounts.iter().flat_map(|it| &it.image).map(|it| &*it.image));
+    if !mounted.is_empty() {
+        pairs.push((VOLUME_IMAGES_ANNOTATION, mounted.join(",")));
+    }
     if let Some(hook) = container.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref()) {
         pairs.push((annotations::PRE_STOP_HANDLER, serde_json::to_string(hook)?));
         pairs.push((annotations::PORTS, serde_json::to_string(list(&container.ports))?));
     }
     Ok(pairs)
-}
-
-fn dotted(sysctl: &str) -> String {
-    sysctl.replace('/', ".")
 }

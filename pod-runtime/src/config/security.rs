@@ -65,9 +65,10 @@ pub(super) fn container(
         .with_readonly_rootfs(own.read_only_root_filesystem == Some(true))
         .with_no_new_privs(own.allow_privilege_escalation == Some(false))
         .with_supplemental_groups(groups(&shared))
-        .with_supplemental_groups_policy(groups_policy(&shared))
-        .with_masked_paths(MASKED_PATHS)
-        .with_readonly_paths(READONLY_PATHS);
+        .with_supplemental_groups_policy(groups_policy(&shared));
+    if text(&own.proc_mount) != "Unmasked" {
+        context = context.with_masked_paths(MASKED_PATHS).with_readonly_paths(READONLY_PATHS);
+    }
 
     let user = own.run_as_user.or(shared.run_as_user);
     if own.run_as_non_root.or(shared.run_as_non_root) == Some(true) {

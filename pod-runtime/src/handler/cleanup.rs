@@ -58,10 +58,10 @@ impl Cleanup {
         self.release(uid).await?;
         if is_uid(uid) {
             let journal = StartJournal::path(&self.host, uid);
-            let log_root = self.host.logs.clone();
+            let host = self.host.clone();
             let owner = uid.clone();
             unblock(move || {
-                logs::remove_pod(&log_root, &owner).and_then(|()| stored::remove(&journal))
+                logs::remove_pod(&host, &owner).and_then(|()| stored::remove(&journal))
             })
             .await?;
             self.files.remove(uid).await?;

@@ -56,7 +56,10 @@ impl PodHandler {
     ) -> Result<Next> {
         let desired = match self.ledger.admit(&desired.pod, false) {
             Admission::Granted(pod, held_resize) => {
-                record.note(|notes| notes.hold_resize(held_resize));
+                record.note(|notes| {
+                    notes.granted = held_resize.is_some().then(|| pod.clone());
+                    notes.hold_resize(held_resize);
+                });
                 DesiredPod { pod, ..desired.clone() }
             }
             Admission::Waiting(why) => return Ok(next::wait_for_admission(record, why)),

@@ -9,6 +9,7 @@ use cri_client::{Client, Image};
 use tokio::time::Instant;
 
 use super::puller::Images;
+use crate::host::VOLUME_IMAGES_ANNOTATION;
 use crate::util::{lock, unblock};
 
 /// How far below the threshold a pass brings the disk, in percent.
@@ -68,7 +69,15 @@ pub(crate) async fn free(
     let containers = client.containers().await?.into_iter();
     let used = containers
         .flat_map(|c| {
-            [c.image_id.map(String::from).unwrap_or_default(), c.image_ref, c.image.image]
+            let mounted = c.annotations.get(VOLUME_IMAGES_ANNOTATION).into_iter();
+            let mut used: Vec<_> =
+                mounted.flat_map(|ids| ids.split(',')).map(String::from).collect();
+            used.extend([
+                c.image_id.map(String::from).unwrap_or_default(),
+                c.image_ref,
+                c.image.image,
+            ]);
+            used
         })
         .collect();
     let idle = |id: &ImageId| {

@@ -1,6 +1,5 @@
 //! Pulling images, and removing unused ones.
 
-mod credentials;
 pub(crate) mod gc;
 mod puller;
 

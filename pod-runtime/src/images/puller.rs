@@ -8,16 +8,15 @@ use anyhow::{Context, Result};
 use cri_api::ImageId;
 use cri_api::v1::{AuthConfig, ImageSpec, PodSandboxConfig};
 use cri_client::{Client, Image};
-use cri_server_kit::image_ref::ImageRef;
+use cri_images::{ImageRef, Keyring};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::credentials;
 use crate::context::{Object, PodContext};
 use crate::error::Error;
 use crate::event::PodEvent;
 use crate::reason::{Failure, Reason};
-use crate::spec::{Member, PodExt, given, list};
+use crate::spec::{PodExt, list};
 use crate::stored::{self, VERSION};
 use crate::util::{lock, unblock};
 
@@ -35,11 +34,14 @@ pub(crate) struct Images {
     turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
-/// A container's need for its image.
+/// A container's need for an image: its own, or that of a volume.
+#[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub client: &'a Client,
     pub context: PodContext<'a>,
-    pub member: &'a Member<'a>,
+    pub container: &'a str,
+    pub image: &'a str,
+    pub policy: Option<&'a str>,
     pub sandbox: &'a PodSandboxConfig,
     pub handler: &'a str,
     /// False while an earlier failure is being waited out.
@@ -59,14 +61,14 @@ impl Images {
 
     /// Finds or pulls the image, as its pull policy says.
     pub(crate) async fn ensure(&self, request: Request<'_>) -> Result<Image, Failure> {
-        let name = request.member.image();
+        let name = request.image;
         let reference: ImageRef =
             name.parse().map_err(|e| Failure::new(Reason::InvalidImageName, e))?;
         let untagged = !name.rsplit('/').next().unwrap_or(name).contains([':', '@']);
         let tagged = if untagged { format!("{name}:latest") } else { name.into() };
         let can_change = tagged.ends_with(":latest") && request.context.host.isolates;
         let usual = if can_change { "Always" } else { "IfNotPresent" };
-        let policy = given(&request.member.container.image_pull_policy).unwrap_or(usual);
+        let policy = request.policy.unwrap_or(usual);
         let spec = ImageSpec::from(tagged.as_str())
             .with_user_specified_image(name)
             .with_runtime_handler(request.handler);
@@ -133,27 +135,34 @@ impl Images {
     }
 }
 
-/// Tries each credential that covers the image, or none if there is none.
-async fn pull(request: &Request<'_>, spec: &ImageSpec, reference: &ImageRef) -> Result<ImageId> {
-    let (context, name) = (request.context, request.member.image());
-    let tell = |event: PodEvent| {
-        (request.tell)(event.with_container(request.member.name()));
-    };
-    let mut credentials: Vec<AuthConfig> = Vec::new();
+/// The credentials that cover the image: those in the pod's pull secrets, then the node's own.
+async fn credentials(request: &Request<'_>, reference: &ImageRef) -> Vec<AuthConfig> {
+    let context = request.context;
+    let mut keyring = Keyring::new();
     for secret in list(&context.pod.spec().image_pull_secrets) {
         let object = Object::Secret(&secret.name);
-        let found = object.load(context, None).await.and_then(|data| {
-            let found = credentials::matching(&data, &reference.name());
-            found.with_context(|| format!("{object} holds no Docker config"))
+        let added = object.load(context, None).await.and_then(|data| {
+            keyring.add_secret(|key| data.get(key)).with_context(|| object.to_string())
         });
-        match found {
-            Ok(found) => credentials.extend(found),
-            Err(error) => {
-                let message = format!("pulling without a pull secret: {error:#}");
-                tell(PodEvent::warning(Reason::FailedToRetrieveImagePullSecret, message));
-            }
+        if let Err(error) = added {
+            let message = format!("pulling without a pull secret: {error:#}");
+            let event = PodEvent::warning(Reason::FailedToRetrieveImagePullSecret, message);
+            (request.tell)(event.with_container(request.container));
         }
     }
+    let root = context.host.root.clone();
+    let of_node = unblock(move || Keyring::of_node(root)).await.unwrap_or_else(|error| {
+        tracing::warn!(%error, "pulling without the node's own credentials");
+        Keyring::new()
+    });
+    [keyring.lookup(reference), of_node.lookup(reference)].concat()
+}
+
+/// Tries each credential that covers the image, or none if there is none.
+async fn pull(request: &Request<'_>, spec: &ImageSpec, reference: &ImageRef) -> Result<ImageId> {
+    let name = request.image;
+    let tell = |event: PodEvent| (request.tell)(event.with_container(request.container));
+    let credentials = credentials(request, reference).await;
 
     tell(PodEvent::normal(Reason::Pulling, format!("pulling the image {name:?}")));
     let began = Instant::now();

@@ -5,9 +5,11 @@ mod devices;
 mod fit;
 mod qos;
 mod seam;
+mod user_namespaces;
 
 #[cfg(feature = "devices")]
 pub use devices::DeviceManager;
 pub(crate) use fit::Fit;
 pub(crate) use qos::Qos;
 pub use seam::{Candidate, ResourceManager, Running, Verdict};
+pub(crate) use user_namespaces::UserNamespaces;

@@ -6,6 +6,6 @@ mod translate;
 
 pub(crate) use inspector::Inspector;
 #[cfg(test)]
-pub(crate) use observed::scene;
+pub(crate) use observed::{Enforced, scene};
 pub(crate) use observed::{Instance, Observed, Sandbox};
 pub(crate) use translate::{inherit_verdicts, remembered, translate, vanished};

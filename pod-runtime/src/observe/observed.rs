@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use cri_api::v1::ContainerState;
+use cri_api::v1::{ContainerState, LinuxContainerUser};
 use cri_api::{ContainerId, SandboxId, reasons};
 
 use crate::spec::{Member, ProbeKind};
@@ -69,6 +69,21 @@ pub struct Instance {
     pub post_start_pending: bool,
     /// The latest results of its probes.
     pub verdicts: Verdicts,
+    /// Its cgroup's settings, if the runtime reports them.
+    pub enforced: Option<Enforced>,
+    /// Whom its first process runs as, if the runtime reports that.
+    pub user: Option<LinuxContainerUser>,
+    /// Whether the runtime made any of its mounts read-only with all that is below them.
+    pub has_recursive_read_only: bool,
+}
+
+/// The cgroup settings that a status tells of. Zero means none.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Enforced {
+    pub cpu_shares: i64,
+    pub cpu_quota: i64,
+    pub cpu_period: i64,
+    pub memory_limit: i64,
 }
 
 /// The result of each kind of probe, `None` until a threshold is reached.
@@ -139,6 +154,9 @@ impl Instance {
             interrupted: false,
             post_start_pending: false,
             verdicts: Verdicts::default(),
+            enforced: None,
+            user: None,
+            has_recursive_read_only: false,
         }
     }
 

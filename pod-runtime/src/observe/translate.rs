@@ -7,12 +7,12 @@ use cri_api::v1::{ContainerState, NamespaceMode};
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::observed::{Instance, Observed, Sandbox};
-use crate::host::{CRASHES_ANNOTATION, IMAGE_ANNOTATION};
+use super::observed::{Enforced, Instance, Observed, Sandbox};
+use crate::host::{CRASHES_ANNOTATION, Host, IMAGE_ANNOTATION};
 use crate::reason::Reason;
 use crate::spec::{ProbeKind, container_statuses, text};
 
-pub(crate) fn translate(pod: &pleg::PodStatus) -> Observed {
+pub(crate) fn translate(pod: &pleg::PodStatus, host: &Host) -> Observed {
     let sandboxes = pod.sandboxes.iter().map(|sandbox| {
         let status = &sandbox.status;
         let own_network = status.linux().namespaces().options().network != NamespaceMode::Node;
@@ -31,7 +31,7 @@ pub(crate) fn translate(pod: &pleg::PodStatus) -> Observed {
     Observed {
         sandboxes: sandboxes.collect(),
         instances: pod.containers.iter().map(instance).chain(vanished).collect(),
-        ips: pod.ips.iter().map(ToString::to_string).collect(),
+        ips: host.pod_ips(&pod.ips),
     }
 }
 
@@ -40,6 +40,7 @@ fn instance(container: &pleg::Container) -> Instance {
     let annotation = |key| status.annotations.get(key).cloned().unwrap_or_default();
     // The only use of the wall clock: from here on, the age of an exit is counted monotonically.
     let ended = time::from_nanos(status.finished_at).and_then(|time| time.elapsed().ok());
+    let resources = status.resources.as_ref().and_then(|resources| resources.linux.as_ref());
     Instance {
         attempt: container.attempt(),
         crashes: annotation(CRASHES_ANNOTATION).parse().unwrap_or(0),
@@ -52,6 +53,14 @@ fn instance(container: &pleg::Container) -> Instance {
         exit_code: status.exit_code,
         reason: status.reason.clone(),
         message: status.message.clone(),
+        enforced: resources.map(|linux| Enforced {
+            cpu_shares: linux.cpu_shares,
+            cpu_quota: linux.cpu_quota,
+            cpu_period: linux.cpu_period,
+            memory_limit: linux.memory_limit_in_bytes,
+        }),
+        user: status.user.as_ref().and_then(|user| user.linux.clone()),
+        has_recursive_read_only: status.mounts.iter().any(|mount| mount.recursive_read_only),
         ..Instance::new(container.id.clone(), container.sandbox_id.clone(), container.name())
     }
 }

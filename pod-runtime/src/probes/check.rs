@@ -2,18 +2,24 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 use cri_api::{ContainerId, ErrorKind};
 use cri_client::Client;
 use k8s_openapi::api::core::v1::{Container, ContainerPort, LifecycleHandler, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use tokio::time::{Instant, timeout_at};
 
-use super::http;
+use super::http::{MAX_BODY_BYTES, Purpose, Request};
+use super::{connection, grpc};
 use crate::environment::{Budget, Environment};
+use crate::event::PodEvent;
+use crate::reason::Reason;
 use crate::spec::{given, list, seconds, text};
 
 /// How much of a failed command's output is quoted.
 const MAX_QUOTED: usize = 1024;
+/// The kubelet's `maxProbeRetries`: the tries of a probe that gives no result.
+const MAX_TRIES: usize = 3;
 
 /// The container that a probe or hook is aimed at.
 pub(crate) struct Target<'a> {
@@ -25,8 +31,10 @@ pub(crate) struct Target<'a> {
 
 pub(super) enum Answer {
     Passed,
+    /// It passed with a redirect that was not followed.
+    Warning(anyhow::Error),
     Failed(anyhow::Error),
-    /// The question could not be put, which says nothing about the container.
+    /// The check broke off, which says nothing about the container.
     Unknown(anyhow::Error),
 }
 
@@ -37,43 +45,75 @@ impl Target<'_> {
         probe: &Probe,
         limit: Duration,
     ) -> Answer {
+        for _ in 1..MAX_TRIES {
+            if let Ok(answer) = self.probe_once(container, probe, limit).await {
+                return answer;
+            }
+        }
+        self.probe_once(container, probe, limit).await.unwrap_or_else(Answer::Unknown)
+    }
+
+    /// An error means that there is no result.
+    async fn probe_once(
+        &self,
+        container: &Container,
+        probe: &Probe,
+        limit: Duration,
+    ) -> Result<Answer> {
+        let deadline = Instant::now() + limit;
         let timed_out = || anyhow!("no answer within {limit:?}");
         let result = if let Some(exec) = &probe.exec {
             let env = Environment::literal(container);
-            let command = match env.expand_all(list(&exec.command), &mut Budget::new()) {
-                Ok(command) => command,
-                Err(error) => return Answer::Unknown(error),
-            };
+            let command = env.expand_all(list(&exec.command), &mut Budget::new())?;
             match self.exec(command, Some(limit)).await {
-                Ok(result) => result,
                 Err(error) if error.kind() == ErrorKind::TimedOut => Err(timed_out()),
-                Err(error) => return Answer::Unknown(error.into()),
+                result => result?,
             }
+        } else if let Some(action) = &probe.http_get {
+            let request =
+                Request::new(Purpose::Probe, action, self.address, self.port(&action.port)?);
+            match timeout_at(deadline, request.send()).await.unwrap_or_else(|_| Err(timed_out())) {
+                Ok(reply) => {
+                    let status = reply.status;
+                    let body = timeout_at(deadline, reply.skip_body(MAX_BODY_BYTES)).await;
+                    body.unwrap_or_else(|_| Err(timed_out())).context("reading the body")?;
+                    match status {
+                        200..300 => Ok(()),
+                        300..400 => return Ok(Answer::Warning(anyhow!("HTTP status {status}"))),
+                        _ => Err(anyhow!("HTTP status {status}")),
+                    }
+                }
+                Err(error) => Err(error),
+            }
+        } else if let Some(action) = &probe.tcp_socket {
+            let host = given(&action.host).unwrap_or(self.address);
+            let connect = timeout_at(deadline, connection::tcp(host, self.port(&action.port)?));
+            connect.await.unwrap_or_else(|_| Err(timed_out())).map(drop)
         } else {
-            let ports = probe.http_get.iter().map(|action| &action.port);
-            let mut ports = ports.chain(probe.tcp_socket.iter().map(|action| &action.port));
-            if let Some(error) = ports.find_map(|port| self.port(port).err()) {
-                return Answer::Unknown(error);
-            }
-            let result = tokio::time::timeout(limit, self.over_network(probe)).await;
-            result.unwrap_or_else(|_| Err(timed_out()))
+            let action = probe.grpc.as_ref().context("the probe has no action")?;
+            let port = action.port.try_into()?;
+            let check = grpc::check(self.address, port, text(&action.service), deadline);
+            timeout_at(deadline, check).await.unwrap_or_else(|_| Err(timed_out()))
         };
-        result.map_or_else(Answer::Failed, |()| Answer::Passed)
+        Ok(result.map_or_else(Answer::Failed, |()| Answer::Passed))
     }
 
-    /// Runs a hook to its end. The caller sets the time limit.
-    pub(crate) async fn hook(&self, hook: &LifecycleHandler) -> Result<()> {
+    /// Runs a hook to its end, and may return a warning about it. The caller sets the time limit.
+    pub(crate) async fn hook(&self, hook: &LifecycleHandler) -> Result<Option<PodEvent>> {
         if let Some(exec) = &hook.exec {
-            self.exec(list(&exec.command).to_vec(), None).await?
+            self.exec(list(&exec.command).to_vec(), None).await??;
         } else if let Some(action) = &hook.http_get {
-            // As in Kubernetes, any reply means that the hook was delivered.
-            let host = given(&action.host).unwrap_or(self.address);
-            http::get(action, host, self.port(&action.port)?).await.map(drop)
+            let request =
+                Request::new(Purpose::Hook, action, self.address, self.port(&action.port)?);
+            if request.deliver().await? {
+                let message = "an HTTPS hook was answered in plain HTTP, and sent again that way";
+                return Ok(Some(PodEvent::warning(Reason::LifecycleHTTPFallback, message)));
+            }
         } else {
             let pause = hook.sleep.as_ref().context("the hook has no action")?;
             tokio::time::sleep(seconds(pause.seconds)).await;
-            Ok(())
         }
+        Ok(None)
     }
 
     /// The outer error is the runtime's, and the inner one the command's.
@@ -91,22 +131,6 @@ impl Target<'_> {
         let output = String::from_utf8_lossy(&output);
         let separator = if output.trim().is_empty() { "" } else { ": " };
         Ok(Err(anyhow!("exit code {}{separator}{}", reply.exit_code, output.trim())))
-    }
-
-    async fn over_network(&self, probe: &Probe) -> Result<()> {
-        if let Some(action) = &probe.http_get {
-            let host = given(&action.host).unwrap_or(self.address);
-            let status = http::get(action, host, self.port(&action.port)?).await?;
-            ensure!((200..400).contains(&status), "HTTP status {status}");
-            Ok(())
-        } else if let Some(action) = &probe.tcp_socket {
-            let host = given(&action.host).unwrap_or(self.address);
-            http::connect(host, self.port(&action.port)?).await.map(drop)
-        } else if let Some(action) = &probe.grpc {
-            http::grpc_health(self.address, action.port.try_into()?, text(&action.service)).await
-        } else {
-            bail!("the probe has no action")
-        }
     }
 
     fn port(&self, port: &IntOrString) -> Result<u16> {

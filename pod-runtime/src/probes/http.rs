@@ -1,280 +1,245 @@
-//! HTTP and gRPC checks, each over a connection of its own.
+//! The GET of a probe or a hook: the kubelet's headers, and its rules for redirects.
 
-use std::sync::{Arc, LazyLock};
-
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONNECTION, HOST, LOCATION, USER_AGENT};
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Uri};
-use http_body_util::Empty;
-use hyper::client::conn::{http1, http2};
+use http::header::LOCATION;
+use http::{HeaderName, HeaderValue};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::{Body as _, Incoming};
+use hyper::client::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::api::core::v1::HTTPGetAction;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_client::HealthClient;
+use tokio::io::{AsyncWriteExt, BufReader};
 
-use crate::spec::{list, text};
+use super::connection::{self, SchemeMismatch, Stream};
+use super::http1::{self, Framing};
+use super::url::Url;
+use crate::spec::{given, list};
 
-const MAX_REDIRECTS: usize = 10;
-const MAX_GRPC_REPLY: usize = 10 << 10;
-/// Servers filter probes out of their logs by this prefix.
-const AGENT: &str = "kube-probe/node-agent";
+/// Servers and service meshes tell probes from other requests by this.
+pub(super) const PROBE_AGENT: &str = "kube-probe/1.34";
+const HOOK_AGENT: &str = "kube-lifecycle/1.34";
+/// The kubelet's `maxRespBodyLength`.
+pub(super) const MAX_BODY_BYTES: u64 = 10 << 10;
+/// Go's `maxBodySlurpSize`: how much it reads of a redirect's body.
+const MAX_REDIRECT_BODY_BYTES: u64 = 2 << 10;
+/// The kubelet's `RedirectChecker` stops here.
+const MAX_REQUESTS: usize = 10;
 
-/// Sends a GET, follows redirects that stay on the host, and returns the status code.
-pub(super) async fn get(action: &HTTPGetAction, host: &str, mut port: u16) -> Result<u16> {
-    let mut tls = text(&action.scheme) == "HTTPS";
-    let mut path = format!("/{}", text(&action.path).trim_start_matches('/')).replace(' ', "%20");
-    for _ in 0..=MAX_REDIRECTS {
-        let mut request = Request::get(&path).body(Empty::new()).context("httpGet.path")?;
-        *request.headers_mut() = headers(action, &authority(host, port))?;
-        let stream = connect(host, port).await?;
-        let (status, location) = if tls {
-            let name = ServerName::try_from(host.to_owned())?;
-            exchange(TlsConnector::from(TLS.clone()?).connect(name, stream).await?, request).await?
-        } else {
-            exchange(stream, request).await?
-        };
-        let Some(next) = location.filter(|_| (300..400).contains(&status)) else {
-            return Ok(status);
-        };
-        match next.host() {
-            Some(other) if other.trim_matches(['[', ']']) != host => return Ok(status),
-            Some(_) => {
-                tls = next.scheme_str() == Some("https");
-                port = next.port_u16().unwrap_or(if tls { 443 } else { 80 });
-            }
-            None => {}
+/// The kubelet has an HTTP client for each, and they differ in what they send.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Probe,
+    Hook,
+}
+
+#[derive(Clone)]
+pub(super) struct Request {
+    purpose: Purpose,
+    url: Url,
+    /// The `Host` header, if the spec gives one.
+    host: Option<String>,
+    headers: Vec<(String, String)>,
+}
+
+pub(super) struct Reply {
+    pub status: u16,
+    location: String,
+    body: Body,
+}
+
+enum Body {
+    Http1(BufReader<Box<dyn Stream>>, Framing),
+    Http2(Incoming),
+}
+
+impl Request {
+    /// The kubelet's `NewRequestForHTTPGetAction`.
+    pub(super) fn new(purpose: Purpose, action: &HTTPGetAction, address: &str, port: u16) -> Self {
+        let scheme = given(&action.scheme).unwrap_or("http");
+        let host = given(&action.host).unwrap_or(address);
+        let url = Url::new(scheme, host, port, given(&action.path).unwrap_or("/"));
+        let headers = list(&action.http_headers).iter();
+        let headers = headers.map(|it| (canonical(&it.name), it.value.trim_matches(' ').into()));
+        let mut request = Self { purpose, url, host: None, headers: headers.collect() };
+
+        request.host = request.remove("Host").filter(|host| !host.is_empty());
+        for name in ["Content-Length", "Transfer-Encoding", "Trailer"] {
+            request.remove(name);
         }
-        path = next.path_and_query().map_or("/", |path| path.as_str()).into();
-    }
-    bail!("stopped after {MAX_REDIRECTS} redirects")
-}
-
-fn headers(action: &HTTPGetAction, authority: &str) -> Result<HeaderMap> {
-    let mut headers = HeaderMap::new();
-    for header in list(&action.http_headers) {
-        let context = || format!("header {:?}", header.name);
-        let name = HeaderName::try_from(&header.name).with_context(context)?;
-        headers.append(name, HeaderValue::try_from(&header.value).with_context(context)?);
-    }
-    for (name, value) in
-        [(HOST, authority), (USER_AGENT, AGENT), (ACCEPT, "*/*"), (CONNECTION, "close")]
-    {
-        headers.entry(name).or_insert(value.try_into()?);
-    }
-    Ok(headers)
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Empty<Bytes>>,
-) -> Result<(u16, Option<Uri>)> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    let response = driving(connection, sender.send_request(request)).await?;
-    let location = response.headers().get(LOCATION).and_then(|to| to.as_bytes().try_into().ok());
-    Ok((response.status().as_u16(), location))
-}
-
-/// Calls `grpc.health.v1.Health/Check` and requires the answer `SERVING`.
-pub(super) async fn grpc_health(host: &str, port: u16, service: &str) -> Result<()> {
-    let stream = TokioIo::new(connect(host, port).await?);
-    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
-    let channel = tower::service_fn(move |mut request: Request<_>| {
-        request.headers_mut().insert(USER_AGENT, HeaderValue::from_static(AGENT));
-        sender.send_request(request)
-    });
-    let origin = format!("http://{}", authority(host, port)).parse()?;
-    let mut client =
-        HealthClient::with_origin(channel, origin).max_decoding_message_size(MAX_GRPC_REPLY);
-    let call = async {
-        let reply = client.check(HealthCheckRequest { service: service.into() }).await;
-        let reply = reply.map_err(|status| {
-            anyhow!("the health check failed with gRPC status {:?}", status.code())
-        })?;
-        ensure!(reply.get_ref().status() == ServingStatus::Serving, "the service is not serving");
-        Ok(())
-    };
-    driving(connection, call).await
-}
-
-/// Runs a call beside its connection, so that dropping the call closes the socket.
-async fn driving<T>(connection: impl Future, call: impl Future<Output = T>) -> T {
-    let mut call = std::pin::pin!(call);
-    tokio::select! {
-        result = &mut call => result,
-        _ = connection => call.await,
-    }
-}
-
-pub(super) async fn connect(host: &str, port: u16) -> Result<TcpStream> {
-    let stream = TcpStream::connect((host, port)).await;
-    stream.with_context(|| format!("connecting to {}", authority(host, port)))
-}
-
-fn authority(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a probe has no use for")]
-fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-static TLS: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> = LazyLock::new(|| {
-    let provider = provider();
-    let verifier = AnyServer(provider.signature_verification_algorithms.supported_schemes());
-    let builder =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    Ok(Arc::new(builder.with_no_client_auth()))
-});
-
-/// Kubernetes defines HTTPS probes not to verify the server: no certificate names a pod's IP.
-#[derive(Debug)]
-struct AnyServer(Vec<SignatureScheme>);
-
-impl ServerCertVerifier for AnyServer {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.clone()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::convert::Infallible;
-
-    use http::Response;
-    use http_body_util::{BodyExt, Full};
-    use hyper::body::Incoming;
-    use hyper::server::conn as server;
-    use hyper::service::service_fn;
-    use k8s_openapi::api::core::v1::HTTPHeader;
-    use rustls::pki_types::PrivateKeyDer;
-    use tokio::net::TcpListener;
-
-    use super::*;
-
-    const LOOPBACK: &str = "127.0.0.1";
-
-    async fn serve<F: Future<Output: Send> + Send + 'static>(
-        each: impl Fn(TcpStream) -> F + Send + Sync + 'static,
-    ) -> u16 {
-        let listener = TcpListener::bind((LOOPBACK, 0)).await.unwrap();
-        let port = listener.local_addr().unwrap().port();
-        tokio::spawn(async move {
-            loop {
-                each(listener.accept().await.unwrap().0).await;
-            }
-        });
-        port
-    }
-
-    async fn site(stream: impl AsyncRead + AsyncWrite + Unpin) {
-        let route = |request: Request<Incoming>| async move {
-            let (status, location) = match request.uri().path() {
-                "/ok" if request.headers().contains_key("x-key") => (200, ""),
-                "/moved" => (302, "/broken"),
-                "/loop" => (302, "/loop"),
-                "/away" => (302, "http://elsewhere.invalid/"),
-                _ => (500, ""),
-            };
-            Response::builder()
-                .status(status)
-                .header(LOCATION, location)
-                .body(Empty::<Bytes>::new())
-        };
-        let builder = server::http1::Builder::new();
-        let _ = builder.serve_connection(TokioIo::new(stream), service_fn(route)).await;
-    }
-
-    fn action(scheme: &str, path: &str) -> HTTPGetAction {
-        HTTPGetAction {
-            scheme: Some(scheme.into()),
-            path: Some(path.into()),
-            http_headers: Some(vec![HTTPHeader { name: "X-Key".into(), value: "1".into() }]),
-            ..HTTPGetAction::default()
+        // An empty value in the spec means that the header is not sent.
+        let agent = if purpose == Purpose::Probe { PROBE_AGENT } else { HOOK_AGENT };
+        let agent = request.remove("User-Agent").unwrap_or(agent.into());
+        match request.header("Accept") {
+            None => request.add("Accept", "*/*"),
+            Some("") => _ = request.remove("Accept"),
+            Some(_) => {}
         }
+        if !agent.is_empty() {
+            request.add("User-Agent", &agent);
+        }
+        request
     }
 
-    #[tokio::test]
-    async fn follows_only_local_redirects() {
-        let port = serve(site).await;
-        for (path, status) in
-            [("ok", Some(200)), ("/moved", Some(500)), ("/away", Some(302)), ("/loop", None)]
+    /// In Go's order: the agent, the rest by name, and then what its transport adds.
+    fn wire_headers(&self) -> Vec<(&str, &str)> {
+        let mut headers =
+            Vec::from_iter(self.headers.iter().map(|(name, value)| (&**name, &**value)));
+        headers.sort_by_key(|(name, _)| (*name != "User-Agent", *name));
+        let lacks = |name| self.header(name).is_none_or(str::is_empty);
+        let closes = self.header("Connection").is_some_and(|it| it.eq_ignore_ascii_case("close"));
+        match self.purpose {
+            Purpose::Probe if !closes => headers.push(("Connection", "close")),
+            Purpose::Hook if lacks("Accept-Encoding") && lacks("Range") => {
+                headers.push(("Accept-Encoding", "gzip"));
+            }
+            _ => {}
+        }
+        headers
+    }
+
+    /// Sends the request and follows the redirects that stay on its host. The last body is unread.
+    pub(super) async fn send(&self) -> Result<Reply> {
+        let mut request = self.clone();
+        for _ in 0..MAX_REQUESTS {
+            let reply = request.exchange().await?;
+            if !matches!(reply.status, 301 | 302 | 303 | 307 | 308) || reply.location.is_empty() {
+                return Ok(reply);
+            }
+            let next = request.url.join(&reply.location);
+            let (url, is_absolute) = next.context("a redirect has a malformed Location")?;
+            if url.host() != self.url.host() {
+                return Ok(reply);
+            }
+            reply.discard(MAX_REDIRECT_BODY_BYTES).await;
+            request.host.take_if(|_| is_absolute);
+            request.headers.clone_from(&self.headers);
+            let is_downgrade = request.url.is_tls() && !url.is_tls();
+            if self.header("Referer").is_none() && !is_downgrade {
+                request.add("Referer", &request.url.to_string());
+            }
+            request.url = url;
+        }
+        anyhow::bail!("stopped after {MAX_REQUESTS} redirects")
+    }
+
+    /// Sends a hook's request, and waits for the body, whose end tells that the hook has done its work.
+    /// Any status will do. Returns whether it had to fall back from HTTPS to HTTP.
+    pub(super) async fn deliver(mut self) -> Result<bool> {
+        let (reply, fell_back) = match self.send().await {
+            Err(error) if error.is::<SchemeMismatch>() => {
+                self.url.scheme = "http".into();
+                self.remove("Authorization");
+                (self.send().await.map_err(|_| error)?, true)
+            }
+            sent => (sent?, false),
+        };
+        reply.discard(MAX_BODY_BYTES).await;
+        Ok(fell_back)
+    }
+
+    async fn exchange(&self) -> Result<Reply> {
+        let host = self.host.as_ref().unwrap_or(&self.url.authority);
+        HeaderValue::try_from(host).context("header \"Host\"")?;
+        for (name, value) in &self.headers {
+            let is_valid =
+                HeaderName::try_from(name).is_ok() && HeaderValue::try_from(value).is_ok();
+            ensure!(is_valid, "header {name:?} is malformed");
+        }
+        let port = self.url.port()?;
+        let (mut stream, is_http2) = match self.url.scheme.as_str() {
+            "https" => {
+                connection::tls(self.url.host(), port, self.purpose == Purpose::Probe).await?
+            }
+            "http" => (Box::new(connection::tcp(self.url.host(), port).await?) as _, false),
+            _ => anyhow::bail!("a redirect leads to neither HTTP nor HTTPS"),
+        };
+        if is_http2 {
+            return self.exchange_http2(stream, host).await;
+        }
+        let mut text = format!("GET {} HTTP/1.1\r\nHost: {host}\r\n", self.url.target());
+        text.extend(self.wire_headers().iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        text += "\r\n";
+        // A server may answer and close without reading. Any other fault shows in the read.
+        _ = stream.write_all(text.as_bytes()).await;
+        _ = stream.flush().await;
+        let mut reader = BufReader::new(stream);
+        let http1::Head { status, location, framing } = http1::read_head(&mut reader).await?;
+        Ok(Reply { status, location, body: Body::Http1(reader, framing) })
+    }
+
+    async fn exchange_http2(&self, stream: Box<dyn Stream>, host: &str) -> Result<Reply> {
+        let mut request = http::Request::get(format!("https://{host}{}", self.url.target()));
+        for (name, value) in
+            self.wire_headers().into_iter().filter(|(name, _)| *name != "Connection")
         {
-            assert_eq!(get(&action("HTTP", path), LOOPBACK, port).await.ok(), status, "{path}");
+            request = request.header(name, value);
+        }
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        let handshake = builder.max_header_list_size(1 << 20).handshake(TokioIo::new(stream));
+        let (mut sender, connection) = handshake.await?;
+        // It ends when the sender and the reply are dropped.
+        tokio::spawn(connection);
+        let reply = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
+        let location = reply.headers().get(LOCATION).map_or(&[][..], HeaderValue::as_bytes);
+        let location = String::from_utf8_lossy(location).into();
+        Ok(Reply {
+            status: reply.status().as_u16(),
+            location,
+            body: Body::Http2(reply.into_body()),
+        })
+    }
+
+    fn header(&self, wanted: &str) -> Option<&str> {
+        self.headers.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
+    }
+
+    fn add(&mut self, name: &str, value: &str) {
+        self.headers.push((name.into(), value.into()));
+    }
+
+    /// Removes every header of this name, and returns the value of the first.
+    fn remove(&mut self, unwanted: &str) -> Option<String> {
+        let first = self.header(unwanted).map(Into::into);
+        self.headers.retain(|(name, _)| name != unwanted);
+        first
+    }
+}
+
+impl Reply {
+    /// Reads the body until it ends, or `limit` bytes of it have come.
+    pub(super) async fn skip_body(self, mut limit: u64) -> Result<()> {
+        match self.body {
+            Body::Http1(mut reader, framing) => http1::skip_body(&mut reader, framing, limit).await,
+            Body::Http2(mut body) => {
+                while limit > 0
+                    && let Some(frame) = body.frame().await
+                {
+                    limit = limit.saturating_sub(frame?.data_ref().map_or(0, Bytes::len) as u64);
+                }
+                Ok(())
+            }
         }
     }
 
-    #[tokio::test]
-    async fn accepts_a_self_signed_certificate() {
-        let made = rcgen::generate_simple_self_signed(["pod.invalid".into()]).unwrap();
-        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-        let provider = provider();
-        let config = rustls::ServerConfig::builder_with_provider(provider);
-        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-        let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
-        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
-        let port = serve(move |stream| {
-            let accept = acceptor.accept(stream);
-            async { site(accept.await.unwrap()).await }
-        });
-        assert_eq!(get(&action("HTTPS", "/ok"), LOOPBACK, port.await).await.unwrap(), 200);
-    }
-
-    #[tokio::test]
-    async fn grpc_needs_serving() {
-        async fn health(
-            request: Request<Incoming>,
-        ) -> Result<Response<impl hyper::body::Body<Data = Bytes, Error = Infallible>>> {
-            let asked = request.collect().await?.to_bytes();
-            let status = if asked == b"\0\0\0\0\x04\x0a\x02up"[..] { 1 } else { 2 };
-            let trailers = HeaderMap::from_iter([("grpc-status".parse()?, 0.into())]);
-            let reply = Full::new(Bytes::from(vec![0, 0, 0, 0, 2, 8, status]));
-            Ok(Response::new(reply.with_trailers(std::future::ready(Some(Ok(trailers))))))
+    /// Waits for the body unless it is declared to be longer than `limit`. A fault in it does not count.
+    async fn discard(self, limit: u64) {
+        let declared = match &self.body {
+            Body::Http1(_, Framing::Length(length)) => *length,
+            Body::Http1(..) => 0,
+            Body::Http2(body) => body.size_hint().lower(),
+        };
+        if declared <= limit {
+            _ = self.skip_body(limit).await;
         }
-        let builder = server::http2::Builder::new(TokioExecutor::new());
-        let port =
-            serve(move |tcp| builder.serve_connection(TokioIo::new(tcp), service_fn(health)));
-        let port = port.await;
-        grpc_health(LOOPBACK, port, "up").await.unwrap();
-        let error = grpc_health(LOOPBACK, port, "down").await.unwrap_err();
-        assert_eq!(error.to_string(), "the service is not serving");
     }
+}
+
+/// Go's `CanonicalMIMEHeaderKey`. Small servers compare names byte for byte.
+fn canonical(name: &str) -> String {
+    let capitalised = name.split_inclusive('-').flat_map(|word| {
+        let mut letters = word.chars().map(|c| c.to_ascii_lowercase());
+        letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters)
+    });
+    capitalised.collect()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use cri_api::{ContainerId, PodUid};
 use cri_client::Client;
+use k8s_openapi::api::core::v1::Probe;
 use syncloop_core::{Feed, Handle, Handler, Manager, Outcome, Step, SyncLoop, Update};
 
 use super::check::{Answer, Target};
@@ -16,6 +17,10 @@ use crate::reason::Reason;
 use crate::record::Record;
 use crate::spec::{ProbeKind, list, seconds};
 
+/// How soon a readiness probe is repeated if its very first check fails. The kubelet repeats it at each
+/// change of the pod's status, and one follows about this long after a start.
+const SECOND_READINESS_CHECK: Duration = Duration::from_secs(1);
+
 pub(crate) type ProbeKey = (ContainerId, ProbeKind);
 
 /// Tells the probe loop which probes should run.
@@ -24,7 +29,44 @@ pub(crate) struct Probes(Feed<ProbeKey, Subject>);
 struct Subject {
     record: Arc<Record>,
     container: String,
+    schedule: Schedule,
+}
+
+/// When a probe begins.
+#[derive(Debug, PartialEq)]
+struct Schedule {
     first_after: Duration,
+    /// If a failure of the first check does not count: how long after it the next one comes.
+    retry_after: Option<Duration>,
+}
+
+impl Schedule {
+    /// The kubelet probes on a ticker that it starts before the container, so its first check comes at
+    /// the first whole period after the initial delay, and pods rely on having that long. No failure
+    /// counts earlier here, but a pod that is up sooner is seen to be.
+    fn new(kind: ProbeKind, probe: &Probe, age: Duration) -> Self {
+        let delay = seconds(probe.initial_delay_seconds.unwrap_or(0));
+        let period = period(probe).as_secs();
+        let first_tick = Duration::from_secs((delay.as_secs() / period + 1) * period);
+        let first_tick = first_tick.saturating_sub(age);
+        let early = delay.saturating_sub(age);
+        let (first_after, retry_after) = match kind {
+            _ if first_tick.is_zero() => (first_tick, None),
+            ProbeKind::Liveness => (first_tick, None),
+            ProbeKind::Startup => (early, Some(first_tick - early)),
+            ProbeKind::Readiness => (early, Some(SECOND_READINESS_CHECK)),
+        };
+        Self { first_after, retry_after }
+    }
+}
+
+/// A probe's setting, or the API server's default for it.
+fn or(setting: Option<i32>, default: i32) -> i32 {
+    setting.filter(|number| *number > 0).unwrap_or(default)
+}
+
+fn period(probe: &Probe) -> Duration {
+    seconds(or(probe.period_seconds, 10))
 }
 
 /// A run's probes cannot change.
@@ -69,10 +111,11 @@ impl Probes {
                 if due && wanted.insert(key.clone()) && !active.contains(&key) {
                     let started = cri_api::time::from_nanos(run.started_at);
                     let age = started.and_then(|time| time.elapsed().ok()).unwrap_or_default();
-                    let delay = seconds(probe.initial_delay_seconds.unwrap_or(0));
-                    let (record, container) = (record.clone(), run.name.clone());
-                    let subject =
-                        Subject { record, container, first_after: delay.saturating_sub(age) };
+                    let subject = Subject {
+                        record: record.clone(),
+                        container: run.name.clone(),
+                        schedule: Schedule::new(kind, probe, age),
+                    };
                     self.0.send(Update::put(key, subject));
                 }
             }
@@ -90,6 +133,7 @@ struct Prober {
 #[derive(Default)]
 struct Streak {
     waited: bool,
+    checked: bool,
     passed: bool,
     length: u64,
 }
@@ -101,40 +145,45 @@ impl Handler for Prober {
     type Error = Infallible;
 
     async fn sync(&self, step: &Step<Self>, streak: &mut Streak) -> Result<Outcome, Infallible> {
-        let ((id, kind), Subject { record, container: name, first_after }) =
-            (step.key(), step.spec());
+        let (id, kind) = step.key();
+        let Subject { record, container: name, schedule } = step.spec();
         if !std::mem::replace(&mut streak.waited, true) {
-            return Ok(Outcome::after(*first_after));
+            return Ok(Outcome::after(schedule.first_after));
         }
         let pod = record.desired().pod;
         let container = pod.member(name).map(|member| member.container);
         let Some((container, probe)) = container.and_then(|c| Some((c, kind.of(c)?))) else {
             return Ok(Outcome::finished());
         };
-        let or = |setting: Option<i32>, default| setting.filter(|n| *n > 0).unwrap_or(default);
         let began = tokio::time::Instant::now();
-        let next = || {
-            Outcome::after(seconds(or(probe.period_seconds, 10)).saturating_sub(began.elapsed()))
-        };
-        let warn = |outcome, error: anyhow::Error| {
+        let next = || Outcome::after(period(probe).saturating_sub(began.elapsed()));
+        let warn = |reason, outcome, error: anyhow::Error| {
             let message = format!("{} probe {outcome}: {error:#}", kind.name());
-            record.event(PodEvent::warning(Reason::Unhealthy, message).with_container(name));
+            record.event(PodEvent::warning(reason, message).with_container(name));
         };
 
         let address = &record.address();
         let target = Target { client: &self.client, id, address, ports: list(&container.ports) };
-        let passed =
-            match target.probe(container, probe, seconds(or(probe.timeout_seconds, 1))).await {
-                Answer::Passed => true,
-                Answer::Failed(error) => {
-                    warn("failed", error);
-                    false
-                }
-                Answer::Unknown(error) => {
-                    warn("could not run", error);
-                    return Ok(next());
-                }
-            };
+        let answer = target.probe(container, probe, seconds(or(probe.timeout_seconds, 1))).await;
+        let is_first = !std::mem::replace(&mut streak.checked, true);
+        let passed = match (answer, schedule.retry_after) {
+            (Answer::Passed, _) => true,
+            (Answer::Warning(error), _) => {
+                warn(Reason::ProbeWarning, "passed with a redirect that is not followed", error);
+                true
+            }
+            (_, Some(delay)) if is_first => {
+                return Ok(Outcome::after(delay.saturating_sub(began.elapsed())));
+            }
+            (Answer::Failed(error), _) => {
+                warn(Reason::Unhealthy, "failed", error);
+                false
+            }
+            (Answer::Unknown(error), _) => {
+                warn(Reason::Unhealthy, "gave no result", error);
+                return Ok(next());
+            }
+        };
         streak.length = if streak.passed == passed { streak.length + 1 } else { 1 };
         streak.passed = passed;
         let threshold =
@@ -153,5 +202,29 @@ impl Handler for Prober {
             }
         }
         Ok(next())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_failure_counts_before_the_kubelet_would_look() {
+        for (kind, delay, age, first, retry) in [
+            (ProbeKind::Liveness, 0, 0, 10, None),
+            (ProbeKind::Liveness, 15, 1, 19, None),
+            (ProbeKind::Startup, 0, 0, 0, Some(10)),
+            (ProbeKind::Startup, 15, 1, 14, Some(5)),
+            (ProbeKind::Readiness, 5, 0, 5, Some(1)),
+            (ProbeKind::Startup, 15, 60, 0, None),
+        ] {
+            let probe = Probe { initial_delay_seconds: Some(delay), ..Probe::default() };
+            let expected = Schedule {
+                first_after: Duration::from_secs(first),
+                retry_after: retry.map(Duration::from_secs),
+            };
+            assert_eq!(Schedule::new(kind, &probe, Duration::from_secs(age)), expected);
+        }
     }
 }

@@ -7,6 +7,7 @@ mod parsed;
 mod quantity;
 mod resources;
 mod rules;
+pub(crate) mod sysctl;
 mod validate;
 
 pub use fields::{PodExt, container_statuses, given, list, seconds, text};
@@ -16,6 +17,7 @@ pub(crate) use names::{is_domain as is_uid, is_file, is_relative, subscript};
 pub use parsed::ParsedPod;
 pub use quantity::{ParseQuantityError, Quantity};
 pub use resources::{QosClass, Requirements, Resources};
+pub use sysctl::{ParseSysctlPatternError, SysctlPattern};
 pub use validate::{Problem, validate};
 
 /// A pod named `web` around a spec written in YAML.

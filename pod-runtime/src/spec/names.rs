@@ -31,26 +31,6 @@ pub(crate) fn is_file(path: &str) -> bool {
     is_relative(path) && first.is_some_and(|part| !part.starts_with(".."))
 }
 
-/// The sysctls that are namespaced and cannot starve other pods.
-pub(crate) fn is_safe_sysctl(name: &str) -> bool {
-    const NETWORK: [&str; 11] = [
-        "ip_local_port_range",
-        "ip_local_reserved_ports",
-        "ip_unprivileged_port_start",
-        "ping_group_range",
-        "tcp_fin_timeout",
-        "tcp_keepalive_intvl",
-        "tcp_keepalive_probes",
-        "tcp_keepalive_time",
-        "tcp_rmem",
-        "tcp_syncookies",
-        "tcp_wmem",
-    ];
-    let name = name.replace('/', ".");
-    name == "kernel.shm_rmid_forced"
-        || name.strip_prefix("net.ipv4.").is_some_and(|rest| NETWORK.contains(&rest))
-}
-
 const PLAIN_FIELDS: [&str; 11] = [
     "metadata.name",
     "metadata.namespace",

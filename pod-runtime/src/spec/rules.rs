@@ -4,10 +4,9 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::names::{
-    is_domain, is_field, is_file, is_label, is_quantity, is_relative, is_resource, is_safe_sysctl,
-};
+use super::names::{is_domain, is_field, is_file, is_label, is_quantity, is_relative, is_resource};
 use super::resources::MAX_RESOURCES;
+use super::sysctl;
 
 pub(super) enum Rule {
     Required,
@@ -35,6 +34,7 @@ const FIELD: Rule = Text(is_field, "a field that the downward API offers");
 const RESOURCE: Rule = Text(is_resource, "the limit or request of cpu or memory");
 const QUANTITY: Rule = Text(is_quantity, "a quantity such as 250m or 64Mi");
 const RESTART: Rule = OneOf(&["Always", "OnFailure", "Never"]);
+const PULL: Rule = OneOf(&["Always", "IfNotPresent", "Never"]);
 const PROFILE: Rule = OneOf(&["RuntimeDefault", "Unconfined", "Localhost"]);
 const ID: Rule = Range(0, i32::MAX as i64);
 const COUNT: Rule = Range(0, i64::MAX);
@@ -64,7 +64,7 @@ pub(super) const POD: &[(&str, Rule)] = &[
     ("spec.dnsConfig.options.name|value", WORD),
     ("spec.securityContext.fsGroup|supplementalGroups", ID),
     ("spec.securityContext.supplementalGroupsPolicy", OneOf(&["Merge", "Strict"])),
-    ("spec.securityContext.sysctls.name", Text(is_safe_sysctl, "one of the safe sysctls")),
+    ("spec.securityContext.sysctls.name", Text(sysctl::is_name, "a sysctl's name")),
     ("spec.volumes.name", Required),
     ("spec.volumes.name", LABEL),
     ("spec.volumes.emptyDir.medium", OneOf(&["Memory"])),
@@ -72,6 +72,8 @@ pub(super) const POD: &[(&str, Rule)] = &[
     ("spec.volumes.hostPath.path", Required),
     ("spec.volumes.hostPath.path", Text(|path| path.starts_with('/'), "an absolute path")),
     ("spec.volumes.hostPath.type", OneOf(&["DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice"])),
+    ("spec.volumes.image.reference", Required),
+    ("spec.volumes.image.pullPolicy", PULL),
     ("spec.volumes.configMap.name", Required),
     ("spec.volumes.secret.secretName", Required),
     ("spec.volumes.configMap|secret|downwardAPI|projected.defaultMode", MODE),
@@ -93,7 +95,7 @@ pub(super) const FILES: &[(&str, Rule)] = &[
 #[rustfmt::skip]
 pub(super) const SECURITY: &[(&str, Rule)] = &[
     ("securityContext.runAsUser|runAsGroup", ID),
-    ("securityContext.procMount", OneOf(&["Default"])),
+    ("securityContext.procMount", OneOf(&["Default", "Unmasked"])),
     ("securityContext.seccompProfile|appArmorProfile.type", Required),
     ("securityContext.seccompProfile|appArmorProfile.type", PROFILE),
     ("securityContext.seccompProfile.localhostProfile", RELATIVE),
@@ -103,7 +105,7 @@ pub(super) const SECURITY: &[(&str, Rule)] = &[
 pub(super) const CONTAINER: &[(&str, Rule)] = &[
     ("name|image", Required),
     ("name", LABEL),
-    ("imagePullPolicy", OneOf(&["Always", "IfNotPresent", "Never"])),
+    ("imagePullPolicy", PULL),
     ("restartPolicy", RESTART),
     ("restartPolicyRules.action", OneOf(&["Restart"])),
     ("restartPolicyRules.exitCodes.operator", OneOf(&["In", "NotIn"])),
@@ -128,7 +130,7 @@ pub(super) const CONTAINER: &[(&str, Rule)] = &[
     ("volumeMounts.name|mountPath", Required),
     ("volumeMounts.subPath|subPathExpr", RELATIVE),
     ("volumeMounts.mountPropagation", OneOf(&["None", "HostToContainer", "Bidirectional"])),
-    ("volumeMounts.recursiveReadOnly", OneOf(&["Disabled", "IfPossible"])),
+    ("volumeMounts.recursiveReadOnly", OneOf(&["Disabled", "IfPossible", "Enabled"])),
     ("startupProbe|livenessProbe|readinessProbe", Choice(&["exec", "httpGet", "tcpSocket", "grpc"])),
     ("startupProbe|livenessProbe|readinessProbe.exec.command", Required),
     ("startupProbe|livenessProbe|readinessProbe.httpGet|tcpSocket|grpc.port", Port),

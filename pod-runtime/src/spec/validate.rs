@@ -8,11 +8,11 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::fields::PodExt;
 use super::member::Role;
 use super::parsed::ParsedPod;
 use super::quantity::Quantity;
 use super::rules::{CONTAINER, FILES, POD, Rule, SECURITY};
+use super::sysctl;
 
 /// A field that is invalid or unsupported.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +55,8 @@ const MAX_MAP_BYTES: usize = 256 << 10;
 const MAX_ITEMS: usize = 1024;
 const CONTAINERS: &str = "spec.initContainers|containers|ephemeralContainers";
 
-/// Lists every field of the pod that is invalid or that this crate cannot honour. Volume kinds are
-/// left to [`PodRuntime::validator`](crate::PodRuntime::validator), which knows the plugins.
+/// Lists every field of the pod that is invalid or that this crate cannot honour. Volume kinds and
+/// unsafe sysctls are left to [`PodRuntime::validator`](crate::PodRuntime::validator), which knows the node.
 pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
     let json = serde_json::to_value(&**pod).unwrap_or_default();
     let root = Field { path: String::new(), value: &json };
@@ -85,16 +85,28 @@ pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
     }
     check_volumes(&root, &mut problems);
     check_containers(pod, &root, &mut problems);
+    check_namespaces(&root, &mut problems);
+    problems
+}
+
+fn check_namespaces(root: &Field<'_>, problems: &mut Vec<Problem>) {
+    let spec = &root.value["spec"];
     for name in root.present("spec.securityContext.sysctls.name") {
-        let flag = if name.text().starts_with("net") { "hostNetwork" } else { "hostIPC" };
-        if json["spec"][flag] == true {
+        let flag = sysctl::shared_by(&sysctl::dotted(name.text()));
+        if let Some(flag) = flag.filter(|flag| spec[*flag] == true) {
             problems.push(name.problem(format!("would change the node, because {flag} is set")));
         }
     }
-    if pod.spec().host_users == Some(false) {
-        problems.push(Problem::unsupported("spec.hostUsers", "user namespaces are not supported"));
+    if spec["hostUsers"] == false {
+        let shared = root.present("spec.hostNetwork|hostPID|hostIPC").filter(|f| f.value == true);
+        let devices = root.present(&format!("{CONTAINERS}.volumeDevices"));
+        problems
+            .extend(shared.chain(devices).map(|f| f.problem("cannot go with `hostUsers: false`")));
+    } else {
+        let modes = root.present(&format!("{CONTAINERS}.securityContext.procMount"));
+        let unmasked = modes.filter(|mode| mode.value == "Unmasked");
+        problems.extend(unmasked.map(|mode| mode.problem("needs `hostUsers: false`")));
     }
-    problems
 }
 
 fn too_large(root: &Field<'_>) -> Option<Problem> {
@@ -152,6 +164,17 @@ fn check_containers(pod: &ParsedPod, root: &Field<'_>, problems: &mut Vec<Proble
             if limit > Quantity::ZERO && member.resources.requests.get(resource) > limit {
                 let requests = field.present(&format!("resources.requests.{resource}"));
                 problems.extend(requests.map(|request| request.problem("is above the limit")));
+            }
+        }
+        for mount in field.present("volumeMounts") {
+            let is_recursive =
+                matches!(mount.value["recursiveReadOnly"].as_str(), Some("IfPossible" | "Enabled"));
+            let is_private =
+                matches!(mount.value["mountPropagation"].as_str(), None | Some("" | "None"));
+            if is_recursive && !(mount.value["readOnly"] == true && is_private) {
+                problems.push(
+                    mount.problem("recursiveReadOnly needs readOnly, and no mountPropagation"),
+                );
             }
         }
         if field.value["securityContext"]["privileged"] != true {
@@ -239,10 +262,10 @@ mod tests {
             ("volumes: [{name: v, emptyDir: {sizeLimit: 1Gi}}]", "volumes[0].emptyDir.sizeLimit"),
             ("volumes: [{name: v, configMap: {name: c, items: [{key: k, path: a/../../b}]}}]", "volumes[0].configMap.items[0].path"),
             ("volumes: [{name: v, projected: {sources: [{secret: {name: c, items: [{key: k, path: ./..data}]}}]}}]", "volumes[0].projected.sources[0].secret.items[0].path"),
-            ("hostUsers: false", "hostUsers"),
+            ("hostUsers: false, hostPID: true", "hostPID"),
             ("restartPolicy: never", "restartPolicy"),
             ("hostAliases: [{ip: 192.0.2.7, hostnames: [\"a\\nb\"]}]", "hostAliases[0].hostnames[0]"),
-            ("securityContext: {sysctls: [{name: kernel.panic, value: '1'}]}", "securityContext.sysctls[0].name"),
+            ("securityContext: {sysctls: [{name: net/../kernel/panic, value: '1'}]}", "securityContext.sysctls[0].name"),
             ("hostNetwork: true, securityContext: {sysctls: [{name: net/ipv4/tcp_rmem, value: '1'}]}", "securityContext.sysctls[0].name"),
             ("hostIPC: true, securityContext: {sysctls: [{name: kernel.shm_rmid_forced, value: '1'}]}", "securityContext.sysctls[0].name"),
             ("initContainers: [{name: a, image: i}]", "containers[0].name"),

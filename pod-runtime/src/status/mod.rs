@@ -1,9 +1,11 @@
 //! Phase, conditions and container statuses as kubectl shows them. A pure function.
 
+mod details;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use cri_api::v1::ContainerState as RunState;
 use k8s_openapi::api::core::v1::{
@@ -32,6 +34,8 @@ pub(crate) struct Notes {
     pub stopped: bool,
     /// Conditions beyond the five that every pod has.
     pub conditions: Vec<PodCondition>,
+    /// While a resize is held back, the pod with the resources that it has been granted.
+    pub granted: Option<Arc<ParsedPod>>,
 }
 
 impl Notes {
@@ -59,8 +63,8 @@ impl Notes {
 pub(crate) struct Setting<'a> {
     /// The runtime's name, which prefixes container ids.
     pub runtime: &'a str,
-    /// The node's address.
-    pub host_ip: &'a str,
+    /// The node's addresses.
+    pub host_ips: &'a [String],
     /// The time, in nanoseconds since 1970.
     pub now: i64,
     /// The status published before, which supplies the start and transition times.
@@ -82,7 +86,7 @@ pub(crate) fn compute(
     if is_terminal(setting.previous) {
         return setting.previous.clone();
     }
-    let members = pod.members();
+    let members = notes.granted.as_deref().unwrap_or(pod).members();
     let pending = pending_init(&members, observed);
     let view = View { pod, members: &members, observed, notes, setting, pending };
     let statuses = |wanted: &[Role]| {
@@ -95,8 +99,7 @@ pub(crate) fn compute(
         non_empty(statuses)
     };
     let phase = view.phase();
-    let host_ip = setting.host_ip.to_owned();
-    let ips = if pod.host_network() { vec![host_ip.clone()] } else { observed.ips.clone() };
+    let ips = if pod.host_network() { setting.host_ips } else { &observed.ips };
     let failure = notes.failure.as_ref().filter(|_| notes.stopped);
     PodStatus {
         phase: Some(phase.into()),
@@ -106,10 +109,10 @@ pub(crate) fn compute(
         init_container_statuses: statuses(&[Role::Init, Role::Sidecar]),
         container_statuses: statuses(&[Role::Regular]),
         ephemeral_container_statuses: statuses(&[Role::Ephemeral]),
-        host_ips: Some(vec![HostIP { ip: host_ip.clone() }]),
-        host_ip: Some(host_ip),
+        host_ip: setting.host_ips.first().cloned(),
+        host_ips: non_empty(setting.host_ips.iter().map(|ip| HostIP { ip: ip.clone() }).collect()),
         pod_ip: ips.first().cloned(),
-        pod_ips: non_empty(ips.into_iter().map(|ip| PodIP { ip }).collect()),
+        pod_ips: non_empty(ips.iter().map(|ip| PodIP { ip: ip.clone() }).collect()),
         qos_class: Some(pod.qos_class().to_string()),
         start_time: setting.previous.start_time.clone().or_else(|| time(setting.now)),
         observed_generation: pod.metadata.generation,
@@ -157,6 +160,10 @@ impl View<'_> {
             started: Some(newest.is_some_and(|run| run.has_started(member))),
             state: Some(state),
             last_state: Some(last.map(|run| self.terminated(run)).unwrap_or_default()),
+            allocated_resources: newest.and_then(|_| details::allocated(member).requests),
+            resources: newest.map(|run| details::resources(member, run)),
+            user: newest.and_then(details::user),
+            volume_mounts: non_empty(details::volume_mounts(member, newest)),
             ..ContainerStatus::default()
         }
     }

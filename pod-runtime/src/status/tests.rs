@@ -1,5 +1,5 @@
 use super::*;
-use crate::observe::scene;
+use crate::observe::{Enforced, scene};
 use crate::spec::test_pod;
 
 const APP: &str = "containers: [{name: app, image: i}]";
@@ -9,7 +9,7 @@ const INIT: &str =
 
 fn status_at(second: i64, spec: &str, row: &str, notes: &Notes, previous: &PodStatus) -> PodStatus {
     let now = second * 1_000_000_000;
-    let setting = Setting { runtime: "fake", host_ip: "192.0.2.1", now, previous };
+    let setting = Setting { runtime: "fake", host_ips: &["192.0.2.1".into()], now, previous };
     compute(&test_pod(spec), &scene(row), notes, setting)
 }
 
@@ -108,8 +108,30 @@ fn containers_share_the_room_for_termination_messages() {
     let pod = test_pod(&format!("containers: [{}]", "{name: app},".repeat(4)));
     let mut observed = scene("S0 app:exit1");
     observed.instances[0].message = "x".repeat(4096);
-    let setting = Setting { runtime: "fake", host_ip: "", now: 1, previous: &PodStatus::default() };
+    let setting =
+        Setting { runtime: "fake", host_ips: &[], now: 1, previous: &PodStatus::default() };
     let status = compute(&pod, &observed, &stopped(), setting);
     let end = status.container_statuses.unwrap().remove(0).state.unwrap().terminated.unwrap();
     assert_eq!(text(&end.message).len(), 3072);
+}
+
+#[test]
+fn resources_are_those_that_the_container_runs_with() {
+    let pod = test_pod("containers: [{name: app, resources: {limits: {cpu: 100m, memory: 1Gi}}}]");
+    let shown = |cpu_shares, cpu_quota, memory_limit| {
+        let mut observed = scene("S0 app:running");
+        observed.instances[0].enforced =
+            Some(Enforced { cpu_shares, cpu_quota, cpu_period: 100_000, memory_limit });
+        let setting =
+            Setting { runtime: "", host_ips: &[], now: 1, previous: &PodStatus::default() };
+        let status = compute(&pod, &observed, &Notes::default(), setting);
+        let container = status.container_statuses.unwrap().remove(0);
+        assert_eq!(container.allocated_resources.unwrap()["cpu"].0, "100m");
+        let resources = container.resources.unwrap();
+        let amounts = [resources.requests, resources.limits].into_iter().flatten().flatten();
+        amounts.map(|(_, amount)| amount.0).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(shown(102, 10_000, 1 << 30), "100m 1Gi 100m 1Gi");
+    assert_eq!(shown(0, -1, 0), "100m 1Gi 100m 1Gi");
+    assert_eq!(shown(51, 5_000, 1 << 10), "50m 1Gi 50m 1Ki");
 }

@@ -32,8 +32,12 @@ async fn collect_pod(
         // Files first: once the container is gone, nothing leads to them.
         let log = logs::own_log(host, container);
         let message = host.message_file(pod.uid(), container.name(), container.attempt());
-        unblock(move || log.iter().chain([&message]).try_for_each(|file| logs::remove(file)))
-            .await?;
+        let host = host.clone();
+        unblock(move || {
+            log.iter().try_for_each(|log| logs::unlink(&host, log))?;
+            log.iter().chain([&message]).try_for_each(|file| logs::remove(file))
+        })
+        .await?;
         client.remove_container(&container.id).await?;
     }
     for sandbox in surplus_sandboxes(pod).filter(|sandbox| inspector.owns(&sandbox.status.labels)) {

@@ -56,7 +56,9 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
 fn fill(version: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
     let make_folder = |path: &Path| {
         fs::create_dir_all(path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o755))
+        chown(path, None, group)?;
+        let mode = if group.is_some() { 0o2755 } else { 0o755 };
+        fs::set_permissions(path, Permissions::from_mode(mode))
     };
     cri_fs::remove_all(version)?;
     make_folder(version)?;

@@ -6,8 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cri_api::v1::{Device, Mount, MountPropagation};
+use cri_client::Client;
 use k8s_openapi::api::core::v1::{Container, VolumeMount};
 
+use super::image::VolumeImages;
 use super::mount;
 use super::set::Ready;
 use crate::config::dns;
@@ -17,6 +19,15 @@ use crate::spec::{PodExt, given, is_relative, list, text};
 use crate::util::unblock;
 
 const HOSTS: &str = "/etc/hosts";
+
+/// What a container's mounts are made from.
+#[derive(Clone, Copy)]
+pub(crate) struct Sources<'a> {
+    pub volumes: &'a Ready,
+    pub images: &'a VolumeImages,
+    /// To ask what the runtime can do.
+    pub client: &'a Client,
+}
 
 /// The block devices of one run.
 pub(crate) fn devices(container: &Container, volumes: &Ready) -> Result<Vec<Device>> {
@@ -38,7 +49,7 @@ pub(crate) async fn mounts(
     container: &Container,
     attempt: u32,
     env: &Environment,
-    volumes: &Ready,
+    sources: Sources<'_>,
 ) -> Result<Vec<Mount>> {
     let mut all = Vec::new();
     if !context.host.isolates {
@@ -46,7 +57,7 @@ pub(crate) async fn mounts(
     }
     for (index, mount) in list(&container.volume_mounts).iter().enumerate() {
         let pin = format!("sub-paths/{}/{index}", container.name);
-        let mount = volume_mount(context, mount, &pin, env, volumes).await;
+        let mount = volume_mount(context, mount, &pin, env, sources).await;
         all.push(mount.with_context(|| format!("volumeMounts[{index}]"))?);
     }
 
@@ -82,15 +93,22 @@ async fn volume_mount(
     mount: &VolumeMount,
     pin: &str,
     env: &Environment,
-    volumes: &Ready,
+    sources: Sources<'_>,
 ) -> Result<Mount> {
-    let volume = volumes.get(&mount.name);
+    let volume = sources.volumes.get(&mount.name);
     let volume = volume.with_context(|| format!("there is no volume {:?}", mount.name))?;
     let mut source = volume.path.clone();
     let expanded = given(&mount.sub_path_expr).map(|template| env.expand_sub_path(template));
     let expanded = expanded.transpose().context("subPathExpr")?;
-    if let Some(sub_path) = expanded.or(given(&mount.sub_path).map(Into::into)) {
-        ensure!(is_relative(&sub_path), "subPathExpr gives an absolute path or one with `..`");
+    let sub_path = expanded.unwrap_or_else(|| text(&mount.sub_path).into());
+    ensure!(is_relative(&sub_path), "subPathExpr gives an absolute path or one with `..`");
+    let is_recursive = is_recursively_read_only(context, mount, sources.client).await?;
+    if let Some(image) = sources.images.get(&mount.name) {
+        let mount = bind(Path::new(""), &mount.mount_path).with_selinux_relabel(false);
+        let mount = mount.with_readonly(true).with_recursive_read_only(is_recursive);
+        return Ok(mount.with_image(image.clone()).with_image_sub_path(sub_path));
+    }
+    if !sub_path.is_empty() {
         let pin = context.host.pod_dir(context.pod.uid()).join(pin);
         let pinned = move || mount::pin_sub_path(&source, Path::new(&sub_path), &pin).map(|()| pin);
         source = unblock(pinned).await.context("subPath")?;
@@ -103,7 +121,25 @@ async fn volume_mount(
     Ok(bind(&source, &mount.mount_path)
         .with_readonly(mount.read_only == Some(true) || volume.read_only)
         .with_selinux_relabel(volume.relabel)
+        .with_recursive_read_only(is_recursive)
         .with_propagation(propagation))
+}
+
+/// The kubelet's `resolveRecursiveReadOnly`.
+async fn is_recursively_read_only(
+    context: PodContext<'_>,
+    mount: &VolumeMount,
+    client: &Client,
+) -> Result<bool> {
+    let mode @ ("IfPossible" | "Enabled") = text(&mount.recursive_read_only) else {
+        return Ok(false);
+    };
+    let is_possible = context.runtime_features(client).await?.recursive_read_only_mounts;
+    ensure!(
+        is_possible || mode == "IfPossible",
+        "recursiveReadOnly: the runtime does not support it"
+    );
+    Ok(is_possible)
 }
 
 fn bind(source: &Path, target: &str) -> Mount {

@@ -1,7 +1,9 @@
 //! `emptyDir` volumes, on disk or in memory.
 
 use std::fs::{self, File, Permissions};
+use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::Path;
 
 use anyhow::Context;
 use cri_api::async_trait;
@@ -37,20 +39,28 @@ impl VolumePlugin for EmptyDir {
         unblock(move || {
             let ready = dir.with_extension("ready");
             fs::create_dir_all(&dir)?;
-            if text(&source.medium) == "Memory" && !mount::is_mount_point(&dir)? {
+            let in_memory = text(&source.medium) == "Memory";
+            if in_memory && !mount::is_mount_point(&dir)? {
                 // A reboot takes the tmpfs and leaves the marker.
                 cri_fs::remove_all(&ready)?;
                 mount::tmpfs(&dir, size).context("mounting a tmpfs")?;
             }
             // Once only: an init container may have set an owner and a mode of its own.
             if !ready.exists() {
-                chown(&dir, None, group)?;
-                let mode = if group.is_some() { 0o2777 } else { 0o777 };
-                fs::set_permissions(&dir, Permissions::from_mode(mode))?;
+                open_to_all(&dir, in_memory, group)?;
                 File::create(ready)?;
             }
             Ok(Mounted { relabel: true, ..Mounted::at(dir) })
         })
         .await
     }
+}
+
+/// Gives a volume's top directory the kubelet's mode: a tmpfs keeps its sticky bit, without which some
+/// programs refuse it as `/tmp`, and new files go to the `fsGroup`.
+pub(super) fn open_to_all(dir: &Path, in_memory: bool, group: Option<u32>) -> io::Result<()> {
+    let sticky = if in_memory { 0o1000 } else { 0 };
+    let setgid = if group.is_some() { 0o2000 } else { 0 };
+    chown(dir, None, group)?;
+    fs::set_permissions(dir, Permissions::from_mode(sticky | setgid | 0o777))
 }

@@ -10,17 +10,17 @@ mod linux {
     use std::ffi::{CString, OsString};
     use std::fs::{self, File};
     use std::io;
-    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::fd::AsRawFd;
     use std::os::unix::ffi::OsStringExt;
     use std::os::unix::fs::MetadataExt;
     use std::path::{Path, PathBuf};
 
-    use rustix::fs::{Mode, OFlags, ResolveFlags, fchmod, mkdirat, openat2};
-    use rustix::io::Errno;
     use rustix::mount::{
         MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind_recursive, mount_change,
         unmount,
     };
+
+    use crate::volume::sub_path::open_beneath;
 
     /// Whether a file system such as a tmpfs is mounted on a directory.
     pub(crate) fn is_mount_point(dir: &Path) -> io::Result<bool> {
@@ -38,7 +38,7 @@ mod linux {
     /// Containers can write to the volume. If the runtime were handed the path itself, one of
     /// them could turn it into a link to anywhere on the node.
     pub(crate) fn pin_sub_path(volume: &Path, sub_path: &Path, pin: &Path) -> io::Result<()> {
-        let source = File::from(open_beneath(volume, sub_path)?);
+        let source = open_beneath(volume, sub_path)?;
         fs::create_dir_all(pin.parent().unwrap_or(pin))?;
         while detach(pin).is_ok() {}
         // A leftover of the other type would make the mount fail; anything else shows there.
@@ -49,30 +49,6 @@ mod linux {
             File::create(pin)?;
         }
         Ok(mount_bind_recursive(format!("/proc/self/fd/{}", source.as_raw_fd()), pin)?)
-    }
-
-    fn open_beneath(volume: &Path, sub_path: &Path) -> io::Result<OwnedFd> {
-        let root = File::open(volume)?;
-        let mode = Mode::from_raw_mode(root.metadata()?.mode());
-        let open = |path: &Path, flags| {
-            openat2(&root, path, flags | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH)
-        };
-        let mut path = PathBuf::from(".");
-        let mut reached = open(&path, OFlags::PATH)?;
-        for part in sub_path {
-            path.push(part);
-            reached = match open(&path, OFlags::PATH) {
-                Err(Errno::NOENT) => {
-                    mkdirat(&reached, part, mode)?;
-                    let made = open(&path, OFlags::DIRECTORY)?;
-                    fchmod(&made, mode)?;
-                    made
-                }
-                Err(Errno::XDEV) => return Err(io::Error::other("it leads out of the volume")),
-                result => result?,
-            };
-        }
-        Ok(reached)
     }
 
     /// Unmounts everything below a folder, so that removing it cannot reach the node's files.
@@ -120,21 +96,6 @@ mod linux {
     #[cfg(test)]
     mod tests {
         use super::*;
-
-        #[test]
-        fn a_sub_path_cannot_leave_its_volume() {
-            let dir = tempfile::tempdir().unwrap();
-            let volume = dir.path().join("volume");
-            fs::create_dir(&volume).unwrap();
-            std::os::unix::fs::symlink(dir.path(), volume.join("absolute")).unwrap();
-            std::os::unix::fs::symlink("..", volume.join("relative")).unwrap();
-            for path in ["absolute", "relative/made"] {
-                let error = open_beneath(&volume, Path::new(path)).unwrap_err();
-                assert_eq!(error.to_string(), "it leads out of the volume");
-            }
-            open_beneath(&volume, Path::new("a/b")).unwrap();
-            assert!(volume.join("a/b").is_dir() && !dir.path().join("made").exists());
-        }
 
         #[test]
         fn mount_points_are_unescaped() {

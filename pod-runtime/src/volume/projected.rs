@@ -1,7 +1,6 @@
 //! The files of configMap, secret, downwardAPI and projected volumes.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -9,6 +8,7 @@ use cri_api::async_trait;
 use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Volume};
 
 use super::atomic_writer::{self, FileSpec, Files};
+use super::empty_dir::open_to_all;
 use super::mount;
 use super::seam::{Mounted, SetUp, VolumePlugin};
 use crate::context::{Object, PodContext};
@@ -66,6 +66,8 @@ impl VolumePlugin for Projected {
         let dir = request.dir.to_owned();
         let size = request.context.host.capacity.memory;
         let in_memory = self.may_hold_credentials;
+        // The kubelet keeps every other kind on a tmpfs.
+        let is_sticky = request.volume.config_map.is_none();
         unblock(move || {
             fs::create_dir_all(&dir)?;
             // Credentials stay off the disk if the agent may mount. If not, the root is private.
@@ -75,7 +77,7 @@ impl VolumePlugin for Projected {
             {
                 tracing::debug!(%error, "cannot keep a secret volume in memory");
             }
-            fs::set_permissions(&dir, Permissions::from_mode(0o755))?;
+            open_to_all(&dir, is_sticky, group)?;
             atomic_writer::write(&dir, &files, group)?;
             Ok(Mounted { path: dir, read_only: true, relabel: true, refresh: true })
         })

@@ -194,7 +194,10 @@ impl Registration {
 
     /// The status without its Ready condition, as a strategic merge patch.
     async fn facts(&self) -> Value {
-        let Host { name, ip, .. } = &self.host;
+        let internal = |ip| json!({"type": "InternalIP", "address": ip});
+        let mut addresses = Vec::from_iter(self.host.ips().into_iter().map(internal));
+        addresses.push(json!({"type": "Hostname", "address": self.host.name}));
+        addresses.push(json!({"$patch": "replace"}));
         let status = self.pods.node_status();
         let listed = |resources: &Resources| {
             Value::from_iter(resources.iter().map(|(name, amount)| (name, amount.to_string())))
@@ -204,11 +207,7 @@ impl Registration {
             "allocatable": listed(&status.allocatable()),
             "conditions": status.conditions,
             "volumesInUse": status.volumes_in_use,
-            "addresses": [
-                {"type": "InternalIP", "address": ip},
-                {"type": "Hostname", "address": name},
-                {"$patch": "replace"},
-            ],
+            "addresses": addresses,
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port.unwrap_or(0)}},
             "nodeInfo": {
                 "kubeletVersion": VERSION,

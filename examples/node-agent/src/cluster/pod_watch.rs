@@ -16,6 +16,10 @@ use super::pods::Pods;
 
 /// Marks a pod that only stands for some kubelet's static pod, and must not be run.
 const MIRROR: &str = "kubernetes.io/config.mirror";
+/// Nothing is heard on a quiet watch, and nothing on one that a failed load balancer has dropped. So the
+/// server is asked to end each after this long, and kube gives one up 5 s later. That is the 45 s which
+/// the kubelet's HTTP/2 pings take.
+const WATCH_SECONDS: u32 = 40;
 
 pub(super) fn manager(
     pods: Arc<Pods>,
@@ -23,7 +27,7 @@ pub(super) fn manager(
     node: &str,
     lookups: Arc<Lookups>,
 ) -> Manager {
-    let config = watcher::Config::default().fields(&format!("spec.nodeName={node}"));
+    let config = config(node);
     Manager::continuous(move |stop| {
         let pods = pods.clone();
         let lookups = lookups.clone();
@@ -36,6 +40,10 @@ pub(super) fn manager(
             })
         }
     })
+}
+
+fn config(node: &str) -> watcher::Config {
+    watcher::Config::default().fields(&format!("spec.nodeName={node}")).timeout(WATCH_SECONDS)
 }
 
 /// Ends at the first failure, so that each recovery begins with a whole list.
@@ -55,7 +63,7 @@ async fn follow(
                 runnable(pod).into_iter().for_each(|pod| pods.put(pod, lookups))
             }
             Ok(Event::Delete(pod)) => pods.remove(&pod),
-            // Its place in the history has expired, and the watcher lists again by itpods.
+            // Its place in the history has expired, and the watcher lists again by itself.
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
             Err(
                 watcher::Error::InitialListFailed(error)
@@ -74,4 +82,38 @@ fn runnable(mut pod: Pod) -> Option<Pod> {
     let is_mirror = pod.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR));
     // Cloning drops the spare `Vec` capacity that serde leaves, which is several KiB for each pod.
     (!is_mirror).then(|| pod.clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::time::Duration;
+
+    use bytes::Bytes;
+    use futures::stream;
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_watch_is_replaced_within_45_seconds() {
+        const LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
+        const ADDED: &str =
+            r#"{"type": "ADDED", "object": {"metadata": {"resourceVersion": "2"}}}"#;
+        let mut replies = [Some(LIST), None, Some(ADDED)].into_iter();
+        let server = tower::service_fn(move |_| {
+            let body = match replies.next().flatten() {
+                Some(text) => stream::iter([Bytes::from(format!("{text}\n"))]).boxed(),
+                None => stream::pending().boxed(),
+            };
+            let frames = body.map(|bytes| Ok::<_, Infallible>(Frame::data(bytes)));
+            async { http::Response::builder().body(StreamBody::new(frames)) }
+        });
+        let began = tokio::time::Instant::now();
+        let pods = Api::<Pod>::all(Client::new(server, "default"));
+        let mut events = pin!(watcher(pods, config("node")));
+        while !matches!(events.next().await.unwrap().unwrap(), Event::Apply(_)) {}
+        assert_eq!(began.elapsed(), Duration::from_secs(45));
+    }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use k8s_openapi::jiff::SignedDuration;
-use pod_runtime::spec::Quantity;
+use pod_runtime::spec::{Quantity, SysctlPattern};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
@@ -18,6 +18,8 @@ pub(crate) struct General {
     pub static_pod_path: String,
     pub pod_logs_dir: String,
     pub max_pods: usize,
+    #[serde(deserialize_with = "sysctls")]
+    pub allowed_unsafe_sysctls: Vec<SysctlPattern>,
     #[serde(rename = "clusterDNS")]
     pub cluster_dns: Vec<IpAddr>,
     pub cluster_domain: String,
@@ -45,6 +47,7 @@ impl Default for General {
             static_pod_path: String::new(),
             pod_logs_dir: String::new(),
             max_pods: 110,
+            allowed_unsafe_sysctls: Vec::new(),
             cluster_dns: Vec::new(),
             cluster_domain: String::new(),
             resolv_conf: "/etc/resolv.conf".into(),
@@ -129,6 +132,11 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::E
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let size: Quantity = String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
     Ok(size.units().unsigned_abs())
+}
+
+fn sysctls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<SysctlPattern>, D::Error> {
+    let parse = |text: String| text.parse().map_err(|e| D::Error::custom(format!("{text:?}: {e}")));
+    Vec::deserialize(deserializer)?.into_iter().map(parse).collect()
 }
 
 fn percent<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u8, D::Error> {

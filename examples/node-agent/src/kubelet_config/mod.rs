@@ -108,6 +108,7 @@ mod tests {
     #[test]
     fn a_bad_setting_is_named() {
         for (settings, named) in [
+            ("allowedUnsafeSysctls: [kernel.panic]", "allowedUnsafeSysctls"),
             ("maxPods: many", "maxPods"),
             ("clusterDNS: [dns.example]", "clusterDNS[0]"),
             ("authorization: {mode: Open}", "authorization.mode"),

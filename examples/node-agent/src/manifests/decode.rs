@@ -131,6 +131,7 @@ fn collect(
 /// Deserializes strictly: a field that does not survive the round trip is unknown.
 fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -> Result<T, Fault> {
     value.as_object_mut().and_then(|object| object.remove("status"));
+    empty_for_null(&mut value);
     let object: T = serde_path_to_error::deserialize(&value).map_err(|error| {
         place.fault(&error.path().to_string(), without_value(&error.inner().to_string()))
     })?;
@@ -141,6 +142,33 @@ fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -
         }
         None => Ok(object),
     }
+}
+
+/// Templates leave values out, as in `annotations: {checksum: }`. Go reads such a null as empty text.
+fn empty_for_null(value: &mut Value) {
+    const OF_TEXT: [&str; 9] = [
+        "annotations",
+        "labels",
+        "nodeSelector",
+        "matchLabels",
+        "volumeAttributes",
+        "data",
+        "stringData",
+        "command",
+        "args",
+    ];
+    fn children(value: &mut Value) -> Vec<&mut Value> {
+        match value {
+            Value::Object(fields) => fields.values_mut().collect(),
+            Value::Array(items) => items.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+    for key in OF_TEXT {
+        let texts = value.get_mut(key).into_iter().flat_map(children);
+        texts.filter(|text| text.is_null()).for_each(|text| *text = "".into());
+    }
+    children(value).into_iter().for_each(empty_for_null);
 }
 
 /// serde quotes the offending value, which may be a secret.

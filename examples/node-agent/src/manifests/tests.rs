@@ -88,6 +88,16 @@ fn aliases_cannot_blow_a_small_file_up() {
 }
 
 #[test]
+fn a_null_among_texts_is_empty() {
+    let with = |value: &str| {
+        let maps = format!("metadata:\n  annotations: {{a: {value}}}\n  labels: {{b: {value}}}");
+        read(POD.replace("metadata:", &maps) + &format!("    command: [{value}]"))
+    };
+    assert_eq!(with("null"), with("''"));
+    assert_ne!(with("null"), read(POD));
+}
+
+#[test]
 fn modes_are_octal() {
     let with = |mode| format!("{POD}  volumes: [{{name: v, projected: {{defaultMode: {mode}}}}}]");
     assert_eq!(read(with("0644")), read(with("420")));
@@ -101,7 +111,7 @@ fn faults_name_line_and_cause() {
     for (text, expected) in [
         (format!("{POD}    comand: [ls]"), "10: spec.containers[0].comand: is not a known field"),
         (format!("{POD}    env:\n    - {{name: PIN, value: 1234}}"), "11: spec.containers[0].env[0].value: expected a string, found integer; put it in quotes"),
-        (format!("{POD}  hostUsers: false"), "10: spec.hostUsers: user namespaces"),
+        (format!("{POD}  hostPID: true\n  hostUsers: false"), "10: spec.hostPID: cannot go with"),
         (POD.replace("    image: busybox\n", ""), "7: spec.containers[0].image: is required"),
         (POD.replace("web", "../web"), "4: metadata.name: must be"),
         (format!("{POD}---\nkind: Deployment"), "11: kind: \"Deployment\" is not supported"),

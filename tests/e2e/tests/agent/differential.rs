@@ -2,6 +2,7 @@
 //!
 //! A pod's `e2e/expect` annotation is the summary at which it has settled, and the kubelet is held
 //! to it too. The command in `e2e/then` is run once for each summary in a line of `e2e/first`.
+//! A pod with `e2e/warning` has not settled until a warning Event about it holds that word.
 //! In the files, `NODE` stands for the node and its namespace, and `PORT1` and `PORT2` for its ports.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,14 +13,16 @@ use std::time::{Duration, Instant};
 use cri_client::Client;
 use cri_client::logs::Stream;
 use cri_e2e::{
-    Containerd, Daemon, KUBECONFIG, NODE_IP, NODE_NAME, REGISTRY, SCRATCH, eventually, kubectl,
-    run, sh, try_sh,
+    Containerd, Daemon, KUBECONFIG, NODE_IP, NODE_NAME, PRIVATE_REGISTRY, REGISTRY, SCRATCH,
+    eventually, kubectl, run, sh, try_sh,
 };
 use serde_json::Value;
 
 const PODS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agent/pods");
 const PATIENCE: Duration = Duration::from_secs(90);
 const UNSETTLED: &str = "never settled: ";
+const SYSCTLS: &str = "--allowed-unsafe-sysctls=net.core.somaxconn,kernel.msg*";
+const DOCKER_CONFIG: &str = r#"{"auths": {"127.0.0.1:5001/library/nginx": {"username": "lab", "password": "open-sesame"}}}"#;
 
 /// Everything that must be the same, by pod.
 type Reports = BTreeMap<String, String>;
@@ -27,8 +30,13 @@ type Reports = BTreeMap<String, String>;
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn the_agent_does_what_the_kubelet_does() {
-    let (containerd, _) = tokio::join!(Daemon::containerd(Containerd::V2), Daemon::apiserver());
-    let kubelet = Daemon::kubelet(containerd.socket(), &[]).await;
+    let (containerd, ..) = tokio::join!(
+        Daemon::containerd(Containerd::V2),
+        Daemon::apiserver(),
+        Daemon::private_registry()
+    );
+    fs::write("/var/lib/kubelet/config.json", DOCKER_CONFIG).unwrap();
+    let kubelet = Daemon::kubelet(containerd.socket(), &[SYSCTLS]).await;
     let expected = round(NODE_NAME, 30_100, containerd.socket()).await;
     let unsettled = Vec::from_iter(expected.iter().filter(|(_, text)| text.starts_with(UNSETTLED)));
     assert!(expected.len() >= 20 && unsettled.is_empty(), "under the kubelet: {unsettled:#?}");
@@ -42,8 +50,18 @@ async fn the_agent_does_what_the_kubelet_does() {
     assert_eq!(theirs.await.unwrap().len(), 1);
     assert_eq!(agent.terminate().await, Some(0));
 
-    let shim =
-        Daemon::shim("oci-shim", &["--registry-mirror", REGISTRY, "--handler", "runc=runc"]).await;
+    let shim = Daemon::shim(
+        "oci-shim",
+        &[
+            "--registry-mirror",
+            REGISTRY,
+            "--insecure-registry",
+            PRIVATE_REGISTRY,
+            "--handler",
+            "runc=runc",
+        ],
+    )
+    .await;
     start_agent("on-oci-shim", shim.socket()).await;
     let on_shim = round("on-oci-shim", 30_300, shim.socket()).await;
 
@@ -86,10 +104,12 @@ async fn compare_on(runtime: &Daemon) {
 
 async fn start_agent(node: &str, socket: &str) -> Daemon {
     let root = format!("{SCRATCH}/{node}");
+    fs::create_dir(&root).unwrap();
+    fs::write(format!("{root}/config.json"), DOCKER_CONFIG).unwrap();
     let cluster = ["--kubeconfig", KUBECONFIG, "--node-name", node, "--node-ip", NODE_IP];
     Daemon::start(
         "node-agent",
-        &[&cluster[..], &["--runtime-endpoint", socket, "--root", &root]].concat(),
+        &[&cluster[..], &["--runtime-endpoint", socket, "--root", &root, SYSCTLS]].concat(),
     )
     .await
 }
@@ -136,7 +156,7 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
             if is_cue && acted.insert((name.to_owned(), now.clone())) {
                 sh(text(&notes["e2e/then"])).await;
             }
-            let report = match now == notes["e2e/expect"] {
+            let report = match now == notes["e2e/expect"] && was_warned(pod).await {
                 true => report(&client, pod).await.map_err(|error| error.to_string()),
                 false => Err(format!("{now:?} is not {}: {}", notes["e2e/expect"], pod["status"])),
             };
@@ -152,6 +172,14 @@ async fn round(node: &str, ports: u16, socket: &str) -> Reports {
     }
     println!("NOTE: {} pods settled on {node} in {:.0?}, {last} last", pods.len(), began.elapsed());
     reports
+}
+
+async fn was_warned(pod: &Value) -> bool {
+    let metadata = &pod["metadata"];
+    let Some(word) = metadata["annotations"]["e2e/warning"].as_str() else { return true };
+    let about =
+        format!("--field-selector=type=Warning,involvedObject.uid={}", text(&metadata["uid"]));
+    kubectl(&["get", "events", "-A", &about, "-ojsonpath={.items[*].message}"]).await.contains(word)
 }
 
 /// The phase and readiness, and each container as `name[#restarts]=state`.
@@ -171,6 +199,8 @@ fn summary(status: &Value) -> String {
         };
         words.push(match (state["waiting"]["reason"].as_str(), &state["terminated"]) {
             (Some("ErrImagePull"), _) => format!("{name}=ImagePullBackOff"),
+            // Where the kubelet shows only that a pod waits, the agent may say why.
+            (Some("UnsupportedPodSpec"), _) => format!("{name}=ContainerCreating"),
             (Some(reason), _) => format!("{name}={reason}"),
             (_, Value::Null) => format!("{run}=running"),
             (_, end) => format!("{run}={}:{}", end["exitCode"], text(&end["reason"])),
@@ -195,12 +225,21 @@ async fn report(client: &Client, pod: &Value) -> cri_client::Result<String> {
         let last = if end.is_object() { &Value::Null } else { &container["lastState"] };
         let (ready, before) = (&container["ready"], &last["terminated"]["exitCode"]);
         writeln!(report, "{name}: ready {ready}, exit before {before}, message {message}").unwrap();
+        // The kubelet's other fields depend on whether it has removed a dead run yet.
+        let is_steady = container["state"]["waiting"].is_null();
+        let details = ["volumeMounts", "resources", "allocatedResources", "user"];
+        for field in &details[..if is_steady { 4 } else { 1 }] {
+            writeln!(report, "  {field} {}", container[field]).unwrap();
+        }
 
         let id = text(&container["containerID"]).split_once("://").map(|(_, id)| id);
         let readable =
             pod["metadata"]["deletionTimestamp"].is_null() && end["reason"] != "StartError";
         let Some(id) = id.filter(|_| readable) else { continue };
         starts.push((client.container_status(id).await?.started_at, name));
+        let [pod, namespace] = ["name", "namespace"].map(|key| text(&pod["metadata"][key]));
+        let link = format!("/var/log/containers/{pod}_{namespace}_{name}-{id}.log");
+        writeln!(report, "  linked {}", fs::exists(link).unwrap()).unwrap();
         // A running container may have yet to print.
         for stream in [Stream::Stdout, Stream::Stderr].into_iter().filter(|_| end.is_object()) {
             let mut logs = client.logs(id).only(stream).await?;

@@ -2,4 +2,5 @@
 
 mod differential;
 mod managers;
+mod node;
 mod standalone;

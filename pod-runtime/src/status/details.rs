@@ -1,0 +1,75 @@
+//! The `resources`, `user` and `volumeMounts` of a container's status.
+
+use k8s_openapi::api::core::v1::{
+    ContainerUser, LinuxContainerUser, ResourceRequirements, VolumeMountStatus,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
+
+use crate::observe::Instance;
+use crate::spec::{Member, Quantity, list, text};
+
+/// The kubelet's `MinMilliCPULimit`: the kernel enforces no smaller limit.
+const MIN_CPU_LIMIT_MILLIS: i64 = 10;
+/// The kubelet's `MinShares` and `MaxShares`.
+const SHARES: (i64, i64) = (2, 262_144);
+
+/// What the container has been granted, with each request that the spec leaves to its limit.
+pub(super) fn allocated(member: &Member<'_>) -> ResourceRequirements {
+    let mut resources = member.container.resources.clone().unwrap_or_default();
+    for (name, limit) in resources.limits.iter().flatten() {
+        resources.requests.get_or_insert_default().entry(name.clone()).or_insert(limit.clone());
+    }
+    resources
+}
+
+/// What it has been granted, except where the runtime says that it still runs with something else.
+pub(super) fn resources(member: &Member<'_>, run: &Instance) -> ResourceRequirements {
+    let mut resources = allocated(member);
+    let Some(actual) = run.enforced.filter(|_| run.is_running()) else { return resources };
+    let cpu = |millis: i64| Text(Quantity::from_millis(millis.unsigned_abs()).to_string());
+    let asked = member.resources;
+
+    let cpu_limit =
+        actual.cpu_quota.saturating_mul(1000).checked_div(actual.cpu_period).unwrap_or(0);
+    if cpu_limit > 0 && cpu_limit != asked.limits.cpu_millis().max(MIN_CPU_LIMIT_MILLIS) {
+        resources.limits.as_mut().map(|limits| limits.insert("cpu".into(), cpu(cpu_limit)));
+    }
+    if actual.memory_limit > 0 && actual.memory_limit != asked.limits.memory() {
+        let bytes = Text(Quantity::from_units(actual.memory_limit.unsigned_abs()).to_string());
+        resources.limits.as_mut().map(|limits| limits.insert("memory".into(), bytes));
+    }
+    let shares =
+        (asked.requests.cpu_millis().saturating_mul(1024) / 1000).clamp(SHARES.0, SHARES.1);
+    if actual.cpu_shares > 0 && actual.cpu_shares != shares {
+        let millis = (actual.cpu_shares.min(SHARES.1) * 1000 + 1023) / 1024;
+        resources.requests.as_mut().map(|requests| requests.insert("cpu".into(), cpu(millis)));
+    }
+    resources
+}
+
+pub(super) fn user(run: &Instance) -> Option<ContainerUser> {
+    let user = run.user.as_ref()?;
+    let groups = Some(user.supplemental_groups.clone()).filter(|groups| !groups.is_empty());
+    let linux = LinuxContainerUser { uid: user.uid, gid: user.gid, supplemental_groups: groups };
+    Some(ContainerUser { linux: Some(linux) })
+}
+
+pub(super) fn volume_mounts(member: &Member<'_>, run: Option<&Instance>) -> Vec<VolumeMountStatus> {
+    let mounts = list(&member.container.volume_mounts).iter().map(|mount| {
+        let read_only = mount.read_only.filter(|read_only| *read_only);
+        let is_recursive = match text(&mount.recursive_read_only) {
+            "IfPossible" => run.is_some_and(|run| run.has_recursive_read_only),
+            mode => mode == "Enabled",
+        };
+        let mode = if is_recursive { "Enabled" } else { "Disabled" };
+        #[allow(clippy::needless_update, reason = "later versions of the API have more fields")]
+        VolumeMountStatus {
+            name: mount.name.clone(),
+            mount_path: mount.mount_path.clone(),
+            read_only,
+            recursive_read_only: read_only.map(|_| mode.into()),
+            ..VolumeMountStatus::default()
+        }
+    });
+    mounts.collect()
+}
