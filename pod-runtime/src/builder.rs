@@ -23,7 +23,7 @@ use crate::error::Error;
 use crate::handler::{Cleanup, History, PodHandler};
 use crate::host::Host;
 use crate::images::{self, Images};
-use crate::manager::{Fit, Qos, ResourceManager, UserNamespaces};
+use crate::manager::{Cgroups, Fit, Qos, ResourceManager, UserNamespaces};
 use crate::observe::Inspector;
 use crate::observer::Observer;
 use crate::pods::{Pods, Startup};
@@ -60,7 +60,7 @@ impl PodRuntime {
                 volumes,
                 managers: vec![
                     Arc::new(Fit),
-                    Arc::new(Qos::default()),
+                    Arc::new(Qos::without_tree()),
                     Arc::new(UserNamespaces::default()),
                 ],
                 unsafe_sysctls: Vec::new(),
@@ -171,6 +171,16 @@ impl Builder {
     /// Adds a manager, which has its say after those added before it.
     pub fn manager(mut self, manager: impl ResourceManager + 'static) -> Self {
         self.support.managers.push(Arc::new(manager));
+        self
+    }
+
+    /// Puts the pods in the kubelet's `kubepods` tree, and reserves resources for the rest of the node.
+    /// By default containers are limited, and the runtime chooses their cgroups.
+    pub fn cgroups(mut self, settings: Cgroups) -> Self {
+        let mut managers = self.support.managers.iter_mut();
+        if let Some(qos) = managers.find(|manager| manager.name() == Qos::NAME) {
+            *qos = Arc::new(Qos::new(settings));
+        }
         self
     }
 

@@ -14,6 +14,7 @@ pub mod stored;
 
 pub mod spec;
 
+mod cgroup;
 mod event;
 mod host;
 mod node_status;

@@ -12,7 +12,7 @@ pub struct NodeStatus {
     pub capacity: Resources,
     /// The part of the capacity that pods cannot have: system reservations, unhealthy devices.
     pub reserved: Resources,
-    /// Conditions such as `MemoryPressure`. The agent works out `Ready` itself.
+    /// Conditions such as `MemoryPressure`. One of type `Ready` gives a reason why the node is not.
     pub conditions: Vec<NodeCondition>,
     /// The attached volumes that must not be detached.
     pub volumes_in_use: Vec<String>,

@@ -14,6 +14,7 @@ use pleg::Pleg;
 use syncloop_core::{Handle, Manager, Stopped};
 use tokio::sync::{Notify, watch};
 
+use crate::cgroup::Placement;
 use crate::desired::DesiredPod;
 use crate::error::Error;
 use crate::event::PodEvent;
@@ -42,6 +43,7 @@ pub struct Pods {
 pub(crate) struct Signals {
     pub volumes_stale: Arc<Notify>,
     pub spare_orphans: AtomicBool,
+    pub placement: Placement,
     node_status: watch::Sender<BTreeMap<String, NodeStatus>>,
 }
 

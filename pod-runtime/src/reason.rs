@@ -41,7 +41,7 @@ macro_rules! reasons {
 }
 
 reasons! {
-    LifecycleHTTPFallback ProbeWarning
+    LifecycleHTTPFallback ProbeWarning Terminated
 
     BackOff ContainerStatusUnknown CrashLoopBackOff CreateContainerConfigError CreateContainerError
     Created DeadlineExceeded ErrImageNeverPull ErrImagePull Evicted Exited Failed

@@ -32,3 +32,17 @@ pub fn fingerprint(bytes: &[u8]) -> String {
     let hash = bytes.iter().fold(OFFSET, |hash, b| (hash ^ u128::from(*b)).wrapping_mul(PRIME));
     format!("{hash:032x}")
 }
+
+/// Runs one of the node's own programs, which must succeed within 30 s, and returns its output.
+pub(crate) async fn run(program: &str, args: &[&str]) -> anyhow::Result<String> {
+    use anyhow::Context;
+
+    let mut command = tokio::process::Command::new(program);
+    let output = command.args(args).stdin(std::process::Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(std::time::Duration::from_secs(30), output).await;
+    let what = || format!("{program} {}", args.join(" "));
+    let output = output.with_context(what)?.with_context(what)?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    anyhow::ensure!(output.status.success(), "{}: {}", what(), complaint.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}

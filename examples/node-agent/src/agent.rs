@@ -164,14 +164,15 @@ async fn pod_runtime(
 ) -> Result<PodRuntime> {
     let version = client.version().await.context("cannot reach the runtime")?;
     let logs = options.pod_logs_dir.as_ref().map(std::path::absolute).transpose()?;
+    let isolates = version.runtime_name != process_shim::RUNTIME_NAME;
+    // A batch run may share the machine with a kubelet, whose cgroups it must leave as they are.
+    let manages_node = isolates && client.endpoint().is_some() && !options.once;
+    let image_min_age = Duration::from_secs(options.image_gc_min_age.unwrap_or(120));
     let mut builder = PodRuntime::builder(client, root.state.clone())
         .fail_fast(options.once)
         .allowed_unsafe_sysctls(options.allowed_unsafe_sysctls.clone())
         .max_log_size(options.container_log_max_size.unwrap_or(10 << 20))
-        .image_gc(
-            options.image_gc_threshold.unwrap_or(85),
-            Duration::from_secs(options.image_gc_min_age.unwrap_or(120)),
-        )
+        .image_gc(options.image_gc_threshold.unwrap_or(85), image_min_age)
         .host(|host| {
             if options.is_embedded() {
                 host.ip = Ipv4Addr::LOCALHOST.into();
@@ -183,7 +184,7 @@ async fn pod_runtime(
             host.logs = logs.unwrap_or(host.logs.clone());
             host.capacity.pods = options.max_pods.unwrap_or(host.capacity.pods);
             host.cluster_dns = options.cluster_dns.clone();
-            host.isolates = version.runtime_name != process_shim::RUNTIME_NAME;
+            host.isolates = isolates;
             if let Some(file) = &options.file.general {
                 // The kubelet keeps its links here wherever the logs are.
                 host.log_links = host.isolates.then(|| "/var/log/containers".into());
@@ -193,7 +194,10 @@ async fn pod_runtime(
                 }
             }
         });
-    builder = options.file.resources.apply(builder)?;
+    if manages_node {
+        let removes_images = options.image_gc_threshold != Some(100);
+        builder = options.file.resources.apply(builder, removes_images.then_some(image_min_age))?;
+    }
     // Only an agent that stands in the kubelet's place takes over the kubelet's sockets.
     if options.config.is_some() && !options.is_embedded() {
         builder = builder.manager(DeviceManager::new(KUBELET_DIR));

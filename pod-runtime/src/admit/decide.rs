@@ -54,31 +54,48 @@ pub(super) fn decide(
 
 /// Starts from displacing every pod that may be displaced, and spares each that can stay, the most
 /// valuable first. So no victim is needless, and lower classes and smaller pods go first.
-fn victims(
+fn victims<'a>(
     pod: &ParsedPod,
-    staying: &[&ParsedPod],
+    staying: &[&'a ParsedPod],
     fits: impl Fn(&[&ParsedPod]) -> bool,
 ) -> Option<Vec<PodUid>> {
     // The kubelet's `Preemptable`.
     let is_preemptable =
         |other: &&ParsedPod| !other.is_critical() || other.priority() < pod.priority();
-    let (mut exposed, mut spared): (Vec<_>, Vec<_>) =
-        staying.iter().copied().partition(is_preemptable);
-    if !fits(&spared) {
+    let (mut exposed, safe): (Vec<_>, Vec<_>) = staying.iter().copied().partition(is_preemptable);
+    if !fits(&safe) {
         return None;
     }
-    exposed.sort_by_key(|it| {
-        (it.is_critical(), it.qos_class(), it.requests().memory(), it.requests().cpu_millis())
-    });
-    let mut victims = Vec::new();
-    for other in exposed.into_iter().rev() {
-        spared.push(other);
-        if !fits(&spared) {
-            spared.pop();
-            victims.push(other.uid().into());
+    let class = |it: &ParsedPod| (it.is_critical(), it.qos_class());
+    exposed.sort_by_key(|it| (class(it), it.requests().memory(), it.requests().cpu_millis()));
+    let spare_all_that_fit = |exposed: &[&'a ParsedPod]| {
+        let mut spared = safe.clone();
+        let mut victims = Vec::new();
+        for other in exposed.iter().copied().rev() {
+            spared.push(other);
+            if !fits(&spared) {
+                victims.extend(spared.pop());
+            }
+        }
+        (spared, victims)
+    };
+    let (mut spared, mut victims) = spare_all_that_fit(&exposed);
+    // As with the kubelet, one pod goes where that saves several of its class.
+    if let [first, second, ..] = victims[..]
+        && class(first) == class(second)
+    {
+        spared.extend(victims.iter().copied().filter(|it| class(it) == class(first)));
+        let suffices = |one: &&ParsedPod| {
+            let rest = spared.iter().copied().filter(|it| !std::ptr::eq(*it, *one));
+            class(one) == class(first) && fits(&Vec::from_iter(rest))
+        };
+        if let Some(place) = exposed.iter().position(suffices) {
+            let one = exposed.remove(place);
+            victims = spare_all_that_fit(&exposed).1;
+            victims.insert(0, one);
         }
     }
-    Some(victims)
+    Some(victims.iter().map(|it| it.uid().into()).collect())
 }
 
 #[cfg(test)]
@@ -126,6 +143,8 @@ mod tests {
             ("TCP", "TCP,leaving", "after "),
             ("cpu1,static", "idle cpu3 cpu1", "after cpu1"),
             ("cpu2,vital", "cpu3 cpu1", "after cpu3"),
+            ("cpu2,vital", "cpu1 cpu1.1 cpu1.9", "after cpu1.1cpu1"),
+            ("cpu1.5,vital", "cpu1 cpu1.1 cpu1.9", "after cpu1.9"),
             ("cpu4,static", "cpu3 cpu1,leaving", "after cpu3"),
             ("cpu2,static", "cpu3,static cpu1", "full OutOfcpu"),
             ("cpu2,static,vital", "cpu2,static cpu2", "after cpu2"),

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PodStatus;
 
+use crate::admit::last_granted;
 use crate::desired::DesiredPod;
 use crate::host::Host;
 use crate::reason::Reason;
 use crate::record::{Record, Records};
 use crate::sink::StatusSink;
-use crate::spec::{PodExt, container_statuses, given, is_uid};
+use crate::spec::{ParsedPod, PodExt, container_statuses, given, is_uid};
 use crate::start_journal::StartJournal;
 use crate::status::is_terminal;
 use crate::status_files::StatusFiles;
@@ -29,6 +30,12 @@ impl History {
 
     pub(super) fn has_run(&self, desired: &DesiredPod) -> bool {
         has_run(&self.last_status(desired))
+    }
+
+    /// The pod as it is first entered in the ledger. Its first sync has any resize judged.
+    pub(super) fn as_last_granted(&self, desired: &DesiredPod) -> Arc<ParsedPod> {
+        let earlier = last_granted(&desired.pod, &self.last_status(desired));
+        earlier.map_or_else(|| desired.pod.clone(), Arc::new)
     }
 
     pub(super) async fn open_record(&self, desired: &DesiredPod) -> Result<Arc<Record>> {
@@ -60,5 +67,7 @@ fn has_run(status: &PodStatus) -> bool {
 
 fn was_refused(status: &PodStatus) -> bool {
     let reason = given(&status.reason).map(Reason::from);
-    !has_run(status) && reason.is_some_and(|reason| reason != Reason::DeadlineExceeded)
+    // The node's shutdown ends with the next boot.
+    reason == Some(Reason::Terminated)
+        || (!has_run(status) && reason.is_some_and(|reason| reason != Reason::DeadlineExceeded))
 }

@@ -9,6 +9,7 @@ use crate::act::Progress;
 use crate::event::PodEvent;
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
+use crate::status::disruption_target;
 
 /// How soon a pod that waits for something tries again, if nothing triggers it.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -36,6 +37,10 @@ impl Next {
 pub(super) fn fail(record: &Record, why: Failure) -> Next {
     if record.note(|notes| notes.failure.replace(why.clone())).is_none() {
         record.event(PodEvent::from(&why));
+        if why.reason == Reason::Preempting {
+            let condition = disruption_target(&why.message);
+            record.note(|notes| notes.set_condition(&condition.type_.clone(), Some(condition)));
+        }
     }
     Next::Finished
 }

@@ -148,8 +148,9 @@ impl Handler for PodHandler {
     ) -> Result<(), syncloop_core::Reason> {
         let desired = candidate.spec();
         if !self.history.is_over(desired)
-            && let Admission::Rejected(why) =
-                self.ledger.admit(&desired.pod, self.history.has_run(desired))
+            && let Admission::Rejected(why) = self
+                .ledger
+                .admit(&self.history.as_last_granted(desired), self.history.has_run(desired))
         {
             return Err(why.into());
         }

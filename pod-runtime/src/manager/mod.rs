@@ -1,15 +1,25 @@
 //! The seam for what shares the node out among pods, and the built-in managers.
 
+mod cpu;
 #[cfg(feature = "devices")]
 mod devices;
+mod eviction;
 mod fit;
+mod pids;
 mod qos;
 mod seam;
+mod shutdown;
 mod user_namespaces;
 
+pub use cpu::{CpuManager, ReservedCpus};
 #[cfg(feature = "devices")]
 pub use devices::DeviceManager;
+pub use eviction::{Amount, Eviction, EvictionSettings, ParseThresholdError, Signal, Threshold};
 pub(crate) use fit::Fit;
+pub use qos::Cgroups;
 pub(crate) use qos::Qos;
 pub use seam::{Candidate, ResourceManager, Running, Verdict};
+pub use shutdown::NodeShutdown;
 pub(crate) use user_namespaces::UserNamespaces;
+
+pub use crate::cgroup::{CpuSet, ParseCpuSetError};

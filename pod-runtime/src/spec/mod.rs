@@ -8,12 +8,14 @@ mod quantity;
 mod resources;
 mod rules;
 pub(crate) mod sysctl;
+mod totals;
 mod validate;
 
 pub use fields::{PodExt, container_statuses, given, list, seconds, text};
 pub use member::{Member, ProbeKind, Role};
 pub use names::is_domain;
 pub(crate) use names::{is_domain as is_uid, is_file, is_relative, subscript};
+pub(crate) use parsed::CRITICAL_PRIORITY;
 pub use parsed::ParsedPod;
 pub use quantity::{ParseQuantityError, Quantity};
 pub use resources::{QosClass, Requirements, Resources};

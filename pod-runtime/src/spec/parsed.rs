@@ -12,7 +12,7 @@ use super::member::{Member, Role};
 use super::resources::{QosClass, Requirements, Resources};
 
 /// `scheduling.SystemCriticalPriority`, the priority of `system-cluster-critical`.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+pub(crate) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const NODE_CRITICAL_CLASS: &str = "system-node-critical";
 
 /// A [`Pod`], which it dereferences to, with its quantities parsed. A malformed quantity counts as
@@ -154,7 +154,7 @@ impl ParsedPod {
         Self::new(pod)
     }
 
-    fn peak_requests(&self) -> Resources {
+    pub(crate) fn peak_requests(&self) -> Resources {
         let mut lasting = Resources::default();
         let mut peak = Resources::default();
         for member in self.members() {

@@ -50,6 +50,7 @@ pub(super) const POD: &[(&str, Rule)] = &[
     ("spec.containers", Required),
     ("spec.resourceClaims|resources|hostnameOverride", Unsupported),
     ("spec.overhead", Resources),
+    ("spec.resources.limits|requests", Resources),
     ("spec.os.name", OneOf(&["linux"])),
     ("spec.restartPolicy", RESTART),
     ("spec.activeDeadlineSeconds", Range(1, i64::MAX)),

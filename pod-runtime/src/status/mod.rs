@@ -1,5 +1,6 @@
 //! Phase, conditions and container statuses as kubectl shows them. A pure function.
 
+mod condition;
 mod details;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,8 @@ use crate::observe::{Instance, Observed};
 use crate::plan::{pending_init, restarts};
 use crate::reason::{Failure, Reason};
 use crate::spec::{Member, ParsedPod, PodExt, Role, list, text};
+
+pub(crate) use self::condition::{disruption_target, now, true_condition};
 
 /// The kubelet's `MaxPodTerminationMessageLogLength`, which a pod's containers share equally.
 const MAX_MESSAGES_BYTES: usize = 12 << 10;

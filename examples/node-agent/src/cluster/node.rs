@@ -189,7 +189,9 @@ impl Registration {
         let gates = self.pods.workers().health().into_iter();
         let closed = gates
             .filter(|it| it.is_gating() && !it.is_healthy() && (is_overdue || it.failures() > 0));
-        unmet.chain(closed.map(|gate| gate.to_string())).collect()
+        let reported = self.pods.node_status().conditions.into_iter();
+        let reported = reported.filter(|it| it.type_ == "Ready").filter_map(|it| it.message);
+        unmet.chain(closed.map(|gate| gate.to_string())).chain(reported).collect()
     }
 
     /// The status without its Ready condition, as a strategic merge patch.
@@ -198,7 +200,8 @@ impl Registration {
         let mut addresses = Vec::from_iter(self.host.ips().into_iter().map(internal));
         addresses.push(json!({"type": "Hostname", "address": self.host.name}));
         addresses.push(json!({"$patch": "replace"}));
-        let status = self.pods.node_status();
+        let mut status = self.pods.node_status();
+        status.conditions.retain(|condition| condition.type_ != "Ready");
         let listed = |resources: &Resources| {
             Value::from_iter(resources.iter().map(|(name, amount)| (name, amount.to_string())))
         };

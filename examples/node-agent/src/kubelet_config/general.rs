@@ -4,10 +4,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use k8s_openapi::jiff::SignedDuration;
 use pod_runtime::spec::{Quantity, SysctlPattern};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
+
+use super::scalar::{GoDuration, Parsed};
 
 /// An empty path or name means that there is none.
 #[derive(Clone, Debug, Deserialize)]
@@ -122,11 +123,8 @@ pub(crate) struct AuthorizationWebhook {
     pub cache_authorized_ttl: Duration,
 }
 
-/// A duration as Go writes it, such as `2m0s`.
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    let signed: SignedDuration =
-        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
-    signed.try_into().map_err(D::Error::custom)
+    Parsed::deserialize(deserializer).map(|Parsed(GoDuration(duration))| duration)
 }
 
 fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

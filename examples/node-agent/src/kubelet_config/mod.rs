@@ -2,6 +2,7 @@
 
 mod general;
 mod resources;
+mod scalar;
 mod unhonoured;
 
 use std::collections::BTreeSet;
@@ -46,7 +47,8 @@ impl KubeletConfig {
         let settings = Value::Object(settings);
 
         let (general, unread_by_general) = part(&settings)?;
-        let (resources, unread_by_resources) = part(&settings)?;
+        let (resources, unread_by_resources) = part::<resources::Settings>(&settings)?;
+        resources.validate()?;
         let unread = unread_by_general.intersection(&unread_by_resources);
         let unhonoured: Vec<_> = unread.cloned().collect();
         for key in &unhonoured {

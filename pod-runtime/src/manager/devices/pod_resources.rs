@@ -8,6 +8,7 @@ use super::api::pod_resources::pod_resources_lister_server::PodResourcesLister;
 use super::api::pod_resources::{self as api, ContainerDevices, ContainerResources};
 use super::books::Books;
 use super::inventory::Inventory;
+use crate::cgroup::CpuSet;
 use crate::pods::Pods;
 use crate::spec::{ParsedPod, PodExt, Role};
 use crate::status::is_terminal;
@@ -24,12 +25,13 @@ impl Lister {
     }
 
     fn describe(&self, pod: &ParsedPod) -> api::PodResources {
+        let placement = &self.pods.signals.placement;
         let members = pod.members().into_iter();
         let lasting = members.filter(|member| matches!(member.role, Role::Sidecar | Role::Regular));
         let containers = lasting.map(|member| ContainerResources {
             name: member.name().into(),
             devices: self.inventory.read(|books| held(books, pod.uid(), member.name())),
-            cpu_ids: Vec::new(),
+            cpu_ids: ids(placement.exclusive_cpus(pod.uid(), member.name()).as_ref()),
         });
         api::PodResources {
             containers: containers.collect(),
@@ -37,6 +39,10 @@ impl Lister {
             namespace: pod.namespace().into(),
         }
     }
+}
+
+fn ids(cpus: Option<&CpuSet>) -> Vec<i64> {
+    cpus.into_iter().flat_map(CpuSet::iter).map(i64::from).collect()
 }
 
 fn held(books: &Books, pod: &str, container: &str) -> Vec<ContainerDevices> {
@@ -78,7 +84,8 @@ impl PodResourcesLister for Lister {
             });
             healthy.collect()
         });
-        Ok(Response::new(api::AllocatableResourcesResponse { devices, cpu_ids: Vec::new() }))
+        let cpu_ids = ids(self.pods.signals.placement.assignable_cpus.get());
+        Ok(Response::new(api::AllocatableResourcesResponse { devices, cpu_ids }))
     }
 
     async fn get(

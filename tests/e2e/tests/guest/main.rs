@@ -5,6 +5,7 @@
 
 mod apparmor;
 mod cgroups;
+mod managers;
 mod node;
 mod power_cut;
 mod units;

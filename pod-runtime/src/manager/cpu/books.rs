@@ -1,0 +1,289 @@
+//! Which container has which CPUs. Nothing here does I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::topology::Topology;
+use crate::cgroup::{Assignments, CpuSet};
+use crate::manager::seam::{Candidate, Verdict};
+use crate::reason::Failure;
+use crate::spec::{ParsedPod, PodExt, QosClass, Role};
+
+type PodCpus = BTreeMap<String, CpuSet>;
+
+pub(super) struct Books {
+    topology: Topology,
+    reserved: CpuSet,
+    pub full_pcpus_only: bool,
+    pub strict_cpu_reservation: bool,
+    pub assignments: Assignments,
+    /// Pods that an earlier agent stored and no source has listed yet. They may well be running.
+    unclaimed: BTreeSet<String>,
+}
+
+/// The containers that get CPUs of their own, and how many: the kubelet's `guaranteedCPUs`.
+fn demands(pod: &ParsedPod) -> Vec<(String, Role, usize)> {
+    if pod.qos_class() != QosClass::Guaranteed || !pod.pod_level().requests.is_empty() {
+        return Vec::new();
+    }
+    let whole = pod.members().into_iter().filter_map(|member| {
+        let millis = usize::try_from(member.resources.requests.cpu_millis()).ok()?;
+        let is_whole = millis > 0 && millis.is_multiple_of(1000);
+        is_whole.then(|| (member.name().to_owned(), member.role, millis / 1000))
+    });
+    whole.collect()
+}
+
+fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
+    sets.into_iter().flat_map(CpuSet::iter).collect()
+}
+
+impl Books {
+    /// Keeps what is `stored` as far as the machine and the reservation still allow it.
+    pub(super) fn new(topology: Topology, reserved: CpuSet, mut stored: Assignments) -> Self {
+        let mut free = &topology.all - &reserved;
+        stored.retain(|_, containers| {
+            let cpus = union(containers.values());
+            let is_free = cpus.is_subset(&free);
+            if is_free {
+                free = &free - &cpus;
+            }
+            is_free
+        });
+        Self {
+            topology,
+            reserved,
+            full_pcpus_only: false,
+            strict_cpu_reservation: false,
+            unclaimed: stored.keys().cloned().collect(),
+            assignments: stored,
+        }
+    }
+
+    /// The CPUs that a container may run on.
+    pub(super) fn cpus(&self, uid: &str, container: &str) -> CpuSet {
+        if let Some(own) = self.assignments.get(uid).and_then(|pod| pod.get(container)) {
+            return own.clone();
+        }
+        let shared = self.free(|_| true);
+        // An empty set would mean every CPU to a runtime.
+        match self.strict_cpu_reservation && !shared.is_empty() {
+            true => shared,
+            false => &shared | &self.reserved,
+        }
+    }
+
+    pub(super) fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
+        let Candidate { pod, others, granted, .. } = *candidate;
+        let wanted = demands(pod);
+        let why = |reason: &str, message: &str| Failure::new(reason.into(), message);
+        if let Some(granted) = granted {
+            return match wanted == demands(granted) {
+                true => Verdict::Admit,
+                false => {
+                    Verdict::Refuse(why("Infeasible", "a resize cannot change exclusive CPUs"))
+                }
+            };
+        }
+        if wanted.is_empty() {
+            return Verdict::Admit;
+        }
+        let threads = self.topology.threads_per_core();
+        if self.full_pcpus_only && wanted.iter().any(|(.., count)| !count.is_multiple_of(threads)) {
+            let message = format!("full-pcpus-only needs a multiple of {threads} CPUs");
+            return Verdict::Refuse(why("SMTAlignmentError", &message));
+        }
+        let fits = |beside_unclaimed: bool| {
+            let is_other = |uid: &str| others.iter().any(|other| other.uid() == uid);
+            let is_unclaimed = |uid: &str| uid != pod.uid() && self.unclaimed.contains(uid);
+            let mut free =
+                self.free(|uid| is_other(uid) || (beside_unclaimed && is_unclaimed(uid)));
+            // Those that were promised room have no CPUs yet.
+            for other in others.iter().filter(|it| !self.assignments.contains_key(it.uid())) {
+                free = &free - &union(self.allocate(other, &free).unwrap_or_default().values());
+            }
+            self.allocate(pod, &free).is_some()
+        };
+        let shortage = why("UnexpectedAdmissionError", "too few CPUs are free for exclusive use");
+        if fits(true) {
+            Verdict::Admit
+        } else if fits(false) {
+            Verdict::Wait(shortage)
+        } else {
+            Verdict::Insufficient(shortage)
+        }
+    }
+
+    /// A pod that ran under an earlier agent, and for which too few are free, stays in the shared pool.
+    pub(super) fn reserve(&mut self, Candidate { pod, others, .. }: &Candidate<'_>) {
+        let uid = pod.uid();
+        let wanted = demands(pod);
+        self.unclaimed.remove(uid);
+        if let Some(held) = self.assignments.get(uid) {
+            let has = |(name, _, count): &(String, Role, usize)| {
+                held.get(name).map(CpuSet::len) == Some(*count)
+            };
+            if held.len() == wanted.len() && wanted.iter().all(has) {
+                return;
+            }
+            self.assignments.remove(uid);
+        }
+        if wanted.is_empty() {
+            return;
+        }
+        // Any other pod has stopped, though it may not have been released yet.
+        let unclaimed = &self.unclaimed;
+        self.assignments
+            .retain(|uid, _| unclaimed.contains(uid) || others.iter().any(|it| it.uid() == uid));
+        if let Some(cpus) = self.allocate(pod, &self.free(|_| true)) {
+            self.assignments.insert(uid.into(), cpus);
+        }
+    }
+
+    pub(super) fn release(&mut self, uid: &str) {
+        self.unclaimed.remove(uid);
+        self.assignments.remove(uid);
+    }
+
+    fn free(&self, holds: impl Fn(&str) -> bool) -> CpuSet {
+        let held = self.assignments.iter().filter(|(uid, _)| holds(uid));
+        &(&self.topology.all - &self.reserved) - &union(held.flat_map(|(_, pod)| pod.values()))
+    }
+
+    fn allocate(&self, pod: &ParsedPod, free: &CpuSet) -> Option<PodCpus> {
+        let mut free =
+            if self.full_pcpus_only { self.topology.whole_cores(free) } else { free.clone() };
+        // An init container has ended before the next container starts, which can have its CPUs.
+        let mut reusable = CpuSet::default();
+        let mut cpus = PodCpus::new();
+        for (name, role, count) in demands(pod) {
+            let reused = self.topology.take(&reusable, count.min(reusable.len()))?;
+            let own = &reused | &self.topology.take(&free, count - reused.len())?;
+            free = &free - &own;
+            reusable = if role == Role::Init { &reusable | &own } else { &reusable - &own };
+            cpus.insert(name, own);
+        }
+        Some(cpus)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::spec::Resources;
+
+    /// A Guaranteed pod with the init containers `i0`, `i1`... and the containers `c0`, `c1`...
+    fn pod(uid: &str, init: &[&str], regular: &[&str]) -> ParsedPod {
+        let containers = |prefix: &str, cpus: &[&str]| -> Value {
+            let container = |(index, cpu)| json!({"name": format!("{prefix}{index}"), "resources": {"limits": {"cpu": cpu, "memory": "1Mi"}}});
+            cpus.iter().enumerate().map(container).collect()
+        };
+        let spec = json!({"initContainers": containers("i", init), "containers": containers("c", regular)});
+        ParsedPod::new(
+            serde_json::from_value::<Pod>(json!({"metadata": {"uid": uid}, "spec": spec})).unwrap(),
+        )
+    }
+
+    fn books(stored: Assignments) -> Books {
+        Books::new(Topology::dual_socket(), "0".parse().unwrap(), stored)
+    }
+
+    fn enter(books: &mut Books, pod: &ParsedPod, others: &[&ParsedPod]) -> Verdict {
+        let allocatable = Resources::default();
+        let candidate = Candidate::new(pod, others, &allocatable);
+        let verdict = books.admit(&candidate);
+        if verdict == Verdict::Admit {
+            books.reserve(&candidate);
+        }
+        verdict
+    }
+
+    #[test]
+    fn whole_cpus_leave_the_pool_and_those_of_init_containers_are_used_again() {
+        let mut books = books(Assignments::new());
+        assert_eq!(enter(&mut books, &pod("a", &["2"], &["2", "1500m"]), &[]), Verdict::Admit);
+        let cpus = ["i0", "c0", "c1"].map(|name| books.cpus("a", name).to_string());
+        assert_eq!(cpus, ["1,7", "1,7", "0,2-6,8-11"]);
+        books.strict_cpu_reservation = true;
+        books.release("a");
+        assert_eq!(books.cpus("b", "c0").to_string(), "1-11");
+    }
+
+    #[test]
+    fn full_pcpus_only_gives_no_part_of_a_core() {
+        let mut books = books(Assignments::new());
+        books.full_pcpus_only = true;
+        assert!(matches!(enter(&mut books, &pod("a", &[], &["1"]), &[]), Verdict::Refuse(_)));
+        assert_eq!(enter(&mut books, &pod("a", &[], &["10"]), &[]), Verdict::Admit);
+        assert_eq!(books.cpus("b", "c0").to_string(), "0,6");
+    }
+
+    #[test]
+    fn what_an_earlier_agent_gave_is_held_until_its_pod_is_released() {
+        let entry = |uid: &str, cpus: &str| {
+            (uid.to_owned(), PodCpus::from([("c0".into(), cpus.parse().unwrap())]))
+        };
+        let stored = [entry("old", "1-10"), entry("overlaps", "10"), entry("reserved", "0")];
+        let mut books = books(stored.into());
+        assert_eq!(Vec::from_iter(books.assignments.keys()), ["old"]);
+        let new = pod("new", &[], &["2"]);
+        assert!(matches!(enter(&mut books, &new, &[]), Verdict::Wait(_)));
+        books.release("old");
+        assert_eq!(enter(&mut books, &new, &[]), Verdict::Admit);
+    }
+
+    #[test]
+    fn a_resize_must_leave_exclusive_cpus_as_they_are() {
+        let books = books(Assignments::new());
+        let allocatable = Resources::default();
+        for (from, to, fits) in [("1", "2", false), ("500m", "1", false), ("500m", "600m", true)] {
+            let [from, to] = [from, to].map(|cpu| pod("a", &[], &[cpu]));
+            let candidate =
+                Candidate { granted: Some(&from), ..Candidate::new(&to, &[], &allocatable) };
+            assert_eq!(books.admit(&candidate) == Verdict::Admit, fits);
+        }
+    }
+
+    #[test]
+    fn no_cpu_is_given_twice_through_churn_and_restarts() {
+        let mut random = fastrand::Rng::with_seed(20);
+        let mut books = books(Assignments::new());
+        let mut running: Vec<ParsedPod> = Vec::new();
+        let mut refused = 0;
+        for step in 0..400 {
+            let mut count = || ["1", "2", "3", "5"][random.usize(..4)];
+            let new = pod(&step.to_string(), &[count()], &[count(), count()]);
+            let in_use: i64 = running.iter().map(|it| it.requests().cpu_millis()).sum();
+            let before = books.assignments.clone();
+            let verdict = enter(&mut books, &new, &Vec::from_iter(&running));
+            assert_eq!(verdict == Verdict::Admit, in_use + new.requests().cpu_millis() <= 11_000);
+            assert!(running.iter().all(|it| books.assignments[it.uid()] == before[it.uid()]));
+            if verdict == Verdict::Admit {
+                running.push(new);
+            } else {
+                refused += 1;
+                // Stopped pods are not always released before the next arrives.
+                running.swap_remove(random.usize(..running.len()));
+            }
+            let mut seen = books.cpus("shared", "c0");
+            for (pod, name) in running.iter().flat_map(|it| [(it, "c0"), (it, "c1")]) {
+                let own = books.cpus(pod.uid(), name);
+                assert_eq!(
+                    own.len() as i64 * 1000,
+                    pod.member(name).unwrap().resources.requests.cpu_millis()
+                );
+                assert!((&own & &seen).is_empty(), "step {step}: {:?}", books.assignments);
+                seen = &seen | &own;
+            }
+            if step % 40 == 0 {
+                books = self::books(books.assignments);
+                let allocatable = Resources::default();
+                running.iter().for_each(|it| books.reserve(&Candidate::new(it, &[], &allocatable)));
+                books.unclaimed.clone().iter().for_each(|uid| books.release(uid));
+            }
+        }
+        assert!(refused > 50);
+    }
+}

@@ -1,0 +1,263 @@
+//! The static CPU policy: whole CPUs for Guaranteed pods, and the rest for all others.
+
+mod books;
+mod topology;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cri_api::v1::{ContainerConfig, ContainerState, LinuxContainerResources};
+use cri_api::{ContainerId, async_trait};
+use serde::{Deserialize, Serialize};
+use syncloop_core::Manager;
+use tokio::sync::Notify;
+
+use self::books::Books;
+use self::topology::Topology;
+use super::seam::{Candidate, ResourceManager, Running, Verdict};
+use crate::cgroup::{Assignments, CpuSet};
+use crate::context::PodContext;
+use crate::error::BoxError;
+use crate::pods::{Pods, Startup};
+use crate::spec::{Member, PodExt};
+use crate::stored;
+use crate::util::{lock, unblock, wakes};
+
+const FILE: &str = "cpus.json";
+const VERSION: u64 = 1;
+/// Changes wake the task, so this only bounds how long a missed one could last.
+const RECONCILE_PERIOD: Duration = Duration::from_secs(60);
+
+/// The CPUs that no pod gets to itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ReservedCpus {
+    /// These, as with `reservedSystemCPUs`.
+    Listed(CpuSet),
+    /// So many, from the lowest cores.
+    Count(usize),
+}
+
+/// The kubelet's CPU manager with `cpuManagerPolicy: static`.
+///
+/// A container of a Guaranteed pod that requests whole CPUs gets them to itself. Take the reserved
+/// CPUs off the node's allocatable too, with [`Cgroups::reserved`](super::Cgroups::reserved).
+pub struct CpuManager {
+    reserved: ReservedCpus,
+    full_pcpus_only: bool,
+    strict_cpu_reservation: bool,
+    started: OnceLock<Arc<Started>>,
+}
+
+struct Started {
+    pods: Pods,
+    books: Mutex<Books>,
+    /// What the file holds. Locked while it is written.
+    saved: Mutex<Assignments>,
+    /// What running containers were last sent, since not every runtime reports it.
+    updated: Mutex<HashMap<ContainerId, CpuSet>>,
+    changed: Arc<Notify>,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+struct Stored {
+    pods: Assignments,
+}
+
+impl CpuManager {
+    /// At least one CPU must be reserved, so that the shared pool is never empty.
+    pub fn static_policy(reserved: ReservedCpus) -> Self {
+        Self {
+            reserved,
+            full_pcpus_only: false,
+            strict_cpu_reservation: false,
+            started: OnceLock::new(),
+        }
+    }
+
+    /// Whether containers get only whole cores, and a pod that asks for part of one is refused.
+    #[must_use]
+    pub fn full_pcpus_only(self, full_pcpus_only: bool) -> Self {
+        Self { full_pcpus_only, ..self }
+    }
+
+    /// Whether the reserved CPUs are left out of the shared pool.
+    #[must_use]
+    pub fn strict_cpu_reservation(self, strict_cpu_reservation: bool) -> Self {
+        Self { strict_cpu_reservation, ..self }
+    }
+
+    async fn open_books(&self, pods: &Pods) -> Result<Books> {
+        let topology = unblock(|| Topology::read(Path::new("/sys/devices/system"))).await?;
+        let all = &topology.all;
+        let reserved = match &self.reserved {
+            ReservedCpus::Listed(cpus) => Some(cpus.clone()).filter(|cpus| cpus.is_subset(all)),
+            ReservedCpus::Count(count) => topology.take(all, *count),
+        };
+        let reserved = reserved
+            .with_context(|| format!("reservedSystemCPUs: the node has only the CPUs {all}"))?;
+        ensure!(!reserved.is_empty(), "cpuManagerPolicy: static needs a reserved CPU");
+        pods.signals.placement.assignable_cpus.get_or_init(|| all - &reserved);
+        let path = pods.host().root.join(FILE);
+        let stored: Option<Stored> = unblock(move || stored::read(&path, VERSION)).await?;
+        let mut books = Books::new(topology, reserved, stored.unwrap_or_default().pods);
+        books.full_pcpus_only = self.full_pcpus_only;
+        books.strict_cpu_reservation = self.strict_cpu_reservation;
+        Ok(books)
+    }
+
+    fn started(&self) -> Result<&Arc<Started>> {
+        self.started.get().context("the manager has not been started")
+    }
+}
+
+impl Started {
+    fn change(&self, change: impl FnOnce(&mut Books)) {
+        let mut books = lock(&self.books);
+        change(&mut books);
+        let mut shown = lock(&self.pods.signals.placement.exclusive_cpus);
+        if *shown != books.assignments {
+            shown.clone_from(&books.assignments);
+            self.changed.notify_one();
+        }
+    }
+
+    async fn save(self: Arc<Self>) -> Result<()> {
+        unblock(move || {
+            let mut saved = lock(&self.saved);
+            let content = Stored { pods: lock(&self.books).assignments.clone() };
+            if *saved != content.pods {
+                stored::write(&self.pods.host().root.join(FILE), VERSION, &content)?;
+                *saved = content.pods;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The pod's running containers that are on the wrong CPUs, each with the right ones.
+    fn misplaced(&self, pod: &pleg::PodStatus) -> Vec<(ContainerId, CpuSet)> {
+        let running = pod.containers.iter().filter(|it| it.state() == ContainerState::Running);
+        let own = running.filter(|it| self.pods.inspector.owns(&it.status.labels));
+        let misplaced = own.filter_map(|container| {
+            let wanted = lock(&self.books).cpus(pod.uid(), container.name());
+            let reported = || container.status.resources().linux().cpuset_cpus.parse().ok();
+            let current = lock(&self.updated).get(&container.id).cloned().or_else(reported);
+            (current.as_ref() != Some(&wanted)).then(|| (container.id.clone(), wanted))
+        });
+        misplaced.collect()
+    }
+
+    /// A task of its own, since a pod's sync can be held up for minutes by a pull or a hook.
+    async fn move_containers(self: Arc<Self>) -> Result<()> {
+        let mut outcome = self.clone().save().await;
+        let pods = self.pods.inspector.cached();
+        let exists =
+            |id: &ContainerId| pods.iter().flat_map(|it| &it.containers).any(|it| it.id == *id);
+        lock(&self.updated).retain(|id, _| exists(id));
+        for (id, cpus) in pods.iter().flat_map(|pod| self.misplaced(pod)).collect::<Vec<_>>() {
+            let resources = LinuxContainerResources::new().with_cpuset_cpus(cpus.to_string());
+            match self.pods.client().update_container_resources(&id, resources).await {
+                Ok(()) => drop(lock(&self.updated).insert(id, cpus)),
+                Err(error) if error.is_not_found() => {}
+                Err(error) => outcome = Err(error).context(format!("cannot move container {id}")),
+            }
+        }
+        outcome
+    }
+}
+
+#[async_trait]
+impl ResourceManager for CpuManager {
+    fn name(&self) -> &str {
+        "cpu"
+    }
+
+    async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
+        let books = self.open_books(startup.pods()).await?;
+        books.assignments.keys().for_each(|uid| startup.recovered(uid.as_str().into()));
+        let started = Arc::new(Started {
+            pods: startup.pods().clone(),
+            saved: Mutex::new(books.assignments.clone()),
+            books: Mutex::new(books),
+            updated: Mutex::default(),
+            changed: Arc::default(),
+        });
+        started.change(|_| {});
+        self.started.get_or_init(|| started.clone());
+        let changes = wakes(started.changed.clone());
+        let task = Manager::periodic(RECONCILE_PERIOD, move || started.clone().move_containers());
+        startup.spawn("cpu", task.wake_on(changes));
+        Ok(())
+    }
+
+    fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
+        self.started.get().map_or(Verdict::Admit, |started| lock(&started.books).admit(candidate))
+    }
+
+    fn reserve(&self, candidate: &Candidate<'_>) {
+        self.started.get().inspect(|started| started.change(|books| books.reserve(candidate)));
+    }
+
+    async fn prepare(&self, context: PodContext<'_>) -> Result<(), BoxError> {
+        let started = self.started()?;
+        if started.pods.signals.placement.has_exclusive_cpus(context.pod.uid()) {
+            started.clone().save().await?;
+        }
+        Ok(())
+    }
+
+    async fn configure_container(
+        &self,
+        context: PodContext<'_>,
+        member: &Member<'_>,
+        config: &mut ContainerConfig,
+    ) -> Result<(), BoxError> {
+        let cpus = lock(&self.started()?.books).cpus(context.pod.uid(), member.name());
+        if let Some(linux) = &mut config.linux {
+            linux.resources.get_or_insert_default().cpuset_cpus = cpus.to_string();
+        }
+        Ok(())
+    }
+
+    /// The pool may have changed while a container was being started.
+    async fn reconcile(&self, running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
+        let started = self.started()?;
+        if !started.misplaced(running.found).is_empty() {
+            started.changed.notify_one();
+        }
+        Ok(Vec::new())
+    }
+
+    async fn release(&self, uid: &str) -> Result<(), BoxError> {
+        self.started()?.change(|books| books.release(uid));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for CpuManager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CpuManager").field("reserved", &self.reserved).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_is_read_and_written_unchanged() {
+        const SAMPLE: &str = r#"{"version":1,"pods":{"u1":{"app":"2-3,8"}}}"#;
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(FILE);
+        std::fs::write(&path, SAMPLE).unwrap();
+        let content: Stored = stored::read(&path, VERSION).unwrap().unwrap();
+        assert_eq!(content.pods["u1"]["app"], CpuSet::from_iter([2, 3, 8]));
+        stored::write(&path, VERSION, &content).unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), SAMPLE);
+    }
+}

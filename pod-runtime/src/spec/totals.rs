@@ -1,0 +1,44 @@
+//! What a pod as a whole is held to.
+
+use super::fields::PodExt;
+use super::member::Role;
+use super::parsed::ParsedPod;
+use super::quantity::Quantity;
+use super::resources::{Requirements, Resources};
+
+impl ParsedPod {
+    /// `spec.resources`.
+    pub(crate) fn pod_level(&self) -> Requirements {
+        Requirements::parse(&self.spec().resources)
+    }
+
+    pub(crate) fn overhead(&self) -> Resources {
+        Resources::parse(&self.spec().overhead)
+    }
+
+    /// The pod's own limit or else the highest sum of its containers' at any stage of its life,
+    /// without overhead. Zero if there is none.
+    pub(crate) fn limit(&self, resource: &str) -> Quantity {
+        let own = self.pod_level().limits.get(resource);
+        if own > Quantity::ZERO {
+            return own;
+        }
+        let mut lasting = Quantity::ZERO;
+        let mut peak = Quantity::ZERO;
+        for member in self.members() {
+            let total = lasting.saturating_add(member.resources.limits.get(resource));
+            peak = peak.max(total);
+            if member.role != Role::Init {
+                lasting = total;
+            }
+        }
+        peak
+    }
+
+    /// Whether [`limit`](Self::limit) covers every container.
+    pub(crate) fn is_limited(&self, resource: &str) -> bool {
+        let mut declared = self.members().into_iter().filter(|it| it.role != Role::Ephemeral);
+        self.pod_level().limits.get(resource) > Quantity::ZERO
+            || declared.all(|member| member.resources.limits.get(resource) > Quantity::ZERO)
+    }
+}
