@@ -29,19 +29,16 @@ pub struct Attributes {
 impl Attributes {
     pub fn of(file: impl AsFd) -> io::Result<Self> {
         let stat = fs::fstat(&file)?;
-        let size = match fs::flistxattr(&file, &mut [0u8; 0][..]) {
+        let mut buffer = vec![0u8; MAX_XATTR_SIZE];
+        let length = match fs::flistxattr(&file, &mut buffer[..]) {
             Err(Errno::NOTSUP) => 0,
             outcome => outcome?,
         };
+        let keys = buffer[..length].to_vec();
         let mut xattrs = Vec::new();
-        if size > 0 {
-            let mut buffer = vec![0; MAX_XATTR_SIZE];
-            let length = fs::flistxattr(&file, &mut buffer[..])?;
-            let keys = buffer[..length].to_vec();
-            for key in keys.split(|&byte| byte == 0).filter(|key| !key.is_empty()) {
-                let length = fs::fgetxattr(&file, key, &mut buffer[..])?;
-                xattrs.push((key.to_vec(), buffer[..length].to_vec()));
-            }
+        for key in keys.split(|&byte| byte == 0).filter(|key| !key.is_empty()) {
+            let length = fs::fgetxattr(&file, key, &mut buffer[..])?;
+            xattrs.push((key.to_vec(), buffer[..length].to_vec()));
         }
         let mode = stat.st_mode & 0o7777;
         Ok(Self { mode, uid: stat.st_uid, gid: stat.st_gid, mtime: mtime(&stat), xattrs })

@@ -51,12 +51,15 @@ impl Upgrade<'_> {
             if self.stands_alone[&layer.number] {
                 layer.contents.valid_on = ValidOn::Any;
             } else {
-                if !self.relinked.contains_key(&chain_id) {
-                    let number = self.layers.reserve().number;
-                    relink(&old, &self.layers.path(number), &lower_dirs)?;
-                    self.relinked.insert(chain_id.clone(), number);
-                }
-                layer.number = self.relinked[&chain_id];
+                layer.number = match self.relinked.get(&chain_id) {
+                    Some(&number) => number,
+                    None => {
+                        let number = self.layers.reserve().number;
+                        relink(&old, &self.layers.path(number), &lower_dirs)?;
+                        number
+                    }
+                };
+                self.relinked.insert(chain_id.clone(), layer.number);
                 layer.contents.valid_on = ValidOn::Chain(chain_id);
             }
             if layer.contents.unpacked.hides_lower_layers {
