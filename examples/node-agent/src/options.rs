@@ -133,7 +133,9 @@ impl Options {
         self.max_pods.get_or_insert(file.max_pods);
         self.container_log_max_size.get_or_insert(file.container_log_max_size);
         self.image_gc_threshold.get_or_insert(file.image_gc_high_threshold_percent);
-        self.image_gc_min_age.get_or_insert(file.image_minimum_gc_age.as_secs());
+        // kubeadm writes `0s` for a duration that it leaves at its default.
+        let min_age = Some(file.image_minimum_gc_age.as_secs()).filter(|age| *age > 0);
+        self.image_gc_min_age = self.image_gc_min_age.or(min_age);
         self.health_port = self.health_port.or(Some(file.healthz_port).filter(|port| *port != 0));
         Ok(self)
     }

@@ -16,7 +16,7 @@ pub(crate) const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 const NODE_CRITICAL_CLASS: &str = "system-node-critical";
 
 /// A [`Pod`], which it dereferences to, with its quantities parsed. A malformed quantity counts as
-/// absent here; [`validate`](super::validate) reports it.
+/// absent here; [`validate`](super::validate()) reports it.
 pub struct ParsedPod {
     pod: Arc<Pod>,
     ephemeral: Vec<Container>,

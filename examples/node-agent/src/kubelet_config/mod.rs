@@ -18,7 +18,6 @@ use crate::manifests::syntax;
 const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 const KIND: &str = "KubeletConfiguration";
 
-/// The default is what holds without `--config`.
 #[derive(Debug, Default)]
 pub(crate) struct KubeletConfig {
     /// `None` without a file, since the flags have defaults of their own.
@@ -31,7 +30,12 @@ pub(crate) struct KubeletConfig {
 impl KubeletConfig {
     /// Blocks.
     pub fn read(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else { return Ok(Self::default()) };
+        let Some(path) = path else {
+            return Ok(Self {
+                resources: resources::Settings::beside_a_kubelet(),
+                ..Self::default()
+            });
+        };
         let read = || Self::parse(&std::fs::read(path)?);
         read().with_context(|| format!("--config {}", path.display()))
     }

@@ -68,6 +68,12 @@ struct PriorityPeriod {
 }
 
 impl Settings {
+    /// For an agent with no `--config`, which may run beside a kubelet. That would kill the pods that
+    /// it does not know in its own `kubepods`, so the tree goes elsewhere.
+    pub fn beside_a_kubelet() -> Self {
+        Self { cgroup_root: "/node_agent".into(), ..Self::default() }
+    }
+
     /// Fails, with the field's name, on what the types alone do not catch.
     pub fn validate(&self) -> Result<()> {
         self.cgroups()?;

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cri_api::v1::{ContainerState, ContainerStats};
+use cri_api::v1::{ContainerState, ContainerStats, FilesystemUsage};
 use cri_fs::Usage;
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use futures::future::join_all;
+use tokio::time::{Instant, sleep};
 
 use super::policy::{Storage, empty_dirs};
 use super::threshold::{Pressure, Signal};
@@ -20,6 +21,10 @@ use crate::util::unblock;
 
 /// A runtime that is short of memory answers slowly, and an eviction must not wait for it.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(5);
+/// containerd measures writable layers every 10 s. Other runtimes begin when they are asked.
+const LAYER_AGE: Duration = Duration::from_secs(20);
+/// The use of a container that the runtime has no figure for. As with the kubelet, its pod ranks first.
+pub(super) const UNKNOWN_USAGE: u64 = 1 << 55;
 
 pub(super) struct Meter {
     pub pods: Pods,
@@ -89,18 +94,20 @@ impl Meter {
     pub(super) async fn has_dedicated_image_fs(&self) -> bool {
         let device = async |path: &Path| tokio::fs::metadata(path).await.ok().map(|it| it.dev());
         let Some(images) = self.image_fs.get() else { return false };
-        device(images).await != device(&self.pods.host().root).await
+        // An agent that is not root may be unable to look at the runtime's directory.
+        let devices = device(images).await.zip(device(&self.pods.host().root).await);
+        devices.is_some_and(|(of_images, of_node)| of_images != of_node)
     }
 
-    /// What each pod uses of the signal's resource. What cannot be read counts as nothing.
+    /// What each pod uses of the signal's resource.
     pub(super) async fn usage(&self, signal: Signal, pods: &[Arc<ParsedPod>]) -> Vec<u64> {
         if signal.pressure() == Pressure::Disk {
             let dedicated = self.has_dedicated_image_fs().await;
             let mut usage = Vec::new();
             for pod in pods {
-                usage.push(self.disk_usage(signal, pod, dedicated).await);
+                usage.push(self.disk_usage(signal, pod, dedicated));
             }
-            return usage;
+            return join_all(usage).await;
         }
         let handle = self.pods.clone();
         let listed = pods.to_vec();
@@ -118,7 +125,8 @@ impl Meter {
             None => {
                 let stats = self.container_stats(pod).await;
                 let used = stats.iter().map(|it| it.memory().working_set_bytes().value);
-                used.fold(0, u64::saturating_add)
+                let is_whole = stats.len() >= running_containers(&self.pods, pod.uid()).len();
+                used.fold(if is_whole { 0 } else { UNKNOWN_USAGE }, u64::saturating_add)
             }
         };
         let mut answers = Vec::new();
@@ -132,11 +140,12 @@ impl Meter {
         let counts_inodes = signal.resource() == "inodes";
         let mut parts = Vec::new();
         if !dedicated || signal.is_of_images() {
-            for stats in self.container_stats(pod).await {
-                let layer = stats.writable_layer();
-                parts.push(
-                    if counts_inodes { layer.inodes_used() } else { layer.used_bytes() }.value,
-                );
+            for id in running_containers(&self.pods, pod.uid()) {
+                parts.push(match self.writable_layer(&id).await {
+                    Some(layer) if counts_inodes => layer.inodes_used().value,
+                    Some(layer) => layer.used_bytes().value,
+                    None => UNKNOWN_USAGE,
+                });
             }
         }
         if !dedicated || !signal.is_of_images() {
@@ -149,6 +158,24 @@ impl Meter {
             }
         }
         parts.into_iter().fold(0, u64::saturating_add)
+    }
+
+    /// Waits for a recent figure, since the layer that filled the disk takes the longest to measure.
+    async fn writable_layer(&self, id: &cri_api::ContainerId) -> Option<FilesystemUsage> {
+        let client = self.pods.client().with_timeout(RUNTIME_PATIENCE);
+        let deadline = Instant::now() + RUNTIME_PATIENCE;
+        loop {
+            let layer = match client.container_stats(id).await {
+                Err(error) if error.is_not_found() => return Some(FilesystemUsage::new()),
+                stats => stats.ok().and_then(|stats| stats.writable_layer),
+            };
+            let oldest = cri_api::time::now_nanos() - LAYER_AGE.as_nanos() as i64;
+            if layer.as_ref().is_some_and(|it| it.timestamp >= oldest) || Instant::now() >= deadline
+            {
+                return layer;
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
     }
 
     /// Each running container's writable layer and logs.

@@ -71,7 +71,11 @@ pub(super) async fn evict_one(
         candidates.iter().zip(usage).min_by_key(|(pod, used)| rank(signal, pod, *used))?;
 
     let resource = signal.resource();
-    let [available, goal, used] = [available, goal, used].map(Quantity::from_units);
+    let [available, goal] = [available, goal].map(Quantity::from_units);
+    let used = match used < super::measure::UNKNOWN_USAGE {
+        true => Quantity::from_units(used).to_string(),
+        false => "an unknown amount".into(),
+    };
     let message = format!(
         "the node was low on {resource}: {signal} was {available}, below {goal}; the pod used {used} \
          and requested {}",

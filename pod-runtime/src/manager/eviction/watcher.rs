@@ -212,10 +212,9 @@ impl Watcher {
         }
         let images_count = signal.is_of_images() || !self.meter.has_dedicated_image_fs().await;
         if let Some(min_idle) = self.settings.image_minimum_gc_age.filter(|_| images_count) {
-            // Runtimes do not say how many inodes an image takes.
-            let counts_inodes = signal.resource() == "inodes";
-            let bytes = if counts_inodes { u64::MAX } else { breach.goal - breach.available };
-            if let Err(error) = pods.reclaim_images(bytes, min_idle).await {
+            // All of them, as the kubelet does: an image's size counts layers that others share, so
+            // it does not tell what its removal frees.
+            if let Err(error) = pods.reclaim_images(u64::MAX, min_idle).await {
                 tracing::warn!("{:#}", anyhow::Error::from(error));
             }
         }

@@ -86,8 +86,9 @@ async fn on_cri_dockerd() {
 
 /// The kubelet and then the agent, on one runtime.
 async fn compare_on(runtime: &Daemon) {
-    Daemon::apiserver().await;
-    let kubelet = Daemon::kubelet(runtime.socket(), &[]).await;
+    tokio::join!(Daemon::apiserver(), Daemon::private_registry());
+    fs::write("/var/lib/kubelet/config.json", DOCKER_CONFIG).unwrap();
+    let kubelet = Daemon::kubelet(runtime.socket(), &[SYSCTLS]).await;
     let mut expected = round(NODE_NAME, 30_100, runtime.socket()).await;
     // The annotations say what happens on containerd, and other runtimes differ in a few pods.
     for (pod, _) in expected.extract_if(.., |_, report| report.starts_with(UNSETTLED)) {
