@@ -26,7 +26,8 @@ pub struct Host {
     pub(super) cgroup_mount_options: Vec<&'static str>,
     pub(super) hugetlb: bool,
     pub(super) swap_accounting: bool,
-    pub(super) apparmor: bool,
+    /// The kernel's list of loaded profiles, on a node with AppArmor.
+    pub(super) apparmor_profiles: Option<PathBuf>,
     pub(super) default_apparmor_profile: Option<String>,
     pub(super) selinux: bool,
     /// The most that a container can be given.
@@ -134,7 +135,7 @@ impl Host {
             // On v2 the runtimes themselves cope with a missing swap controller.
             swap_accounting: cgroup_v2
                 || exists("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"),
-            apparmor,
+            apparmor_profiles: apparmor.then(|| "/sys/kernel/security/apparmor/profiles".into()),
             default_apparmor_profile,
             selinux: exists("/sys/fs/selinux/enforce"),
             capabilities,
@@ -154,7 +155,7 @@ impl Host {
             cgroup_mount_options: vec!["nsdelegate"],
             hugetlb: true,
             swap_accounting: true,
-            apparmor: false,
+            apparmor_profiles: None,
             default_apparmor_profile: None,
             selinux: false,
             capabilities: super::capabilities::every_capability(),

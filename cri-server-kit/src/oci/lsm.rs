@@ -64,11 +64,26 @@ pub(super) fn apparmor_profile<'a>(
         Some(Profile::Default) if host.default_apparmor_profile.is_some() => {
             Ok(host.default_apparmor_profile.as_deref())
         }
-        Some(Profile::Local(name)) if host.apparmor => Ok(Some(name)),
+        Some(Profile::Local(name)) if let Some(list) = &host.apparmor_profiles => {
+            require_loaded(name, list).map(|()| Some(name))
+        }
         Some(_) => Err(Error::failed_precondition(
             "an AppArmor profile was asked for, but this node cannot apply it",
         )),
     }
+}
+
+/// The OCI runtime would fail only at the start, but CRI expects `CreateContainer` to.
+fn require_loaded(name: &str, list: &Path) -> Result<()> {
+    let list = std::fs::read(list).map_err(|error| {
+        Error::failed_precondition(format!("cannot list the AppArmor profiles: {error}"))
+    })?;
+    // Each line is `NAME (MODE)`.
+    let is_it = |line: &str| line.rsplit_once(" (").is_some_and(|(loaded, _)| loaded == name);
+    if String::from_utf8_lossy(&list).lines().any(is_it) {
+        return Ok(());
+    }
+    Err(Error::failed_precondition(format!("the AppArmor profile {name:?} is not loaded")))
 }
 
 /// A container's SELinux labels.

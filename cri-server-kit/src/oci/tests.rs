@@ -152,7 +152,11 @@ fn privilege_lifts_the_confinement() {
 fn apparmor_and_selinux_follow_the_node() {
     let mut case = Case::secured(Security::new().with_apparmor(local("web")));
     assert!(case.refusal().contains("AppArmor"));
-    case.host.apparmor = true;
+    let profiles = tempfile::NamedTempFile::new().unwrap();
+    case.host.apparmor_profiles = Some(profiles.path().into());
+    std::fs::write(&profiles, "web2 (enforce)\n").unwrap();
+    assert!(case.refusal().contains("not loaded"));
+    std::fs::write(&profiles, "web2 (enforce)\nweb (complain)\n").unwrap();
     assert_eq!(case.spec().unwrap()["process"]["apparmorProfile"], "web");
     let mut case = Case::secured(Security::new());
     case.host.default_apparmor_profile = Some("shim-default".into());
