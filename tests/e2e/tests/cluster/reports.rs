@@ -1,8 +1,12 @@
 //! The node's reports beside the kubelet's, and who may read them.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use cri_e2e::{Containerd, Daemon, KUBECONFIG, NODE_IP, apply, eventually, kubectl, sh, try_sh};
+use cri_e2e::{
+    Containerd, Daemon, KUBECONFIG, NODE_IP, apply, eventually, eventually_within, kubectl, sh,
+    try_sh,
+};
 
 use crate::control_plane::{ControlPlane, NODE_KUBECONFIG};
 use crate::{READY, ROOT, until};
@@ -68,13 +72,13 @@ async fn the_reports_have_the_kubelets_names_and_true_figures() {
     kubectl(&["delete", "pod", "busy"]).await;
     agent.terminate().await;
 
-    Daemon::kubelet(runtime.socket(), &[]).await;
+    Daemon::kubelet(runtime.socket(), &["--volume-stats-agg-period=2s"]).await;
     apply(POD).await;
     until("pod/busy", READY, "True").await;
     // The kubelet has the first only after a call has failed, and the second only for some runtimes.
     let is_certain =
         |name: &&String| !name.contains("operations_errors") && !name.starts_with("container_fs_");
-    eventually("the same names from the kubelet", async || {
+    eventually_within(Duration::from_secs(180), "the same names from the kubelet", async || {
         let theirs = names().await;
         let unknown: Vec<_> = ours.difference(&theirs).filter(is_certain).cloned().collect();
         if unknown.is_empty() { Ok(()) } else { Err(unknown) }
