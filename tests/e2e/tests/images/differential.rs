@@ -65,7 +65,7 @@ async fn random_layers_stack_as_in_containerd() {
         store.pull(&name).await.unwrap();
         // It gives up if a left-out parent lies below a file or a loop of links in a lower layer.
         if let Err(error) = cri.pull(name.as_str()).await {
-            let causes = ["not a directory", "too many links"];
+            let causes = ["not a directory", "too many links", "too many levels of symbolic links"];
             assert!(causes.iter().any(|cause| error.message().contains(cause)), "{error}");
             continue;
         }
