@@ -168,7 +168,14 @@ impl Socket {
         let opening = tokio::select! {
             biased;
             replies = &mut opening => future::ok(replies?).boxed(),
-            _ = seen_by_server, if rpc == Some(Rpc::GetContainerEvents) => opening,
+            _ = seen_by_server, if rpc == Some(Rpc::GetContainerEvents) => {
+                // A stream that was open and silent ends in the same way when CRI-O shuts down.
+                let ended = |error: Error| match error.message() {
+                    EVENTS_ARE_OFF => Error::unavailable("the runtime ended the event stream"),
+                    _ => error,
+                };
+                opening.map_err(ended).boxed()
+            }
         };
         let messages = opening.map_ok(|replies| {
             stream::try_unfold(replies, |mut replies| async move {

@@ -112,3 +112,13 @@ async fn an_event_stream_that_crio_ends_at_once_is_unimplemented() {
     let first = async { server.client().events().await?.try_next().await };
     assert!(soon(first).await.unwrap_err().is_unimplemented());
 }
+
+#[tokio::test]
+async fn a_silent_event_stream_that_ends_later_is_a_gap() {
+    let shutdown = Arc::new(tokio::sync::Notify::new());
+    let server = Scripted::answering(vec![Step::Until(shutdown.clone()), OK]);
+    let mut events = soon(server.client().events()).await.unwrap();
+    shutdown.notify_one();
+    let event = soon(events.try_next()).await.unwrap();
+    assert!(matches!(event, Some(cri_client::events::Event::Gap { .. })), "{event:?}");
+}
