@@ -1,6 +1,7 @@
 //! Brings the layers of format version 1 up to today's rules, with no download.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 
 use super::disk::{StoredImage, StoredLayer};
@@ -44,9 +45,9 @@ impl Upgrade<'_> {
         let mut lower_dirs = Vec::new();
         for (layer, chain_id) in upgraded.iter_mut().zip(chain_ids) {
             let old = self.layers.path(layer.number);
-            if !self.stands_alone.contains_key(&layer.number) {
+            if let Entry::Vacant(unknown) = self.stands_alone.entry(layer.number) {
                 reset_root(&old)?;
-                self.stands_alone.insert(layer.number, !has_implied_directories(&old)?);
+                unknown.insert(!has_implied_directories(&old)?);
             }
             if self.stands_alone[&layer.number] {
                 layer.contents.valid_on = ValidOn::Any;
