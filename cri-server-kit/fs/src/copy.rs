@@ -47,7 +47,8 @@ struct Copier {
     /// The copy of the directory that is being visited.
     directory: File,
     depth: usize,
-    /// Holds one more name for each file with several, since its first copy may have no short path.
+    /// A directory with a hard link to each copied file that has several names. Later names are
+    /// linked from here, because the path of the first copy may be too long to use.
     links: PathBuf,
     buffer: Vec<u8>,
 }
@@ -88,7 +89,8 @@ impl Visitor for Copier {
         Ok(Some(source))
     }
 
-    /// A directory's mode and times come last, as filling it needs the one and changes the other.
+    /// A directory gets its attributes after its contents. Its mode may forbid writing, and adding
+    /// entries changes its times.
     fn leave(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> io::Result<()> {
         self.depth -= 1;
         if self.depth == 0 {

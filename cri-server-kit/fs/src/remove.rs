@@ -29,8 +29,9 @@ impl Visitor for Remover {
     }
 
     fn enter(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> io::Result<Option<File>> {
-        // Trying rmdir first finds mount points, even bind mounts of the same file system: they
-        // answer "busy" where any other directory answers "not empty".
+        // `rmdir` is tried first to detect mount points, even bind mounts of the same file system.
+        // It fails with `EBUSY` on those, and with `ENOTEMPTY` on an ordinary directory with
+        // entries.
         match unlinkat(parent, name, AtFlags::REMOVEDIR) {
             Ok(()) => Ok(None),
             Err(Errno::NOTEMPTY | Errno::EXIST) => open_writable(parent, name),
@@ -43,7 +44,8 @@ impl Visitor for Remover {
     }
 }
 
-/// A container may leave read-only directories behind, which only root could empty as they are.
+/// Opens a directory and gives its owner full access. A container may leave read-only directories
+/// behind, which only root could empty otherwise.
 fn open_writable(parent: BorrowedFd<'_>, name: &CStr) -> io::Result<Option<File>> {
     let directory = match open_directory(parent, name) {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -55,7 +57,8 @@ fn open_writable(parent: BorrowedFd<'_>, name: &CStr) -> io::Result<Option<File>
     if let Some(directory) = &directory
         && !Mode::from_raw_mode(fstat(directory)?.st_mode).contains(Mode::RWXU)
     {
-        // Another user's directory may be writable all the same. If not, the unlink says so.
+        // This fails on another user's directory, which may still be writable. If it is not, the
+        // unlink reports that.
         let _ = fchmod(directory, Mode::RWXU);
     }
     Ok(directory)

@@ -96,8 +96,9 @@ pub(crate) fn traverse(root: &Path, visitor: &mut impl Visitor) -> io::Result<()
     Ok(())
 }
 
-/// The workload has moved the open directory, so its `..` could lead out of the tree. Goes down from
-/// the root instead, as far as the directories are where they were, and forgets the levels beyond.
+/// The workload has moved the open directory, so its `..` could lead out of the tree. Goes down
+/// from the root instead, as far as the directories are where they were, and forgets the levels
+/// beyond.
 fn descend_again(levels: &mut Vec<Level>) -> io::Result<Option<File>> {
     let mut deepest: Option<File> = None;
     let mut depth = 0;

@@ -47,7 +47,8 @@ struct Walker<F>(F);
 
 impl<F: FnMut(&Entry) -> io::Result<()>> Walker<F> {
     fn visit(&mut self, parent: BorrowedFd<'_>, name: &CStr) -> io::Result<Entry> {
-        // O_PATH opens no device and waits for no FIFO.
+        // `O_PATH` gives a handle without opening the file, so a device is not activated and a FIFO
+        // does not block.
         let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let handle = File::from(openat(parent, name, flags, Mode::empty())?);
         let entry = Entry { metadata: handle.metadata()?, handle };
