@@ -1,4 +1,4 @@
-//! Keeps the programs named in a folder running: `supervise FOLDER`.
+//! Keeps the programs named in a directory running: `supervise FOLDER`.
 //!
 //! Each file is one service and holds its shell command, such as `exec python3 -m http.server`.
 //! Add a file to start a service, edit it to replace the service, and delete it to stop it. A
@@ -37,7 +37,6 @@ impl Program {
     }
 
     fn signal(&self, signal: Signal) {
-        // The group may be gone already.
         _ = kill_process_group(self.group, signal);
     }
 }
@@ -61,7 +60,8 @@ impl Handler for Supervisor {
         Some(service.name.clone())
     }
 
-    /// Lasts as long as the program runs. Its exit is an error, so the loop restarts it with backoff.
+    /// Lasts as long as the program runs. Its exit is an error, so the loop restarts it with
+    /// backoff.
     async fn sync(&self, step: &Step<Self>, state: &mut Self::State) -> io::Result<Outcome> {
         let program = state.insert(Program::start(&step.key().command)?);
         tracing::info!(pid = program.child.id(), "started");
@@ -81,9 +81,9 @@ impl Handler for Supervisor {
     }
 }
 
-async fn read_services(folder: &Path) -> io::Result<Vec<(Service, ())>> {
+async fn read_services(dir: &Path) -> io::Result<Vec<(Service, ())>> {
     let mut services = Vec::new();
-    let mut entries = tokio::fs::read_dir(folder).await?;
+    let mut entries = tokio::fs::read_dir(dir).await?;
     while let Some(entry) = entries.next_entry().await? {
         let name = entry.file_name().to_string_lossy().into_owned();
         let is_editors = name.starts_with(['.', '#']) || name.ends_with('~');
@@ -100,16 +100,17 @@ async fn read_services(folder: &Path) -> io::Result<Vec<(Service, ())>> {
     Ok(services)
 }
 
-pub(crate) async fn supervise(folder: PathBuf, shutdown: impl Future) -> io::Result<()> {
-    let unreadable = |error| io::Error::other(format!("{}: {error}", folder.display()));
-    read_services(&folder).await.map_err(unreadable)?;
+pub(crate) async fn supervise(dir: PathBuf, shutdown: impl Future) -> io::Result<()> {
+    let unreadable = |error| io::Error::other(format!("{}: {error}", dir.display()));
+    read_services(&dir).await.map_err(unreadable)?;
 
     let mut services = SyncLoop::new().name("services");
     let feed = services.feed("folder");
     // A scan that fails sends nothing, so the services stay as they are.
     let scan = Manager::periodic(Duration::from_millis(500), move || {
-        let (folder, feed) = (folder.clone(), feed.clone());
-        async move { read_services(&folder).await.map(|services| feed.send(Update::set(services))) }
+        let dir = dir.clone();
+        let feed = feed.clone();
+        async move { read_services(&dir).await.map(|services| feed.send(Update::set(services))) }
     });
     let services = services.manager("scan", scan).grace_period(Duration::from_secs(5));
     services.terminate_on_shutdown(true).run(Supervisor, shutdown).await.map_err(io::Error::other)
@@ -123,7 +124,7 @@ async fn main() -> io::Result<ExitCode> {
     let shutdown = select(Box::pin(interrupt.recv()), Box::pin(terminate.recv()));
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match &arguments[..] {
-        [folder] if folder != "--help" => supervise(folder.into(), shutdown).await,
+        [dir] if dir != "--help" => supervise(dir.into(), shutdown).await,
         _ => Err(io::Error::other("usage: supervise FOLDER (each file holds a shell command)")),
     };
     let result = result.inspect_err(|error| eprintln!("{error}"));

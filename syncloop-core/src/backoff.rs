@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Stands in for longer delays, so that no sum of times overflows.
-const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
+/// Longer delays are cut to this, so that adding one to an `Instant` cannot overflow.
+const MAX_DELAY: Duration = Duration::from_secs(30 * 365 * 24 * 60 * 60);
 
 /// A delay that doubles with each failure in a row, up to a maximum.
 ///
@@ -46,11 +46,13 @@ impl Default for Backoff {
     }
 }
 
+/// `now + delay`, for any delay up to `Duration::MAX`.
 pub(crate) fn later(now: Instant, delay: Duration) -> Instant {
-    now + delay.min(FOREVER)
+    now + delay.min(MAX_DELAY)
 }
 
+/// Adds up to a quarter of `delay`, at random.
 pub(crate) fn jittered(delay: Duration, rng: &mut fastrand::Rng) -> Duration {
-    let nanos = delay.min(FOREVER).as_nanos() as u64;
+    let nanos = delay.min(MAX_DELAY).as_nanos() as u64;
     Duration::from_nanos(nanos + rng.u64(..=nanos / 4))
 }

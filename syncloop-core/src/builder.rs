@@ -10,10 +10,15 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::Instrument;
 
-use crate::backoff::later;
-use crate::driver::{Shared, catch_panic, describe};
+use crate::backoff::{Backoff, later};
+use crate::driver::runner::{self, describe};
+use crate::driver::{Shared, catch_panic};
+use crate::handle::Handle;
+use crate::handler::Handler;
 use crate::machine::Config;
-use crate::{Backoff, ComponentKind, Feed, Handle, Handler, Manager, Update};
+use crate::manager::Manager;
+use crate::source::{Feed, Update};
+use crate::status::ComponentKind;
 
 /// How many triggers that are already waiting are applied under one lock.
 const TRIGGER_BATCH: usize = 256;
@@ -82,7 +87,8 @@ impl<H: Handler> SyncLoop<H> {
 
     /// Adds a stream of keys to sync at once, as by [`Handle::trigger`]. Unknown keys are ignored.
     ///
-    /// In [`Handle::health`] and in metrics the first is named `keys`, the next `keys-2`, and so on.
+    /// In [`Handle::health`] and in metrics the first is named `keys`, the next `keys-2`, and so
+    /// on.
     pub fn trigger(self, keys: impl Stream<Item = H::Key> + Send + 'static) -> Self {
         let components = self.handle().health();
         let name = match components.iter().filter(|it| it.kind == ComponentKind::Trigger).count() {
@@ -102,7 +108,8 @@ impl<H: Handler> SyncLoop<H> {
         })
     }
 
-    /// Adds a gate, which is open while the stream's last item was `true` and closed before its first.
+    /// Adds a gate, which is open while the stream's last item was `true` and closed before its
+    /// first.
     ///
     /// A closed gate holds back new syncs and nothing else: input is read and coalesced, and
     /// terminations run. For a gate that polls something, see [`Manager::gating`].
@@ -187,13 +194,14 @@ impl<H: Handler> SyncLoop<H> {
 
     /// Runs the loop until `shutdown` completes.
     ///
-    /// Then sources are no longer read, running syncs are cancelled, terminations that are under way
-    /// go on, and last the managers stop. A termination that is backing off after a failure is waited
-    /// for only with [`terminate_on_shutdown`](Self::terminate_on_shutdown).
+    /// Then sources are no longer read, running syncs are cancelled, terminations that are under
+    /// way go on, and last the managers stop. A termination that is backing off after a failure is
+    /// waited for only with [`terminate_on_shutdown`](Self::terminate_on_shutdown).
     ///
     /// # Errors
     ///
-    /// Something had not stopped within the [shutdown timeout](Self::shutdown_timeout), and was dropped.
+    /// Something had not stopped within the [shutdown timeout](Self::shutdown_timeout), and was
+    /// dropped.
     ///
     /// # Panics
     ///
@@ -206,9 +214,9 @@ impl<H: Handler> SyncLoop<H> {
         let handler = Arc::new(handler);
         let this = self.with_housekeeping(handler.clone());
         let shared = &this.running.0;
-        shared.start(handler);
+        runner::start(shared, handler);
         let mut inputs: JoinSet<()> = this.inputs.into_iter().collect();
-        let _timer: JoinSet<()> = [shared.clone().keep_time()].into_iter().collect();
+        let _timer: JoinSet<()> = [shared.clone().run_timer()].into_iter().collect();
         let start = |(name, component, manager): (String, usize, Manager)| {
             let (stop, stopped) = watch::channel(());
             let task = manager.supervise(shared.clone(), component, stopped);
@@ -219,7 +227,8 @@ impl<H: Handler> SyncLoop<H> {
 
         shutdown.await;
 
-        let (now, limit) = (Instant::now(), this.shutdown_timeout);
+        let now = Instant::now();
+        let limit = this.shutdown_timeout;
         inputs.abort_all();
         let terminate_within = this.terminate_on_shutdown.then_some(limit / 2);
         shared.change(|state| state.machine.handle_shutdown(terminate_within, now));
@@ -233,7 +242,8 @@ impl<H: Handler> SyncLoop<H> {
         }
         while let Some((name, stop, mut task)) = managers.pop() {
             drop(stop);
-            // An equal share each, so that a hung manager leaves the others their time.
+            // Each remaining manager gets an equal share of the time left, so that one that hangs
+            // cannot use up the time of those after it.
             let left = later(now, limit).saturating_duration_since(Instant::now());
             let share = left / u32::try_from(managers.len() + 1).unwrap_or(u32::MAX);
             if timeout(share, task.join_next()).await.is_err() {
@@ -246,7 +256,8 @@ impl<H: Handler> SyncLoop<H> {
     fn with_housekeeping(self, handler: Arc<H>) -> Self {
         let handle = self.handle();
         let mut manager = Manager::periodic(self.housekeeping_period, move || {
-            let (handler, handle) = (handler.clone(), handle.clone());
+            let handler = handler.clone();
+            let handle = handle.clone();
             async move { handler.housekeep(&handle).await }
         });
         manager.needs_sources = true;
@@ -321,5 +332,18 @@ impl ShutdownError {
             text += &format!("; managers still running: {}", self.managers.join(", "));
         }
         text
+    }
+}
+
+// Not in `manager.rs`, which would then have to import this module.
+impl Manager {
+    /// Runs another loop, for work with keys of its own such as probes. That loop's own
+    /// [`Handle`] shows its workers and its health.
+    pub fn sub_loop<H: Handler>(sub_loop: SyncLoop<H>, handler: H) -> Self {
+        let mut parts = Some((sub_loop, handler));
+        Self::continuous(move |stop| {
+            let run = parts.take().map(|(sub_loop, handler)| sub_loop.run(handler, stop));
+            async { run.ok_or("the sub-loop cannot run twice")?.await.map_err(|e| e.to_string()) }
+        })
     }
 }

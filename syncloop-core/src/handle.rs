@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::desired::Key;
 use crate::driver::Shared;
-use crate::{Component, Key, Reason, Worker};
+use crate::outcome::Reason;
+use crate::status::{Component, Worker};
 
 /// Steers and inspects a loop. It is cheap to clone, and works from any thread, from inside a step,
 /// and before and after the loop runs.
@@ -31,8 +33,8 @@ impl<K: Key, S: Send + Sync + 'static> Handle<K, S> {
         self.shared.change(|state| state.machine.handle_trigger_all());
     }
 
-    /// Ends the key's instance with [`Cause::Evicted`](crate::Cause::Evicted), within `grace` or else
-    /// its own grace period. If it is ending already, this can only shorten the grace period.
+    /// Ends the key's instance with [`Cause::Evicted`](crate::Cause::Evicted), within `grace` or
+    /// else its own grace period. If it is ending already, this can only shorten the grace period.
     ///
     /// The key does not start again until it has been removed and added back. The future is that of
     /// [`finished`](Self::finished).
@@ -67,7 +69,8 @@ impl<K: Key, S: Send + Sync + 'static> Handle<K, S> {
 
     /// Waits until every source has sent a whole set and every worker has finished.
     ///
-    /// As the shutdown future of [`SyncLoop::run`](crate::SyncLoop::run), it runs a batch to its end.
+    /// As the shutdown future of [`SyncLoop::run`](crate::SyncLoop::run), it runs a batch to its
+    /// end.
     ///
     /// # Errors
     ///
@@ -77,7 +80,8 @@ impl<K: Key, S: Send + Sync + 'static> Handle<K, S> {
         async { reached.await.then_some(()).ok_or(Stopped(())) }
     }
 
-    /// Waits until every source has sent a whole set. From then on, a key without a worker is unwanted.
+    /// Waits until every source has sent a whole set. From then on, a key without a worker is
+    /// unwanted.
     ///
     /// # Errors
     ///

@@ -1,15 +1,17 @@
-use std::fmt::{self, Debug, Display};
-use std::hash::Hash;
+//! The trait that users implement, and what each of its steps is told.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Admission, Ending, Handle, Step};
+use tokio::time::Instant;
 
-/// What names a workload. Every type that can key a shared `HashMap` is one.
-///
-/// Keys appear in logs and spans in their `Debug` form; specs never do.
-pub trait Key: Clone + Eq + Hash + Debug + Send + Sync + 'static {}
-
-impl<T: Clone + Eq + Hash + Debug + Send + Sync + 'static> Key for T {}
+use crate::desired::{Desired, Key};
+use crate::driver::Shared;
+use crate::grace::Grace;
+use crate::handle::Handle;
+use crate::outcome::{Cause, Outcome, Reason};
+use crate::status::Worker;
 
 /// The work that a [`SyncLoop`](crate::SyncLoop) schedules. Implement its methods with `async fn`.
 ///
@@ -28,8 +30,8 @@ pub trait Handler: Send + Sync + Sized + 'static {
     type Key: Key;
     /// Says what a workload should be. An update with an equal spec causes no sync.
     ///
-    /// Specs and keys are compared and dropped under the loop's lock, so their `PartialEq`, `Hash` and
-    /// `Drop` must not use its [`Handle`] or a [`Feed`](crate::Feed).
+    /// Specs and keys are compared and dropped under the loop's lock, so their `PartialEq`, `Hash`
+    /// and `Drop` must not use its [`Handle`] or a [`Feed`](crate::Feed).
     type Spec: PartialEq + Send + Sync + 'static;
     /// What one instance remembers between steps; `()` if nothing.
     ///
@@ -57,7 +59,8 @@ pub trait Handler: Send + Sync + Sized + 'static {
         None
     }
 
-    /// How long this workload may take to stop, if not [the loop's default](crate::SyncLoop::grace_period).
+    /// How long this workload may take to stop, if not [the loop's
+    /// default](crate::SyncLoop::grace_period).
     fn grace_period(spec: &Self::Spec) -> Option<Duration> {
         let _ = spec;
         None
@@ -126,92 +129,107 @@ pub trait Handler: Send + Sync + Sized + 'static {
     }
 }
 
-/// When a successful sync wants the next one. An update or a trigger always brings it sooner.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outcome(pub(crate) Next);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Next {
-    Resync,
-    After(Duration),
-    Finish,
+/// A new instance that asks to start; see [`Handler::admit`].
+pub struct Admission<'a, H: Handler> {
+    pub(crate) key: &'a H::Key,
+    pub(crate) spec: &'a H::Spec,
+    pub(crate) shared: &'a Shared<H::Key, H::Spec>,
 }
 
-impl Outcome {
-    /// At the next periodic resync.
-    pub const fn done() -> Self {
-        Self(Next::Resync)
+impl<H: Handler> Admission<'_, H> {
+    /// The candidate's key.
+    pub fn key(&self) -> &H::Key {
+        self.key
     }
 
-    /// After exactly this delay, in place of the periodic resync.
-    pub const fn after(delay: Duration) -> Self {
-        Self(Next::After(delay))
+    /// The candidate's spec.
+    pub fn spec(&self) -> &H::Spec {
+        self.spec
     }
 
-    /// Never: the workload has run its course, and ends with [`Cause::Finished`].
+    /// Every instance that was admitted and has not been terminated yet, in no order.
     ///
-    /// Later updates do not start it again. Removing the key and adding it back does.
-    pub const fn finished() -> Self {
-        Self(Next::Finish)
+    /// Each call visits every worker.
+    pub fn admitted(&self) -> Vec<Worker<H::Key, H::Spec>> {
+        self.shared.read(|state| state.machine.admitted(Instant::now()))
     }
 }
 
-/// Why an instance was rejected or evicted.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{code}: {message}")]
-pub struct Reason {
-    code: String,
-    message: String,
-}
-
-impl Reason {
-    /// A short `code` for programs, such as `OutOfMemory`, and a `message` for people.
-    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into() }
-    }
-
-    /// The part for programs.
-    pub fn code(&self) -> &str {
-        &self.code
-    }
-
-    /// The part for people.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
-}
-
-/// Why an instance ends. The first cause stands, whatever happens later.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Cause {
-    /// A sync returned [`Outcome::finished`].
-    Finished,
-    /// [`Handler::admit`] refused it.
-    Rejected(Reason),
-    /// [`Handle::evict`] was called.
-    Evicted(Reason),
-    /// Its source asked for a graceful deletion, by [`Handler::deletion`] or
-    /// [`Update::delete`](crate::Update::delete).
-    Deleted,
-    /// No source lists it any more.
-    Removed,
-    /// [`Handle::terminate_orphan`] handed it in. It has no spec.
-    Orphaned,
-    /// The loop is ending, and [was asked](crate::SyncLoop::terminate_on_shutdown) to leave nothing running.
-    Shutdown,
-}
-
-impl Display for Cause {
+impl<H: Handler> fmt::Debug for Admission<'_, H> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Finished => f.write_str("finished"),
-            Self::Rejected(reason) => write!(f, "rejected ({reason})"),
-            Self::Evicted(reason) => write!(f, "evicted ({reason})"),
-            Self::Deleted => f.write_str("deleted"),
-            Self::Removed => f.write_str("removed"),
-            Self::Orphaned => f.write_str("orphaned"),
-            Self::Shutdown => f.write_str("shutdown"),
-        }
+        f.debug_struct("Admission").field("key", self.key).finish_non_exhaustive()
+    }
+}
+
+/// One call of [`Handler::sync`].
+pub struct Step<H: Handler> {
+    pub(crate) key: Arc<H::Key>,
+    pub(crate) desired: Arc<Desired<H::Spec>>,
+    pub(crate) failures: u32,
+}
+
+impl<H: Handler> Step<H> {
+    /// The workload's key.
+    pub fn key(&self) -> &H::Key {
+        &self.key
+    }
+
+    /// The newest spec when the step began. A newer one causes another sync.
+    pub fn spec(&self) -> &H::Spec {
+        &self.desired.spec
+    }
+
+    /// How many syncs in a row failed before this one.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+}
+
+impl<H: Handler> fmt::Debug for Step<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+/// One call of [`Handler::terminate`] or [`Handler::clean_up`].
+pub struct Ending<H: Handler> {
+    pub(crate) key: Arc<H::Key>,
+    pub(crate) desired: Option<Arc<Desired<H::Spec>>>,
+    pub(crate) failures: u32,
+    pub(crate) cause: Arc<Cause>,
+    pub(crate) grace: Grace,
+}
+
+impl<H: Handler> Ending<H> {
+    /// The workload's key.
+    pub fn key(&self) -> &H::Key {
+        &self.key
+    }
+
+    /// The last spec of this instance. Only an orphan has none.
+    pub fn spec(&self) -> Option<&H::Spec> {
+        self.desired.as_ref().map(|desired| &desired.spec)
+    }
+
+    /// Why the instance ends.
+    pub fn cause(&self) -> &Cause {
+        &self.cause
+    }
+
+    /// The time left for a graceful stop.
+    pub fn grace(&self) -> &Grace {
+        &self.grace
+    }
+
+    /// How many calls of this method in a row failed before this one.
+    pub fn failures(&self) -> u32 {
+        self.failures
+    }
+}
+
+impl<H: Handler> fmt::Debug for Ending<H> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Ending");
+        fields.field("key", &self.key).field("cause", &self.cause).finish_non_exhaustive()
     }
 }

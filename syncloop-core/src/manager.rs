@@ -10,16 +10,17 @@ use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::backoff::jittered;
+use crate::backoff::{Backoff, jittered};
+use crate::desired::Key;
 use crate::driver::{Shared, catch_panic};
-use crate::{Backoff, Handler, Key, SyncLoop};
 
-/// How many wake-ups that are already waiting one pass answers.
+/// The most queued wake-ups that are merged into one pass.
 const WAKE_BATCH: usize = 1024;
 
 type Work = Box<dyn FnMut(Stop) -> BoxFuture<'static, Result<(), String>> + Send>;
 
-/// A sub-loop that [`SyncLoop::manager`] runs in a task of its own and supervises.
+/// A sub-loop that [`SyncLoop::manager`](crate::SyncLoop::manager) runs in a task of its own and
+/// supervises.
 ///
 /// An error or a panic makes it unhealthy, and it runs again after a backoff.
 #[must_use = "a manager does nothing until it is added to a loop"]
@@ -36,8 +37,8 @@ pub struct Manager {
 impl Manager {
     /// Runs a pass at the start, and again `period` after each one ends.
     ///
-    /// A failed pass is retried after the backoff or the period, whichever is shorter. A pass that is
-    /// running when the manager's turn to stop comes is dropped.
+    /// A failed pass is retried after the backoff or the period, whichever is shorter. A pass that
+    /// is running when the manager's turn to stop comes is dropped.
     pub fn periodic<F, E>(period: Duration, mut pass: impl FnMut() -> F + Send + 'static) -> Self
     where
         F: Future<Output = Result<(), E>> + Send + 'static,
@@ -63,16 +64,6 @@ impl Manager {
         }
     }
 
-    /// Runs another loop, for work with keys of its own such as probes. That loop's own
-    /// [`Handle`](crate::Handle) shows its workers and its health.
-    pub fn sub_loop<H: Handler>(sub_loop: SyncLoop<H>, handler: H) -> Self {
-        let mut parts = Some((sub_loop, handler));
-        Self::continuous(move |stop| {
-            let run = parts.take().map(|(sub_loop, handler)| sub_loop.run(handler, stop));
-            async { run.ok_or("the sub-loop cannot run twice")?.await.map_err(|e| e.to_string()) }
-        })
-    }
-
     /// Drops a pass or run that takes longer than this, and counts it as failed. Default: no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
@@ -88,7 +79,8 @@ impl Manager {
     /// Cuts short the wait for the next pass or restart whenever the stream has an item. Items that
     /// arrive during a pass cause one more pass.
     pub fn wake_on(mut self, wakes: impl Stream + Send + 'static) -> Self {
-        // The first of these never ends, so neither does the whole.
+        // `self.wakes` starts as `stream::pending()`, so the merged stream never ends, even if
+        // `wakes` does.
         self.wakes = stream::select(self.wakes, wakes.map(drop)).boxed();
         self
     }
@@ -192,9 +184,9 @@ impl Future for Stop {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self(request, has_come) = &mut *self;
-        *has_come = *has_come || request.poll_unpin(cx).is_ready();
-        if *has_come { Poll::Ready(()) } else { Poll::Pending }
+        let Self(request, completed) = &mut *self;
+        *completed = *completed || request.poll_unpin(cx).is_ready();
+        if *completed { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::Key;
+use crate::desired::{Change, Desired, Key};
 use crate::driver::Shared;
-use crate::machine::{Change, Desired};
 
 /// What a source says about the desired state.
 ///
@@ -15,8 +14,8 @@ use crate::machine::{Change, Desired};
 pub struct Update<K, S>(Result<Change<K, S>, String>);
 
 impl<K, S> Update<K, S> {
-    /// Everything this source wants, in the order in which new keys should be admitted. Keys that it
-    /// listed before and lacks now are removed. Of a repeated key, the first spec counts.
+    /// Everything this source wants, in the order in which new keys should be admitted. Keys that
+    /// it listed before and lacks now are removed. Of a repeated key, the first spec counts.
     ///
     /// Only a whole set counts as the source having reported, because only then is it known what
     /// is *not* wanted. A source of single changes should begin with one, empty if need be.
@@ -39,8 +38,8 @@ impl<K, S> Update<K, S> {
         Self(Ok(Change::Remove(key, Some(grace))))
     }
 
-    /// The source cannot tell what is wanted. It keeps its last set, and is unhealthy until its next
-    /// update.
+    /// The source cannot tell what is wanted. It keeps its last set, and is unhealthy until its
+    /// next update.
     pub fn failed(error: impl Display) -> Self {
         Self(Err(format!("{error:#}")))
     }
@@ -63,7 +62,8 @@ impl<K: fmt::Debug, S> fmt::Debug for Update<K, S> {
     }
 }
 
-/// A source that is pushed to, made by [`SyncLoop::feed`](crate::SyncLoop::feed). Clones are the same source.
+/// A source that is pushed to, made by [`SyncLoop::feed`](crate::SyncLoop::feed). Clones are the
+/// same source.
 pub struct Feed<K, S> {
     pub(crate) shared: Arc<Shared<K, S>>,
     pub(crate) source: usize,

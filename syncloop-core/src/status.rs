@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Cause;
-use crate::machine::Desired;
+use crate::desired::Desired;
+use crate::outcome::Cause;
 
 /// How far an instance has come. It only moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,7 +100,8 @@ impl<K: fmt::Debug, S> fmt::Debug for Worker<K, S> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ComponentKind {
-    /// A source or feed. Healthy once it has sent a whole set, unless its last update was a failure.
+    /// A source or feed. Healthy once it has sent a whole set, unless its last update was a
+    /// failure.
     Source,
     /// A stream of keys to sync. Healthy unless it panicked.
     Trigger,

@@ -1,11 +1,13 @@
-//! Keeps the health of sources, triggers, gates and managers, and holds syncs back by it.
+//! Tracks the health of sources, triggers, gates and managers. Syncs are held back while a gating
+//! one is unhealthy.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
 use super::{Shared, State};
-use crate::{Component, ComponentKind, Key};
+use crate::desired::Key;
+use crate::status::{Component, ComponentKind};
 
 impl<K: Key, S> State<K, S> {
     pub fn add_component(&mut self, name: &str, kind: ComponentKind, gating: bool) -> usize {
@@ -19,7 +21,7 @@ impl<K: Key, S> State<K, S> {
             running_for: None,
         };
         self.components.push((component, None));
-        self.machine.held |= gating;
+        self.machine.gate_closed |= gating;
         self.components.len() - 1
     }
 
@@ -45,7 +47,8 @@ impl<K: Key, S> State<K, S> {
         let (component, _) = &mut self.components[index];
         if std::mem::replace(&mut component.healthy, healthy) != healthy {
             self.metrics.record_health(component);
-            self.machine.held = self.components.iter().any(|(it, _)| it.gating && !it.healthy);
+            self.machine.gate_closed =
+                self.components.iter().any(|(it, _)| it.gating && !it.healthy);
         }
     }
 }
@@ -53,8 +56,8 @@ impl<K: Key, S> State<K, S> {
 impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
     /// `failures` is the new count, if it is not simply one more.
     pub fn report_failure(self: &Arc<Self>, index: usize, error: &str, failures: Option<u32>) {
-        let error = super::abridged(error);
-        let (is_news, kind, name) = self.change(|state| {
+        let error = super::truncate_error(error);
+        let (is_new_error, kind, name) = self.change(|state| {
             state.set_healthy(index, false);
             let (component, since) = &mut state.components[index];
             *since = None;
@@ -64,7 +67,7 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
             (previous.as_deref() != Some(error), component.kind, component.name.clone())
         });
         super::log(|| {
-            if is_news {
+            if is_new_error {
                 tracing::warn!(error, "{kind} {name} is unhealthy");
             } else {
                 tracing::debug!(error, "{kind} {name} is still unhealthy");

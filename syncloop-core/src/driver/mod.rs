@@ -1,10 +1,11 @@
 //! Runs the machine on tokio.
 //!
-//! There is no task in the middle and no channel. Whoever has input takes a short lock, hands the
-//! input to the machine and carries out what follows. No handler method runs under the lock.
+//! There is no central task and no channel. A caller with input takes a short lock, hands the input
+//! to the machine and applies the effects itself. No handler method runs under the lock.
 
 mod health;
-mod runner;
+mod interrupt;
+pub(crate) mod runner;
 mod telemetry;
 
 use std::any::Any;
@@ -15,11 +16,11 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout_at};
 
-use self::runner::Interrupt;
-pub(crate) use self::runner::describe;
+use self::interrupt::Interrupt;
 use self::telemetry::Metrics;
+use crate::desired::Key;
 use crate::machine::{Effect, Id, Machine};
-use crate::{Component, Handler, Key};
+use crate::status::Component;
 
 type Spawner<K, S> = Arc<dyn Fn(Arc<Shared<K, S>>) + Send + Sync>;
 
@@ -45,7 +46,7 @@ pub(crate) struct State<K, S> {
     metrics: Metrics,
 }
 
-/// The driver's part of an instance.
+/// What the driver keeps for one instance, at the index of its `Id`.
 #[derive(Default)]
 struct Slot {
     /// The handler's `State`, between steps.
@@ -122,7 +123,8 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
         read(&self.lock())
     }
 
-    /// Changes the state, then does whatever the change calls for.
+    /// Runs `change` under the lock. Then applies the machine's effects, moves the timer, publishes
+    /// the progress, and spawns a runner if a job is waiting.
     pub fn change<R>(self: &Arc<Self>, change: impl FnOnce(&mut State<K, S>) -> R) -> R {
         let mut state = self.lock();
         let result = change(&mut state);
@@ -155,23 +157,8 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
         result
     }
 
-    pub fn start<H: Handler<Key = K, Spec = S>>(self: &Arc<Self>, handler: Arc<H>) {
-        let runtime = tokio::runtime::Handle::current();
-        let name = self.read(|state| state.name.clone());
-        let metrics = Metrics::register(&name);
-        self.change(|state| {
-            state.metrics = metrics;
-            for (component, _) in &state.components {
-                state.metrics.record_health(component);
-            }
-            state.spawner = Some(Arc::new(move |shared| {
-                runtime.spawn(runner::run(shared, handler.clone(), name.clone()));
-            }));
-            state.machine.handle_start();
-        });
-    }
-
-    /// Cancels every step, and lets go of the handler and its states, which may hold handles.
+    /// Cancels every step, and drops the handler and its states. They may hold a `Handle`, which
+    /// would keep `self` alive for ever.
     pub fn stop(self: &Arc<Self>) {
         let (slots, _spawner) = self.change(|state| {
             state.stopped = true;
@@ -193,7 +180,7 @@ impl<K: Key, S: Send + Sync + 'static> Shared<K, S> {
         }
     }
 
-    pub async fn keep_time(self: Arc<Self>) {
+    pub async fn run_timer(self: Arc<Self>) {
         loop {
             let next = self.change(|state| {
                 state.machine.handle_timeout(Instant::now());
@@ -213,13 +200,14 @@ pub(crate) async fn catch_panic<T>(work: impl Future<Output = T>) -> Result<T, S
     AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| panic_message(&*panic))
 }
 
-/// A subscriber may panic when its output is broken, which must not end the task that logs.
+/// Emits a log event and catches any panic. A `tracing` subscriber may panic when its output is
+/// broken, and that must not end the runner or manager that logs.
 fn log(event: impl FnOnce()) {
     _ = std::panic::catch_unwind(AssertUnwindSafe(event));
 }
 
-/// An error's text as it is kept for a key or a component. It may quote a spec of any size.
-fn abridged(error: &str) -> &str {
+/// Cuts an error's text before it is stored, since it may quote a spec of any size.
+fn truncate_error(error: &str) -> &str {
     const MAX_ERROR_BYTES: usize = 4096;
     &error[..error.floor_char_boundary(MAX_ERROR_BYTES)]
 }

@@ -1,58 +1,26 @@
 //! The tasks that run steps.
 //!
 //! A runner takes jobs until none is left, so an idle loop has no runner and a burst of quick steps
-//! needs few. While jobs wait there is always a spare runner on its way, so none waits for a slow step.
+//! needs few. While a job is waiting a spare runner has always been spawned, so no job waits behind
+//! a slow step.
 
 use std::any::Any;
-use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 
-use futures_util::task::AtomicWaker;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::telemetry::step_name;
+use super::interrupt::Interrupt;
+use super::telemetry::{Metrics, step_name};
 use super::{Shared, State, panic_message};
-use crate::machine::{Desired, Job, Report};
-use crate::{Admission, Ending, Grace, Handler, Key, Phase, Step};
-
-/// Tells a runner to drop the step it is running.
-#[derive(Default)]
-pub(super) struct Interrupt {
-    raised: AtomicBool,
-    waker: AtomicWaker,
-}
-
-impl Interrupt {
-    pub fn raise(&self) {
-        self.raised.store(true, Ordering::SeqCst);
-        self.waker.wake();
-    }
-
-    /// Runs the step and drops it. It is lent, because each wrapper that took it would hold a copy.
-    async fn guard(&self, mut step: Pin<&mut Option<impl Future<Output = Report>>>) -> Report {
-        let report = poll_fn(|cx| {
-            if !self.raised.load(Ordering::SeqCst)
-                && let Some(step) = step.as_mut().as_pin_mut()
-            {
-                if let Poll::Ready(report) = step.poll(cx) {
-                    return Poll::Ready(report);
-                }
-                self.waker.register(cx.waker());
-            }
-            let raised = self.raised.load(Ordering::SeqCst);
-            if raised { Poll::Ready(Report::Cancelled) } else { Poll::Pending }
-        })
-        .await;
-        step.set(None);
-        report
-    }
-}
+use crate::desired::{Desired, Key};
+use crate::grace::Grace;
+use crate::handler::{Admission, Ending, Handler, Step};
+use crate::machine::{Job, Report};
+use crate::status::Phase;
 
 type AnyState = Option<Box<dyn Any + Send>>;
 
@@ -68,11 +36,12 @@ impl<K: Key, S> State<K, S> {
         if self.stopped {
             return None;
         }
-        // A finished instance must leave its slot before its successor moves in.
+        // A new instance can reuse the `Id` of a finished one, so `Effect::Finished` must clear the
+        // slot before the next job is assigned.
         self.apply_effects();
         let job = self.machine.poll_job(now)?;
         let slot = self.slot(job.id);
-        interrupt.raised.store(false, Ordering::Relaxed);
+        interrupt.reset();
         slot.interrupt = Some(interrupt.clone());
         let grace = job.end.as_ref().map(|&(_, deadline)| {
             Grace(slot.deadline.get_or_insert_with(|| watch::Sender::new(deadline)).subscribe())
@@ -81,7 +50,24 @@ impl<K: Key, S> State<K, S> {
     }
 }
 
-pub(super) async fn run<H: Handler>(
+/// Lets the loop spawn runners for `handler`, and starts the machine.
+pub(crate) fn start<H: Handler>(shared: &Arc<Shared<H::Key, H::Spec>>, handler: Arc<H>) {
+    let runtime = tokio::runtime::Handle::current();
+    let name = shared.read(|state| state.name.clone());
+    let metrics = Metrics::register(&name);
+    shared.change(|state| {
+        state.metrics = metrics;
+        for (component, _) in &state.components {
+            state.metrics.record_health(component);
+        }
+        state.spawner = Some(Arc::new(move |shared| {
+            runtime.spawn(run(shared, handler.clone(), name.clone()));
+        }));
+        state.machine.handle_start();
+    });
+}
+
+async fn run<H: Handler>(
     shared: Arc<Shared<H::Key, H::Spec>>,
     handler: Arc<H>,
     loop_name: Arc<str>,
@@ -91,15 +77,17 @@ pub(super) async fn run<H: Handler>(
         state.has_spare_runner = false;
         state.assign(&interrupt, Instant::now())
     });
-    while let Some(Assignment { job, state: mut kept, grace, began }) = next {
-        let (id, phase) = (job.id, job.phase);
+    while let Some(Assignment { job, state: mut handler_state, grace, began }) = next {
+        let id = job.id;
+        let phase = job.phase;
         let span =
             tracing::info_span!("step", of = &*loop_name, key = ?job.key, step = step_name(phase));
         let report = async {
             // Steps that never wait must still let other tasks run.
             tokio::task::coop::consume_budget().await;
-            let step = pin!(Some(call(&*handler, &shared, job, grace, &mut kept)));
-            // The guard is inside, because dropping a cancelled step runs the handler's code too.
+            let step = pin!(Some(call(&*handler, &shared, job, grace, &mut handler_state)));
+            // `catch_panic` goes around the guard, because dropping a cancelled step runs the
+            // handler's destructors, which may panic too.
             let step = interrupt.guard(step);
             let report =
                 super::catch_panic(step).await.unwrap_or_else(|p| Report::Failed(p.into()));
@@ -118,7 +106,7 @@ pub(super) async fn run<H: Handler>(
             if !state.stopped {
                 let slot = state.slot(id);
                 slot.interrupt = None;
-                slot.state = kept.take();
+                slot.state = handler_state.take();
             }
             state.metrics.record_step(phase, &report, now - began);
             state.machine.handle_report(id, report, now);
@@ -132,34 +120,36 @@ async fn call<H: Handler>(
     shared: &Shared<H::Key, H::Spec>,
     job: Job<H::Key, H::Spec>,
     grace: Option<Grace>,
-    kept: &mut AnyState,
+    handler_state: &mut AnyState,
 ) -> Report {
     let Job { key, phase, desired, failures, end, .. } = job;
-    let state = kept.get_or_insert_with(|| Box::new(H::State::default()));
+    let state = handler_state.get_or_insert_with(|| Box::new(H::State::default()));
     let state = state.downcast_mut::<H::State>().expect("a loop has one handler");
     let result = if let Some(((cause, _), grace)) = end.zip(grace) {
         let ending = Ending { key, desired, failures, cause, grace };
         let result = if phase == Phase::Terminating {
             handler.terminate(&ending, state).await
         } else {
-            handler.clean_up(&ending, state).await.map(|()| *kept = None)
+            handler.clean_up(&ending, state).await.map(|()| *handler_state = None)
         };
         result.map(|()| Report::Passed)
     } else {
         let desired = desired.expect("only an orphan has no spec, and it is ending");
         if phase == Phase::Waiting {
-            // If reading the spec panicked in `describe`, it does so again here as this key's error.
-            read_terms::<H>(&key, &desired.spec);
+            // `describe` only logs a panic in these handler methods. Calling them again here makes
+            // it this key's error.
+            read_spec::<H>(&key, &desired.spec);
             let verdict = handler.admit(&Admission { key: &key, spec: &desired.spec, shared });
             return verdict.map_or_else(Report::Rejected, |()| Report::Passed);
         }
         let step = Step { key, desired, failures };
         handler.sync(&step, state).await.map(|outcome| Report::Synced(outcome.0))
     };
-    result.unwrap_or_else(|error| Report::Failed(super::abridged(&format!("{error:#}")).into()))
+    result
+        .unwrap_or_else(|error| Report::Failed(super::truncate_error(&format!("{error:#}")).into()))
 }
 
-fn read_terms<H: Handler>(key: &H::Key, spec: &H::Spec) -> Desired<()> {
+fn read_spec<H: Handler>(key: &H::Key, spec: &H::Spec) -> Desired<()> {
     Desired {
         spec: (),
         name: H::exclusive_name(key, spec).map(Arc::from),
@@ -168,9 +158,10 @@ fn read_terms<H: Handler>(key: &H::Key, spec: &H::Spec) -> Desired<()> {
     }
 }
 
-/// Asks the handler about a spec ahead of time, so that the machine never has to.
+/// Reads the exclusive name, deletion and grace period from a spec as it arrives, so that the
+/// machine never calls the handler under the lock.
 pub(crate) fn describe<H: Handler>(key: &H::Key, spec: H::Spec) -> Desired<H::Spec> {
-    match catch_unwind(AssertUnwindSafe(|| read_terms::<H>(key, &spec))) {
+    match catch_unwind(AssertUnwindSafe(|| read_spec::<H>(key, &spec))) {
         Ok(Desired { name, deletion, grace, .. }) => Desired { spec, name, deletion, grace },
         Err(panic) => {
             tracing::warn!(?key, error = panic_message(&*panic), "cannot read the spec");

@@ -1,6 +1,6 @@
 //! The loop's metrics, which cost nothing without the feature `metrics`.
 
-use crate::Phase;
+use crate::status::Phase;
 
 #[cfg(not(feature = "metrics"))]
 pub(super) use self::disabled::Metrics;
@@ -20,16 +20,17 @@ mod enabled {
 
     use metrics::{Counter, Gauge, Histogram, Label, counter, gauge, histogram};
 
-    use super::STEPS;
+    use crate::driver::telemetry::STEPS;
     use crate::machine::Report;
-    use crate::{Component, Phase};
+    use crate::status::{Component, Phase};
 
     const PHASES: [&str; 5] = ["waiting", "syncing", "terminating", "cleaning_up", "finished"];
     const RESULTS: [&str; 4] = ["ok", "error", "cancelled", "rejected"];
 
-    /// Empty until the loop starts, by when it has its name and the program its recorder.
+    /// Empty until the loop starts: only then is the loop's name final and the program's recorder
+    /// installed.
     #[derive(Default)]
-    pub(in crate::driver) struct Metrics(Option<Box<Series>>);
+    pub(crate) struct Metrics(Option<Box<Series>>);
 
     struct Series {
         name: Label,
@@ -108,10 +109,10 @@ mod disabled {
     use std::time::Duration;
 
     use crate::machine::Report;
-    use crate::{Component, Phase};
+    use crate::status::{Component, Phase};
 
     #[derive(Default)]
-    pub(in crate::driver) struct Metrics {}
+    pub(crate) struct Metrics {}
 
     impl Metrics {
         pub fn register(_: &Arc<str>) -> Self {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Desired, Lane};
-use crate::{Cause, Phase, Worker};
+use crate::desired::Desired;
+use crate::outcome::Cause;
+use crate::status::{Phase, Worker};
 
 /// An instance's place in the table. It is used again only after the instance's last step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,14 +25,15 @@ pub(super) enum Listing<S> {
     /// Still listed, with a spec that asks for its deletion.
     Deleting,
     Gone,
-    /// Wanted again after it was let go, which takes a new instance.
-    Back(Arc<Desired<S>>),
-    /// Listed again after it was let go, but deleted before that new instance could start.
-    BackAndDeleting,
+    /// Removed, and then listed again with this spec. A new instance starts with it once this one
+    /// has finished.
+    Readded(Arc<Desired<S>>),
+    /// As `Readded`, but the spec asked for deletion before the new instance could start.
+    ReaddedAndDeleting,
 }
 
 pub(super) struct Instance<K, S> {
-    /// Shared with each step, which would otherwise cost a copy.
+    /// In an `Arc`, so that a step does not have to clone the key.
     pub key: Arc<K>,
     pub desired: Option<Arc<Desired<S>>>,
     pub listing: Listing<S>,
@@ -41,12 +43,12 @@ pub(super) struct Instance<K, S> {
     pub was_admitted: bool,
     /// The phase that the running step belongs to, and when it began.
     pub running: Option<(Phase, Instant)>,
-    /// Something happened after the running step began.
-    pub again: bool,
+    /// A trigger or an update arrived during the running step, so another step must follow.
+    pub dirty: bool,
     pub failures: u32,
     pub last_error: Option<Arc<str>>,
     pub due: Option<Instant>,
-    /// Its entry among the timers, which is never after `due`.
+    /// When its entry in `Machine::timers` fires, which is never after `due`.
     pub timer: Option<Instant>,
     pub end: Option<(Arc<Cause>, Instant)>,
 }
@@ -62,7 +64,7 @@ impl<K: Clone, S> Instance<K, S> {
             waits_for_name: false,
             was_admitted: false,
             running: None,
-            again: false,
+            dirty: false,
             failures: 0,
             last_error: None,
             due: None,
@@ -81,14 +83,6 @@ impl<K: Clone, S> Instance<K, S> {
             last_error: self.last_error.clone(),
             running_for: self.running.map(|(_, since)| now.saturating_duration_since(since)),
         }
-    }
-}
-
-pub(super) fn lane_of(phase: Phase) -> Lane {
-    match phase {
-        Phase::Waiting => Lane::Admission,
-        Phase::Syncing => Lane::Sync,
-        Phase::Terminating | Phase::CleaningUp | Phase::Finished => Lane::Ending,
     }
 }
 

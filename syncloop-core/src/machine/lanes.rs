@@ -1,6 +1,7 @@
 //! The queues of instances that are due a step.
 
-use super::Id;
+use super::instance::Id;
+use crate::status::Phase;
 
 /// Each lane has its own capacity. An earlier lane is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,8 +18,9 @@ struct Link {
     next: Option<Id>,
 }
 
-/// First in, first out, with each instance queued at most once. The lists are linked so that an
-/// instance can leave from the middle: a closed gate must not let stale entries pile up.
+/// One FIFO queue for each lane, with each instance queued at most once. They are linked lists so
+/// that an instance can be removed from the middle. Otherwise entries for ended instances would
+/// pile up while a gate is closed.
 #[derive(Default)]
 pub(super) struct Lanes {
     links: Vec<Option<Link>>,
@@ -65,5 +67,13 @@ impl Lanes {
             Some(link) => &mut link.next,
             None => &mut self.heads[lane as usize],
         }
+    }
+}
+
+pub(super) fn lane_of(phase: Phase) -> Lane {
+    match phase {
+        Phase::Waiting => Lane::Admission,
+        Phase::Syncing => Lane::Sync,
+        Phase::Terminating | Phase::CleaningUp | Phase::Finished => Lane::Ending,
     }
 }

@@ -6,12 +6,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::instance::{Instance, Listing};
-use super::{Desired, Effect, Id, Machine};
+use super::{Effect, Id, Machine};
 use crate::backoff::later;
-use crate::{Cause, Key, Phase, Reason};
+use crate::desired::{Desired, Key};
+use crate::outcome::{Cause, Reason};
+use crate::status::Phase;
 
 impl<K: Key, S: PartialEq> Machine<K, S> {
-    /// Some source lists the key with this spec.
+    /// Applies the news that some source lists `key` with this spec.
     pub(super) fn list(&mut self, key: &K, desired: Arc<Desired<S>>, now: Instant) {
         let Some(id) = self.find(key) else { return self.begin(key.clone(), desired, now) };
         let instance = &mut self.instances[id];
@@ -22,7 +24,7 @@ impl<K: Key, S: PartialEq> Machine<K, S> {
                 self.end(id, Cause::Deleted, Some(grace), now);
             }
             (_, Some(grace)) => {
-                instance.listing = Listing::BackAndDeleting;
+                instance.listing = Listing::ReaddedAndDeleting;
                 self.end(id, Cause::Deleted, Some(grace), now);
             }
             (Listing::Wanted, None) => {
@@ -32,20 +34,20 @@ impl<K: Key, S: PartialEq> Machine<K, S> {
                 }
             }
             (_, None) => {
-                instance.listing = Listing::Back(desired);
-                self.retire_if_over(id, now);
+                instance.listing = Listing::Readded(desired);
+                self.forget_if_removed(id, now);
             }
         }
     }
 }
 
 impl<K: Key, S> Machine<K, S> {
-    /// No source lists the key.
+    /// Applies the news that no source lists `key` any more.
     pub(super) fn unlist(&mut self, key: &K, grace: Option<Duration>, now: Instant) {
         let Some(id) = self.find(key) else { return };
         self.instances[id].listing = Listing::Gone;
         if self.instances[id].phase == Phase::Finished {
-            return self.retire_if_over(id, now);
+            return self.forget_if_removed(id, now);
         }
         self.end(id, if grace.is_some() { Cause::Deleted } else { Cause::Removed }, grace, now);
     }
@@ -94,9 +96,9 @@ impl<K: Key, S> Machine<K, S> {
         let id = self.insert(key, Some(desired));
         let instance = &mut self.instances[id];
         if let Some(name) = &instance.name {
-            let line = self.names.entry(name.clone()).or_default();
-            instance.waits_for_name = !line.is_empty();
-            line.push_back(id);
+            let queue = self.names.entry(name.clone()).or_default();
+            instance.waits_for_name = !queue.is_empty();
+            queue.push_back(id);
         }
         if deletion.is_some() {
             instance.listing = Listing::Deleting;
@@ -150,16 +152,16 @@ impl<K: Key, S> Machine<K, S> {
         }
         self.effects.push(Effect::Finished(id));
         self.release_name(id);
-        self.retire_if_over(id, now);
+        self.forget_if_removed(id, now);
     }
 
     fn release_name(&mut self, id: Id) {
         let Some(name) = self.instances[id].name.take() else { return };
-        let Some(line) = self.names.get_mut(&name) else { return };
-        if let Some(place) = line.iter().position(|&other| other == id) {
-            line.remove(place);
+        let Some(queue) = self.names.get_mut(&name) else { return };
+        if let Some(position) = queue.iter().position(|&other| other == id) {
+            queue.remove(position);
         }
-        match line.front() {
+        match queue.front() {
             Some(&holder) if self.instances[holder].waits_for_name => {
                 self.instances[holder].waits_for_name = false;
                 self.wake(holder);
@@ -169,17 +171,18 @@ impl<K: Key, S> Machine<K, S> {
         }
     }
 
-    /// Forgets a finished instance that is no longer listed, and starts its successor if it has one.
-    fn retire_if_over(&mut self, id: Id, now: Instant) {
+    /// Forgets a finished instance that is no longer listed, and starts its successor if it has
+    /// one.
+    fn forget_if_removed(&mut self, id: Id, now: Instant) {
         let instance = &self.instances[id];
-        let is_let_go = matches!(instance.listing, Listing::Gone | Listing::Back(_));
-        if instance.phase != Phase::Finished || !is_let_go {
+        let was_removed = matches!(instance.listing, Listing::Gone | Listing::Readded(_));
+        if instance.phase != Phase::Finished || !was_removed {
             return;
         }
         let instance = self.instances.remove(id);
         self.index.remove(&*instance.key);
         self.by_phase[Phase::Finished as usize] -= 1;
-        if let Listing::Back(desired) = instance.listing
+        if let Listing::Readded(desired) = instance.listing
             && !self.stopping
         {
             self.begin(Arc::unwrap_or_clone(instance.key), desired, now);

@@ -17,13 +17,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub(crate) use self::instance::Id;
-use self::instance::{Instance, Table, lane_of};
-use self::lanes::{Lane, Lanes};
-use self::sources::Source;
-pub(crate) use self::sources::{Change, Desired};
-use crate::backoff::{jittered, later};
-use crate::handler::Next;
-use crate::{Backoff, Cause, Key, Phase, Reason, Worker};
+use self::instance::{Instance, Table};
+use self::lanes::{Lane, Lanes, lane_of};
+use crate::backoff::{Backoff, jittered, later};
+use crate::desired::{Desired, Key};
+use crate::outcome::{Cause, Next, Reason};
+use crate::status::{Phase, Worker};
 
 pub(crate) struct Config {
     pub resync: Duration,
@@ -51,7 +50,7 @@ impl Default for Config {
 pub(crate) struct Job<K, S> {
     pub id: Id,
     pub key: Arc<K>,
-    /// Which step: each phase but the last has one.
+    /// Selects the step: admit, sync, terminate or clean up. `Finished` has none.
     pub phase: Phase,
     pub desired: Option<Arc<Desired<S>>>,
     pub failures: u32,
@@ -77,10 +76,17 @@ pub(crate) enum Effect {
     Finished(Id),
 }
 
+/// What one source currently lists.
+struct Source<K, S> {
+    listed: HashMap<K, Arc<Desired<S>>>,
+    /// Whether it has sent a whole set.
+    reported: bool,
+}
+
 pub(crate) struct Machine<K, S> {
     pub config: Config,
-    /// A gate is closed.
-    pub held: bool,
+    /// While true, no sync starts.
+    pub gate_closed: bool,
     started: bool,
     stopping: bool,
     sources: Vec<Source<K, S>>,
@@ -90,8 +96,9 @@ pub(crate) struct Machine<K, S> {
     names: HashMap<Arc<str>, VecDeque<Id>>,
     lanes: Lanes,
     running: [usize; 3],
-    /// With `slow_after`: the running syncs that are not slow yet, and when each will be.
-    brisk: VecDeque<(Instant, Id)>,
+    /// With `slow_after`: the running syncs that still count towards `max_syncs`, each with the
+    /// time at which it stops counting.
+    counted_syncs: VecDeque<(Instant, Id)>,
     by_phase: [usize; 5],
     timers: BTreeSet<(Instant, Id)>,
     effects: Vec<Effect>,
@@ -102,7 +109,7 @@ impl<K: Key, S> Machine<K, S> {
     pub fn new(seed: u64) -> Self {
         Self {
             config: Config::default(),
-            held: false,
+            gate_closed: false,
             started: false,
             stopping: false,
             sources: Vec::new(),
@@ -111,7 +118,7 @@ impl<K: Key, S> Machine<K, S> {
             names: HashMap::new(),
             lanes: Lanes::default(),
             running: [0; 3],
-            brisk: VecDeque::new(),
+            counted_syncs: VecDeque::new(),
             by_phase: [0; 5],
             timers: BTreeSet::new(),
             effects: Vec::new(),
@@ -132,7 +139,7 @@ impl<K: Key, S> Machine<K, S> {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
-        while self.brisk.pop_front_if(|(slow_at, _)| *slow_at <= now).is_some() {}
+        while self.counted_syncs.pop_front_if(|(slow_at, _)| *slow_at <= now).is_some() {}
         while let Some(&(at, id)) = self.timers.first()
             && at <= now
         {
@@ -148,8 +155,8 @@ impl<K: Key, S> Machine<K, S> {
         let instance = &mut self.instances[id];
         let (phase, since) = instance.running.take().expect("a report follows a job");
         self.running[lane_of(phase) as usize] -= 1;
-        self.brisk.retain(|&(_, other)| other != id);
-        let again = std::mem::take(&mut instance.again);
+        self.counted_syncs.retain(|&(_, other)| other != id);
+        let dirty = std::mem::take(&mut instance.dirty);
         if phase != instance.phase {
             return self.wake(id);
         }
@@ -177,7 +184,8 @@ impl<K: Key, S> Machine<K, S> {
                 instance.last_error = Some(error);
                 let retry = later(now, jittered(backoff.delay(instance.failures), &mut self.rng));
                 match instance.end {
-                    // Backing off must not put off the forced stop.
+                    // A failed `terminate` is retried no later than the end of the grace period,
+                    // which is when it must kill the workload.
                     Some((_, deadline)) if phase == Phase::Terminating && deadline > since => {
                         retry.min(deadline)
                     }
@@ -185,11 +193,11 @@ impl<K: Key, S> Machine<K, S> {
                 }
             }
         };
-        self.wake_at(id, if again { now } else { due }, now);
+        self.wake_at(id, if dirty { now } else { due }, now);
     }
 
     pub fn poll_job(&mut self, now: Instant) -> Option<Job<K, S>> {
-        let id = self.next_in_line()?;
+        let id = self.next_runnable()?;
         self.lanes.remove(id);
         let instance = &mut self.instances[id];
         self.running[lane_of(instance.phase) as usize] += 1;
@@ -198,7 +206,7 @@ impl<K: Key, S> Machine<K, S> {
             && instance.phase == Phase::Syncing
             && self.config.max_syncs < usize::MAX
         {
-            self.brisk.push_back((later(now, delay), id));
+            self.counted_syncs.push_back((later(now, delay), id));
         }
         Some(Job {
             id,
@@ -215,17 +223,17 @@ impl<K: Key, S> Machine<K, S> {
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        self.timers.first().into_iter().chain(self.brisk.front()).map(|&(at, _)| at).min()
+        self.timers.first().into_iter().chain(self.counted_syncs.front()).map(|&(at, _)| at).min()
     }
 
     pub fn has_job(&self) -> bool {
-        self.next_in_line().is_some()
+        self.next_runnable().is_some()
     }
 
-    fn next_in_line(&self) -> Option<Id> {
+    fn next_runnable(&self) -> Option<Id> {
         let front = |lane: Lane, open: bool, limit: usize| {
             let counted = match (lane, self.config.slow_after) {
-                (Lane::Sync, Some(_)) => self.brisk.len(),
+                (Lane::Sync, Some(_)) => self.counted_syncs.len(),
                 _ => self.running[lane as usize],
             };
             self.lanes.front(lane).filter(|_| open && counted < limit)
@@ -233,7 +241,7 @@ impl<K: Key, S> Machine<K, S> {
         let live = self.started && !self.stopping;
         front(Lane::Ending, self.started, self.config.max_terminations)
             .or_else(|| front(Lane::Admission, live, 1))
-            .or_else(|| front(Lane::Sync, live && !self.held, self.config.max_syncs))
+            .or_else(|| front(Lane::Sync, live && !self.gate_closed, self.config.max_syncs))
     }
 
     /// Asks for a step as soon as the instance can have one.
@@ -241,7 +249,7 @@ impl<K: Key, S> Machine<K, S> {
         let instance = &mut self.instances[id];
         instance.due = None;
         if instance.running.is_some() {
-            instance.again = true;
+            instance.dirty = true;
         } else if instance.phase != Phase::Finished && !instance.waits_for_name {
             self.lanes.push(lane_of(instance.phase), id);
         }
@@ -253,7 +261,8 @@ impl<K: Key, S> Machine<K, S> {
         }
         let instance = &mut self.instances[id];
         instance.due = Some(due);
-        // An earlier timer is left to fire and move itself, so a busy key seldom touches the set.
+        // If the instance already has an earlier timer, that one stays: `handle_timeout` re-arms it
+        // for `due`. So a key that syncs often seldom touches `timers`.
         if instance.timer.is_none_or(|timer| timer > due) {
             if let Some(timer) = instance.timer.replace(due) {
                 self.timers.remove(&(timer, id));

@@ -7,9 +7,11 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::{Change, Config, Desired, Effect, Id, Job, Machine, Report};
-use crate::handler::Next;
-use crate::{Backoff, Cause, Phase, Reason};
+use super::{Config, Effect, Id, Job, Machine, Report};
+use crate::backoff::Backoff;
+use crate::desired::{Change, Desired};
+use crate::outcome::{Cause, Next, Reason};
+use crate::status::Phase;
 
 const KEYS: u8 = 6;
 const RESYNC: Duration = Duration::from_secs(20);
@@ -138,7 +140,7 @@ impl World {
                 assert_eq!(self.machine.handle_orphan(key, GRACE, self.now), is_orphan);
                 assert!(!is_orphan || self.wanted(key).is_none(), "a wanted key has no worker");
             }
-            25..28 => self.machine.held = self.rng.u8(..4) == 0,
+            25..28 => self.machine.gate_closed = self.rng.u8(..4) == 0,
             28..38 => {
                 self.now += self.rng.u32(..8000) * Duration::from_millis(1);
                 self.machine.handle_timeout(self.now);
@@ -219,7 +221,7 @@ impl World {
             assert_eq!(*known, (cause, deadline), "the ending changed unannounced");
         }
         if phase == Phase::Syncing {
-            assert!(!self.machine.held, "a sync passed a closed gate");
+            assert!(!self.machine.gate_closed, "a sync passed a closed gate");
             assert_eq!(failures, life.failures);
             let is_early = life.window.take().is_some_and(|(earliest, _)| self.now < earliest);
             assert!(was_owed || !is_early, "{key} was synced early for no reason");
@@ -299,7 +301,8 @@ impl World {
             "a name is shared"
         );
 
-        let could_sync = !self.machine.has_job() && !self.machine.held && syncs < config.max_syncs;
+        let could_sync =
+            !self.machine.has_job() && !self.machine.gate_closed && syncs < config.max_syncs;
         for (&key, life) in &self.lives {
             let is_syncing = self.phase(key) == Some(Phase::Syncing);
             assert!(!is_syncing || self.wanted(key).is_some(), "{key} outlives its spec");
@@ -326,7 +329,7 @@ impl World {
 
     /// Lets every step succeed, with no new input, until all backoffs have passed.
     fn settle(&mut self) {
-        self.machine.held = false;
+        self.machine.gate_closed = false;
         for _ in 0..3 {
             loop {
                 let running = self.lives.iter().find(|(_, life)| life.running.is_some());

@@ -7,44 +7,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Machine;
-use crate::Key;
-
-/// A spec, with what the handler read from it.
-pub(crate) struct Desired<S> {
-    pub spec: S,
-    pub name: Option<Arc<str>>,
-    pub deletion: Option<Duration>,
-    pub grace: Option<Duration>,
-}
-
-pub(crate) enum Change<K, S> {
-    Set(Vec<(K, S)>),
-    Put(K, S),
-    Remove(K, Option<Duration>),
-}
-
-impl<K, S> Change<K, S> {
-    pub fn map<T>(self, convert: impl Fn(&K, S) -> T) -> Change<K, T> {
-        let pair = |(key, spec)| {
-            let converted = convert(&key, spec);
-            (key, converted)
-        };
-        match self {
-            Self::Set(items) => Change::Set(items.into_iter().map(pair).collect()),
-            Self::Put(key, spec) => {
-                let (key, converted) = pair((key, spec));
-                Change::Put(key, converted)
-            }
-            Self::Remove(key, grace) => Change::Remove(key, grace),
-        }
-    }
-}
-
-pub(super) struct Source<K, S> {
-    listed: HashMap<K, Arc<Desired<S>>>,
-    reported: bool,
-}
+use super::{Machine, Source};
+use crate::desired::{Change, Desired, Key};
 
 impl<K: Key, S: PartialEq> Machine<K, S> {
     pub fn add_source(&mut self) -> usize {
@@ -84,7 +48,8 @@ impl<K: Key, S: PartialEq> Machine<K, S> {
             entry.insert(same.unwrap_or(desired));
         }
         self.sources[source] = Source { listed: new, reported: true };
-        // Removals come first, so that a replacement finds its predecessor on the way out.
+        // Removed keys go first, so that an instance is already terminating when the one that
+        // replaces it is admitted.
         for key in old.keys().chain(&changed) {
             self.merge(key, None, now);
         }
@@ -111,7 +76,7 @@ impl<K, S> Machine<K, S> {
         self.sources[source].reported
     }
 
-    /// Sources can be added until the start, so none of this is known before it.
+    /// False before the start, because more sources can be added until then.
     pub fn sources_ready(&self) -> bool {
         self.started && self.sources.iter().all(|source| source.reported)
     }
