@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::DecodeError;
+use crate::error::DecodeError;
 
 /// The channel of standard input.
 pub const STDIN: u8 = 0;
@@ -18,6 +18,7 @@ pub const ERROR: u8 = 3;
 /// The channel of terminal sizes.
 pub const RESIZE: u8 = 4;
 
+/// Kubernetes' `StreamClose`: the first byte of a v5 message that closes a channel.
 const CLOSE_SIGNAL: u8 = 0xff;
 
 /// A version and form of the channel protocol.

@@ -4,6 +4,7 @@
 pub mod channel;
 mod driver;
 mod error;
+mod lock;
 mod resize;
 pub mod spdy;
 mod status;

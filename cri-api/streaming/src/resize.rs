@@ -2,7 +2,7 @@
 
 use serde_json::{Deserializer, Map, Value};
 
-use super::DecodeError;
+use crate::error::DecodeError;
 
 const MAX_OBJECT_LEN: usize = 1024;
 

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::DecodeError;
+use crate::error::DecodeError;
 
-/// The last word of an exec or attach.
+/// How an exec or attach ended. On the wire it is a Kubernetes `metav1.Status`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {

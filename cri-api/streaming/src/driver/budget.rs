@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
 
+/// The most unread bytes of all streams together.
 const CAPACITY: usize = 64 << 20;
 
 #[derive(Debug, Default)]
@@ -16,7 +17,8 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// Charges as much of `len` as fits, and returns that. Only the receiving task calls it.
+    /// Counts up to `len` bytes as unread, and returns how many fitted under `CAPACITY`. Only the
+    /// receiving task calls it, so the load and the add cannot race with another charge.
     pub(super) fn charge(&self, len: usize) -> usize {
         let len = len.min(CAPACITY - self.unread.load(SeqCst));
         self.unread.fetch_add(len, SeqCst);

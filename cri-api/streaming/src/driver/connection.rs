@@ -1,6 +1,5 @@
-//! A connection's handle, its shared state and the task that keeps it going.
+//! A connection's handle, and the task that keeps it going.
 
-use std::collections::HashMap;
 use std::future::{pending, poll_fn};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -11,81 +10,19 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::budget::Budget;
-use super::inbox::{End, Inbox};
+use super::inbox::End;
 use super::outbox::{Framing, Outbox};
 use super::receive::Receiver;
-use super::transport::{Role, Sink, Source, Transport};
-use super::{Stream, lock};
+use super::shared::{Lease, Shared};
+use super::stream::Stream;
+use super::transport::{Sink, Source, Transport};
 use crate::channel::Protocol;
+use crate::lock::lock;
 use crate::spdy::{Frame, Headers};
 
-/// How long our answer to the peer's goodbye may take to leave.
+/// How long to spend flushing and shutting down our side after the peer has closed the connection.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STREAM_ID: u32 = (1 << 31) - 1;
-
-pub(super) struct Shared {
-    pub(super) role: Role,
-    pub(super) framing: Framing,
-    pub(super) outbox: Mutex<Outbox>,
-    /// The highest stream id so far.
-    pub(super) last_stream: AtomicU32,
-    /// Nothing more can be sent. What the peer sent before may still be on its way to the readers.
-    pub(super) closed: CancellationToken,
-    pub(super) budget: Arc<Budget>,
-    idle_timeout: Option<Duration>,
-    linger: Duration,
-    inboxes: Mutex<HashMap<u32, Arc<Inbox>>>,
-    end: OnceLock<End>,
-    released: CancellationToken,
-}
-
-impl Shared {
-    pub(super) fn register(&self, id: u32, inbox: &Arc<Inbox>) {
-        lock(&self.inboxes).insert(id, inbox.clone());
-        if let Some(end) = self.end.get() {
-            inbox.end(end.clone());
-        }
-    }
-
-    pub(super) fn unregister(&self, id: u32) {
-        lock(&self.inboxes).remove(&id);
-    }
-
-    pub(super) fn inbox(&self, id: u32) -> Option<Arc<Inbox>> {
-        lock(&self.inboxes).get(&id).cloned()
-    }
-
-    pub(super) fn stream_count(&self) -> usize {
-        lock(&self.inboxes).len()
-    }
-
-    /// The id of the only ping that this end sends.
-    pub(super) fn goodbye_ping(&self) -> u32 {
-        if self.role.is_client() { 1 } else { 2 }
-    }
-
-    fn say_goodbye(&self) {
-        let last_taken = if self.role.is_client() { 0 } else { self.last_stream.load(Relaxed) };
-        lock(&self.outbox).send_goodbye(self.goodbye_ping(), last_taken);
-    }
-
-    fn end(&self, kind: io::ErrorKind, cause: String) {
-        let end = self.end.get_or_init(|| End::Failed(kind, cause));
-        let inboxes: Vec<_> = lock(&self.inboxes).values().cloned().collect();
-        inboxes.iter().for_each(|inbox| inbox.end(end.clone()));
-        self.closed.cancel();
-    }
-}
-
-/// Keeps the connection open. The handle and every stream hold it.
-pub(super) struct Lease(pub(super) Arc<Shared>);
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.released.cancel();
-    }
-}
 
 /// An open connection, served by a task of its own. It closes once this and all its streams are
 /// dropped.
@@ -167,7 +104,8 @@ impl Connection {
         if !headers.are_within_limits() {
             return Err(invalid_input("the stream's headers are too many or too long"));
         }
-        // Ids must reach the peer in rising order, so one is chosen under the lock.
+        // SPDY requires stream ids to reach the peer in rising order, so the id is chosen and sent
+        // under one hold of the outbox's lock.
         let mut outbox = lock(&shared.outbox);
         let id = (shared.last_stream.load(Relaxed) + 1) | 1;
         if id > MAX_STREAM_ID {
@@ -210,14 +148,15 @@ impl Connection {
         }
     }
 
-    /// Says goodbye and waits until the peer has read everything, however slow it is.
+    /// Tells the peer that we are closing, and waits until it has read everything, however slow it
+    /// is.
     ///
     /// Closing sooner would lose output: a socket that is closed answers the peer's next ping with
     /// a TCP reset, which destroys what is still in transit. A proxy on the way does the same once
     /// it sees our FIN.
     pub async fn close(&mut self) {
         self.refuse_incoming();
-        self.lease.0.say_goodbye();
+        self.lease.0.begin_close();
         self.closed().await;
     }
 }
@@ -235,7 +174,7 @@ fn invalid_input(problem: &'static str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, problem)
 }
 
-/// Ends every stream even if the task is dropped with its runtime.
+/// Ends every stream when the connection's task ends, also if the tokio runtime drops that task.
 struct Running(Arc<Shared>);
 
 impl Drop for Running {
@@ -249,13 +188,14 @@ async fn drive(running: Running, receiver: Receiver, mut source: Source) {
     let shared = &*running.0;
     let send = async {
         poll_fn(|cx| lock(&shared.outbox).poll_run(cx)).await;
-        // Reading goes on: the peer's last frames may be waiting in the socket.
+        // Sending has failed, but reading goes on: the peer's last frames may still be in the
+        // socket.
         shared.closed.cancel();
         pending().await
     };
     let linger = async {
         shared.released.cancelled().await;
-        shared.say_goodbye();
+        shared.begin_close();
         sleep(shared.linger).await;
     };
     let outcome = tokio::select! {

@@ -8,8 +8,9 @@ use std::task::{Context, Poll, Waker};
 use tokio::sync::Notify;
 
 use super::budget::Budget;
-use super::lock;
+use crate::lock::lock;
 
+/// The most unread bytes that one stream queues.
 const CAPACITY: usize = 256 * 1024;
 /// A stream keeps its emptied buffers for the next burst, unless the connection has more streams
 /// than this, whose spare buffers would add up.
@@ -95,7 +96,8 @@ impl Inbox {
     /// Empties a buffer from [`poll_take`](Self::poll_take) that has been read to its end.
     pub(super) fn give_back(&self, buffer: &mut Vec<u8>) {
         buffer.clear();
-        // Every inbox of the connection holds the budget.
+        // Every inbox holds a clone of the budget, so its reference count is about the number of
+        // streams.
         if Arc::strong_count(&self.budget) > MAX_STREAMS_WITH_SPARE_BUFFERS {
             buffer.shrink_to_fit();
         }

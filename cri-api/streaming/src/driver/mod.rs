@@ -9,20 +9,12 @@ mod connection;
 mod inbox;
 mod outbox;
 mod receive;
+mod shared;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod transport;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use connection::Connection;
-pub use stream::{Reader, Stream, Writer};
+pub use stream::{MAX_WRITE_LEN, Reader, Stream, Writer};
 pub use transport::{Role, Transport};
-
-/// The most data that a [`Writer`] puts in one frame, and so a good size for a copy buffer.
-pub const MAX_WRITE_LEN: usize = 64 * 1024;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

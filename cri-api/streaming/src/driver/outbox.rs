@@ -11,7 +11,8 @@ use super::transport::Sink;
 use crate::channel::{Message, Protocol};
 use crate::spdy::{self, Encoder, Frame};
 
-/// A place in the order of everything sent.
+/// A sequence number of the frames queued on a connection. A writer compares its last one with
+/// `Outbox::flushed` to learn whether its data has left.
 #[derive(Debug, Clone, Copy, Default, PartialEq, PartialOrd)]
 pub(super) struct Mark(u64);
 
@@ -26,7 +27,7 @@ pub(super) struct Outbox {
     sink: Option<Sink>,
     framing: Framing,
     encoder: Encoder,
-    /// The goodbye is queued, and nothing may follow it.
+    /// The closing frames are queued, and nothing may follow them.
     sealed: bool,
     queued: Mark,
     flushed: Mark,
@@ -83,11 +84,11 @@ impl Outbox {
         self.send_websocket(message)
     }
 
-    /// Sends something that needs no answer, unless bytes are waiting to go anyway. A peer that has
-    /// gone makes it fail.
+    /// Finds out whether the peer has gone, by sending a frame that it ignores: the write fails if
+    /// it has. Does nothing while other bytes are waiting, as they serve the same purpose.
     ///
-    /// A ping will not do: Go answers one from a worker that also delivers output, and that worker
-    /// would block behind the peer's stalled upload.
+    /// A ping would not do. Go answers pings from the worker that also delivers output, and that
+    /// worker would block writing the answer behind the peer's own stalled upload.
     pub(super) fn send_heartbeat(&mut self) {
         if self.flushed == self.queued {
             let _ = match self.framing {
@@ -97,8 +98,9 @@ impl Outbox {
         }
     }
 
-    /// Queues the last frames. The peer's answer to them shows that it has read everything.
-    pub(super) fn send_goodbye(&mut self, ping: u32, last_stream: u32) {
+    /// Queues the closing frames. The peer's answer to them shows that it has read everything
+    /// before.
+    pub(super) fn send_close(&mut self, ping: u32, last_stream: u32) {
         let _ = match self.framing {
             Framing::Spdy => self
                 .send_frame(&Frame::Ping(ping))
@@ -141,7 +143,8 @@ impl Outbox {
         if was_idle {
             self.flush(&mut Context::from_waker(Waker::noop()));
         }
-        // Our attempt may have displaced the waker that the flusher left with the socket.
+        // The flush above polled the socket with a no-op waker, which may have replaced the
+        // flusher's. Waking the flusher makes it register again.
         if self.flushed != self.queued {
             self.flusher.wake_by_ref();
         }
@@ -159,7 +162,8 @@ impl Outbox {
         }
     }
 
-    /// Sends whatever writers left behind. Ready once sending has failed.
+    /// The flusher: sends the frames that did not fit into the socket when they were queued. Ready
+    /// only once sending has failed.
     pub(super) fn poll_run(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.flusher.clone_from(cx.waker());
         if self.flushed != self.queued {

@@ -10,13 +10,13 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
-use super::connection::{Lease, Shared};
 use super::inbox::End;
 use super::outbox::Framing;
-use super::stream::REFUSED_STREAM;
+use super::shared::{Lease, Shared};
+use super::stream::{PROTOCOL_ERROR, REFUSED_STREAM, Stream};
 use super::transport::Source;
-use super::{Stream, lock};
 use crate::channel::{Message, Protocol};
+use crate::lock::lock;
 use crate::spdy::{Decoder, Frame, Headers};
 
 const MAX_STREAMS: usize = 4096;
@@ -26,7 +26,6 @@ const MAX_UNSENT_ANSWERS: u32 = 4096;
 /// nothing for this long sends a heartbeat.
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
 const STALLED_HEARTBEAT_PERIOD: Duration = Duration::from_secs(1);
-const PROTOCOL_ERROR: u32 = 1;
 
 pub(super) struct Receiver {
     shared: Arc<Shared>,
@@ -57,8 +56,9 @@ impl Receiver {
                         "the peer left a SPDY control frame unfinished",
                     ));
                 }
-                // Only when nothing is in transit: Go's server closes early, and a frame from us
-                // would then destroy unread output.
+                // The client sends a heartbeat only after this silence, when no output is in
+                // transit. Go's server closes its socket early, so a frame from us would get a TCP
+                // reset, which discards the output that we have not read yet.
                 if self.shared.role.is_client() {
                     lock(&self.shared.outbox).send_heartbeat();
                 }
@@ -107,7 +107,7 @@ impl Receiver {
     }
 
     async fn on_frame(&mut self, frame: Frame<'_>) -> ControlFlow<()> {
-        let goodbye = self.shared.goodbye_ping();
+        let close_ping = self.shared.close_ping_id();
         match frame {
             Frame::Data(id, data) => self.deliver(id, data).await,
             Frame::Finish(id) => {
@@ -116,8 +116,8 @@ impl Receiver {
             Frame::Accept(id) => self.shared.inbox(id).iter().for_each(|inbox| inbox.accept()),
             Frame::Reset(id, _) => self.shared.inbox(id).iter().for_each(|inbox| inbox.reset()),
             Frame::Open(id, headers) => self.on_open(id, headers).await,
-            Frame::Ping(id) if id % 2 != goodbye % 2 => self.answer(Some(Frame::Ping(id))).await,
-            Frame::Ping(id) if id == goodbye && lock(&self.shared.outbox).is_sealed() => {
+            Frame::Ping(id) if id % 2 != close_ping % 2 => self.answer(Some(Frame::Ping(id))).await,
+            Frame::Ping(id) if id == close_ping && lock(&self.shared.outbox).is_sealed() => {
                 return ControlFlow::Break(());
             }
             Frame::Ping(_) => {}
@@ -133,7 +133,8 @@ impl Receiver {
             if data.is_empty() {
                 return;
             }
-            // While we do not read, only a failing write can show that the client has left.
+            // The inbox is full, so the socket is not being read and its end would go unnoticed. A
+            // failed write is the only sign that the client has left.
             while timeout(STALLED_HEARTBEAT_PERIOD, inbox.wait_for_room()).await.is_err() {
                 if !self.shared.role.is_client() {
                     lock(&self.shared.outbox).send_heartbeat();
@@ -162,8 +163,9 @@ impl Receiver {
         self.answer(refusal.map(|status| Frame::Reset(id, status))).await;
     }
 
-    /// Sends an answer, or counts one that a stream's owner sends, so that a peer that never reads
-    /// cannot pile them up.
+    /// Sends `frame`, or with `None` only counts an answer that the stream's owner will send. Every
+    /// `MAX_UNSENT_ANSWERS` it waits for a flush, so that a peer that never reads cannot fill the
+    /// outbox.
     async fn answer(&mut self, frame: Option<Frame<'_>>) {
         let outbox = &self.shared.outbox;
         if let Some(frame) = frame {

@@ -7,13 +7,18 @@ use std::{fmt, io};
 
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, ReadBuf};
 
-use super::connection::{Lease, Shared};
 use super::inbox::Inbox;
 use super::outbox::{Framing, Mark};
-use super::{MAX_WRITE_LEN, lock};
+use super::shared::{Lease, Shared};
 use crate::channel::{Message, STDIN};
+use crate::lock::lock;
 use crate::spdy::{Frame, Headers};
 
+/// The most data that a [`Writer`] puts in one frame, and so a good size for a copy buffer.
+pub const MAX_WRITE_LEN: usize = 64 * 1024;
+
+// Status codes of SPDY's `RST_STREAM` frame.
+pub(super) const PROTOCOL_ERROR: u32 = 1;
 pub(super) const REFUSED_STREAM: u32 = 3;
 const CANCEL: u32 = 5;
 
@@ -191,7 +196,7 @@ impl Writer {
         }
         let mut outbox = lock(&self.handle.shared().outbox);
         let waiting = if outbox.has_flushed(self.last) { 0 } else { self.unsent };
-        // An empty message takes room too.
+        // An empty message counts as one byte, so that those cannot be queued without limit either.
         let unsent = waiting + data.len().max(1);
         if unsent > MAX_WRITE_LEN {
             return Err(io::Error::new(io::ErrorKind::WouldBlock, "the stream has no room"));
@@ -209,14 +214,16 @@ impl Writer {
 
     /// Waits until writing is futile, because the stream was reset or the connection is gone.
     pub fn stopped(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (inbox, closed) = (self.handle.inbox.clone(), self.handle.shared().closed.clone());
+        let inbox = self.handle.inbox.clone();
+        let closed = self.handle.shared().closed.clone();
         async move {
             closed.run_until_cancelled(inbox.wait_for_reset()).await;
         }
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let (handle, shared) = (&self.handle, self.handle.shared());
+        let handle = &self.handle;
+        let shared = self.handle.shared();
         if std::mem::replace(&mut self.finished, true) || handle.inbox.is_reset() {
             return Ok(());
         }
@@ -224,7 +231,7 @@ impl Writer {
             Framing::Spdy if handle.is_established() => {
                 lock(&shared.outbox).send_frame(&Frame::Finish(handle.id))?
             }
-            // Stdin is the only channel whose close signal peers act on.
+            // Peers act on v5's close signal only for stdin, so no other channel sends one.
             Framing::Channels(protocol)
                 if shared.role.is_client() && handle.id == u32::from(STDIN) =>
             {

@@ -16,12 +16,14 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{self, CloseFrame, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::lock;
+use crate::lock::lock;
 
 const READ_LEN: usize = 128 * 1024;
-/// Go's limit. Clients of v4 send a whole file as one message.
+/// `DefaultMaxPayloadBytes` of Go's `x/net/websocket`. It has to be this large because v4 clients
+/// send a whole file as one message.
 const MAX_MESSAGE_LEN: usize = 32 << 20;
-/// Far above one of our messages: only unread pongs can fill it.
+/// Our own messages are flushed one at a time and are far smaller. The buffer fills only with pongs
+/// to a peer that pings and never reads.
 const MAX_WRITE_BUFFER_LEN: usize = 1 << 20;
 
 /// The kubelet's `streamingConnectionIdleTimeout`.
@@ -119,8 +121,8 @@ pub(super) enum Source {
 }
 
 impl Source {
-    /// The next bytes or message, empty for a mere sign of life, or `None` after an orderly close.
-    /// Cancel safe.
+    /// The next bytes or message. It is empty for a WebSocket ping or pong, and `None` after an
+    /// orderly close. Cancel safe.
     pub(super) async fn next(&mut self) -> io::Result<Option<&[u8]>> {
         match self {
             Self::Bare { reader, buffer } => {
@@ -178,14 +180,14 @@ impl Sink {
         Ok(())
     }
 
-    /// Queues a WebSocket message, which a bare socket has no use for.
+    /// Queues a WebSocket message. Does nothing on a bare socket.
     pub(super) fn push_message(&mut self, message: Message) {
         if let Self::WebSocket { backlog, .. } = self {
             backlog.push_back(message);
         }
     }
 
-    /// Go clients take any other code for a failure.
+    /// Queues a WebSocket Close frame with code 1000. Go clients treat any other code as a failure.
     pub(super) fn push_close(&mut self) {
         self.push_message(Message::Close(Some(CloseFrame {
             code: CloseCode::Normal,

@@ -1,11 +1,12 @@
 //! Bytes to frames.
 
-use super::headers::{Inflater, take_u32};
-use super::{
-    FLAG_FIN, Frame, GOAWAY, HEADER_LEN, HEADERS, Headers, PING, RST_STREAM, SETTINGS,
-    STREAM_ID_MASK, SYN_REPLY, SYN_STREAM, VERSION, WINDOW_UPDATE,
+use super::frame::Frame;
+use super::headers::{Headers, Inflater};
+use super::wire::{
+    FLAG_FIN, GOAWAY, HEADER_LEN, HEADERS, PING, RST_STREAM, SETTINGS, STREAM_ID_MASK, SYN_REPLY,
+    SYN_STREAM, VERSION, WINDOW_UPDATE, take_u32,
 };
-use crate::DecodeError;
+use crate::error::DecodeError;
 
 const MAX_CONTROL_LEN: usize = 32 * 1024;
 
@@ -112,7 +113,8 @@ impl Decoder {
                 if kind == SYN_STREAM {
                     take(&mut rest, 6);
                 }
-                // Even a block that nobody reads moves the shared zlib stream on.
+                // All header blocks share one zlib stream, so each must be inflated even if its
+                // headers are then ignored.
                 let headers = Headers::from_block(&self.inflater.inflate(rest)?)?;
                 self.state = State::Data { stream, left: 0, fin };
                 Ok(match kind {

@@ -23,7 +23,7 @@ const TAIL: &str = "\
 pub(super) fn build() -> Vec<u8> {
     let mut dictionary = Vec::new();
     for word in WORDS.split(',') {
-        super::headers::put_text(&mut dictionary, word);
+        super::wire::put_text(&mut dictionary, word);
     }
     dictionary.extend_from_slice(TAIL.as_bytes());
     dictionary

@@ -1,9 +1,10 @@
 //! Frames to bytes.
 
-use super::headers::Deflater;
-use super::{
-    FLAG_FIN, Frame, GOAWAY, HEADER_LEN, Headers, PING, RST_STREAM, SETTINGS, STREAM_ID_MASK,
-    SYN_REPLY, SYN_STREAM, VERSION,
+use super::frame::Frame;
+use super::headers::{Deflater, Headers};
+use super::wire::{
+    FLAG_FIN, GOAWAY, HEADER_LEN, PING, RST_STREAM, SETTINGS, STREAM_ID_MASK, SYN_REPLY,
+    SYN_STREAM, VERSION,
 };
 
 const MAX_FRAME_LEN: usize = (1 << 24) - 1;

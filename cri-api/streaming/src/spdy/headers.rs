@@ -3,7 +3,8 @@
 use flate2::{Decompress, FlushDecompress};
 
 use super::dictionary;
-use crate::DecodeError;
+use super::wire::{put_text, take_text, take_u32};
+use crate::error::DecodeError;
 
 const MAX_BLOCK_LEN: usize = 16 * 1024;
 const MAX_HEADERS: u32 = 100;
@@ -66,22 +67,6 @@ impl Headers {
     }
 }
 
-pub(super) fn put_text(out: &mut Vec<u8>, text: &str) {
-    out.extend_from_slice(&(text.len() as u32).to_be_bytes());
-    out.extend_from_slice(text.as_bytes());
-}
-
-pub(super) fn take_u32(input: &mut &[u8]) -> Option<u32> {
-    let (bytes, rest) = input.split_first_chunk()?;
-    *input = rest;
-    Some(u32::from_be_bytes(*bytes))
-}
-
-fn take_text(input: &mut &[u8]) -> Option<String> {
-    let len = take_u32(input)? as usize;
-    Some(String::from_utf8_lossy(input.split_off(..len)?).into_owned())
-}
-
 #[derive(Debug)]
 pub(super) struct Inflater(Decompress);
 
@@ -93,7 +78,8 @@ impl Inflater {
     pub(super) fn inflate(&mut self, mut input: &[u8]) -> Result<Vec<u8>, DecodeError> {
         let corrupt =
             |error| DecodeError::new(format!("a SPDY header block does not inflate: {error}"));
-        // The spare byte tells a block of exactly the limit from a longer one.
+        // One byte over the limit, so that a block that is too long can be told from one that is
+        // exactly at it.
         let mut block = Vec::with_capacity(MAX_BLOCK_LEN + 1);
         loop {
             let before = self.0.total_in();
@@ -120,8 +106,8 @@ impl Inflater {
     }
 }
 
-/// Writes a zlib stream of stored blocks: the headers are a few bytes, and a compressor's state is
-/// 256 KiB.
+/// Writes a zlib stream of stored (uncompressed) blocks. The headers are only a few bytes, and a
+/// real compressor would cost 256 KiB for each connection.
 #[derive(Debug, Default)]
 pub(super) struct Deflater {
     started: bool,

@@ -1,6 +1,7 @@
 use fastrand::Rng;
 use flate2::{Compress, Compression, FlushCompress};
 
+use super::wire::{FLAG_FIN, HEADERS, STREAM_ID_MASK, SYN_STREAM};
 use super::*;
 use crate::DecodeError;
 

@@ -18,12 +18,12 @@ use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use super::menu::{Kind, Menu, Upgraded, values};
-use super::{MAX_HEAD_LEN, MAX_HEADERS};
+use super::menu::{Kind, MAX_HEAD_LEN, MAX_HEADERS, Menu, Upgraded, values};
 use crate::Role;
 
 const MAX_REASON_LEN: usize = 4096;
-/// A refusal's status says enough, so its body is not waited for long.
+/// How long to wait for the body of an HTTP error. It is short because the status code is usually
+/// enough.
 const REASON_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Why [`connect`] failed.
@@ -84,7 +84,7 @@ pub async fn connect<T: Clone>(
         .await
         .map_err(http_error)?;
     let drive = async {
-        // A failure also reaches the request, which reports it.
+        // If the connection fails, so does `send_request`, which reports the error.
         let _ = connection.with_upgrades().await;
         pending().await
     };
@@ -117,7 +117,8 @@ fn with_offer(
 ) -> http::Result<Request<String>> {
     let (mut head, ()) = request.into_parts();
     let headers = &mut head.headers;
-    // hyper sends the URL as it is, and a server expects the host apart from the path.
+    // hyper writes the URI into the request line unchanged, so the host is moved to the `Host`
+    // header here.
     if let Some(authority) = head.uri.authority() {
         let host = authority.as_str().rsplit('@').next().unwrap_or_default();
         headers.entry(HOST).or_insert(host.parse()?);
@@ -125,7 +126,8 @@ fn with_offer(
     }
     headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
     headers.insert(UPGRADE, HeaderValue::from_static(kind.token()));
-    // Go's SPDY server reads one version per line, and its WebSocket server only the first line.
+    // Go's SPDY server reads one protocol from each header line, and its WebSocket server reads
+    // only the first line. So SPDY repeats the header, and WebSocket joins the names with commas.
     match kind {
         Kind::Spdy => {
             head.method = Method::POST;

@@ -6,6 +6,10 @@ use hyper_util::rt::TokioIo;
 
 use crate::{Role, Transport};
 
+// The limits on the head of an HTTP request or reply.
+pub(super) const MAX_HEAD_LEN: usize = 256 * 1024;
+pub(super) const MAX_HEADERS: usize = 256;
+
 /// What a connection is upgraded to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]

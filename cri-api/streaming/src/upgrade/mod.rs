@@ -40,6 +40,3 @@ pub use server::{Agreement, Refusal, accept};
 
 #[cfg(doc)]
 use crate::Transport;
-
-const MAX_HEAD_LEN: usize = 256 * 1024;
-const MAX_HEADERS: usize = 256;

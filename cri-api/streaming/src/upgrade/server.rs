@@ -20,12 +20,13 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use super::menu::{Kind, Menu, Upgraded, values};
-use super::{MAX_HEAD_LEN, MAX_HEADERS};
+use super::menu::{Kind, MAX_HEAD_LEN, MAX_HEADERS, Menu, Upgraded, values};
 use crate::Role;
+use crate::lock::lock;
 
 /// How long a refused client has to read the reply and close.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Kubernetes' `HeaderAcceptedProtocolVersions`.
 const ACCEPTED_VERSIONS: &str = "x-accepted-stream-protocol-versions";
 
 /// An HTTP error reply to a request for an upgrade.
@@ -186,7 +187,7 @@ pub async fn accept<T>(
 ) -> io::Result<Upgraded<T>> {
     let state = Mutex::new((Some(decide), None));
     let service = service_fn(|request: Request<Incoming>| {
-        let (decide, decision) = &mut *state.lock().unwrap_or_else(PoisonError::into_inner);
+        let (decide, decision) = &mut *lock(&state);
         // Either answer ends HTTP on the connection, so there is no second request.
         let decided = match decide.take() {
             Some(decide) => decide(&mut request.map(drop)),
@@ -216,7 +217,8 @@ pub async fn accept<T>(
     decision.map_err(io::Error::other)?.upgraded().await
 }
 
-/// Closing over unread input would reset the connection, and the client would lose the reply.
+/// Discards input until the client closes. Closing a socket with unread input sends a TCP reset,
+/// which could make the client lose our reply.
 async fn wait_for_close(mut io: impl AsyncRead + AsyncWrite + Unpin) {
     let _ = io.shutdown().await;
     let _ = tokio::io::copy(&mut io, &mut tokio::io::sink()).await;
