@@ -17,8 +17,8 @@ use protox::prost_reflect::prost::Message;
 
 const HEADER: &str = "// Generated from proto/ by `cargo run -p cri-codegen`. Do not edit.\n";
 
-/// The folder of the cri-api crate that this generator belongs to.
-pub fn api_folder() -> PathBuf {
+/// The directory of the cri-api crate that this generator belongs to.
+pub fn api_dir() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
@@ -30,7 +30,8 @@ pub fn generate(api: &Path) -> anyhow::Result<BTreeMap<String, Vec<u8>>> {
     let pool = compiler.descriptor_pool();
 
     let mut sources = BTreeMap::new();
-    let (mut modules, mut exports) = (String::new(), String::new());
+    let mut modules = String::new();
+    let mut exports = String::new();
     for file in pool.files() {
         let mut items = String::new();
         for item in pool.all_enums().filter(|item| item.parent_file() == file) {
@@ -81,13 +82,13 @@ pub(crate) mod types {{
 /// Replaces `api/src/generated` with what the schema in `api/proto` gives.
 pub fn write(api: &Path) -> anyhow::Result<()> {
     let files = generate(api)?;
-    let folder = api.join("src/generated");
-    if folder.exists() {
-        std::fs::remove_dir_all(&folder)?;
+    let dir = api.join("src/generated");
+    if dir.exists() {
+        std::fs::remove_dir_all(&dir)?;
     }
-    std::fs::create_dir_all(&folder)?;
+    std::fs::create_dir_all(&dir)?;
     for (name, content) in files {
-        std::fs::write(folder.join(name), content)?;
+        std::fs::write(dir.join(name), content)?;
     }
     Ok(())
 }

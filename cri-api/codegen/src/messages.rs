@@ -63,7 +63,8 @@ fn shape(field: &FieldDescriptor) -> anyhow::Result<Shape> {
         ),
         Kind::Message(_) => shape("Option<$>", "None", "impl Into<$>", "Some(value.into())"),
         Kind::String | Kind::Bytes => shape("$", "<$>::new()", "impl Into<$>", "value.into()"),
-        // `impl Into` would stop an integer literal from taking the field's type.
+        // The setters below take the plain type. With `impl Into`, an integer literal would not be
+        // inferred as the field's type.
         Kind::Enum(_) => shape("$", "$::from_number(0)", "$", "value"),
         Kind::Bool => shape("$", "false", "$", "value"),
         Kind::Double => shape("$", "0.0", "$", "value"),
@@ -79,7 +80,8 @@ fn has_option(field: &FieldDescriptor, name: &str) -> bool {
 fn debug_style(field: &FieldDescriptor) -> &'static str {
     match (field.name(), field.kind()) {
         _ if has_option(field, "debug_redact") => "secret",
-        // Environment values and command output; a streaming URL holds its token.
+        // Bytes fields hold environment values and command output, and a streaming URL holds its
+        // token.
         (_, Kind::Bytes) | ("url" | "credential_spec", _) => "secret",
         // Runtimes put a container's whole environment into its verbose info.
         ("info", _) if field.is_map() => "keys",
@@ -127,7 +129,8 @@ pub(crate) fn render(message: &MessageDescriptor) -> anyhow::Result<String> {
         if rust_type.starts_with("Option<") {
             methods += &getter(&ident, &element_type(&field)?);
         }
-        let (number, style) = (field.number(), debug_style(&field));
+        let number = field.number();
+        let style = debug_style(&field);
         table += &format!("    {number} {ident} {:?} {style},\n", field.name());
     }
     let docs = docs(&file, message.path(), message.full_name(), "")?;

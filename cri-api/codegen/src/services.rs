@@ -96,7 +96,8 @@ use crate::{ContainerBrief, Context, ResponseStream, Result, SandboxBrief};
     );
     for service in pool.services() {
         let name = service.name();
-        let (mut declared, mut forwarded) = (Vec::new(), Vec::new());
+        let mut declared = Vec::new();
+        let mut forwarded = Vec::new();
         for method in methods(name.trim_end_matches("Service"), rpcs) {
             let Method { docs, name, request, reply, default_body } = method;
             let signature = format!(
@@ -115,7 +116,8 @@ use crate::{ContainerBrief, Context, ResponseStream, Result, SandboxBrief};
             ));
             forwarded.push(format!("{ENCODED_REPLY} {{\n        {forward}\n    }}\n"));
         }
-        let (declared, forwarded) = (declared.join("\n"), forwarded.join("\n"));
+        let declared = declared.join("\n");
+        let forwarded = forwarded.join("\n");
         let docs = docs(&service.parent_file(), service.path(), name, "")?;
         out += &format!(
             "
