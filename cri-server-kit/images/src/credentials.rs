@@ -62,7 +62,8 @@ impl fmt::Debug for Credentials {
     }
 }
 
-/// Like the kubelet, takes the text with or without padding, and wrapped as `base64` prints it.
+/// Decodes the base64 `user:password` of a Docker config. Like the kubelet, it accepts missing
+/// padding, and the line breaks that `base64` prints.
 pub(crate) fn decode_auth(encoded: &str) -> Result<(String, String)> {
     let encoded: String = encoded.split_ascii_whitespace().collect();
     let bytes = STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok();

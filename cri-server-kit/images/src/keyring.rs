@@ -74,7 +74,8 @@ impl Keyring {
         Ok(keyring)
     }
 
-    /// Adds a Docker `config.json`, or a file of the older kind if its name is `.dockercfg`. Blocks.
+    /// Adds a Docker `config.json`, or a file of the older kind if its name is `.dockercfg`.
+    /// Blocks.
     ///
     /// # Errors
     ///
@@ -182,7 +183,8 @@ impl Entry {
 impl Pattern {
     fn new(text: &str) -> Self {
         let (server, path) = split_address(text);
-        // `docker login` has long written the API's version into its keys.
+        // `docker login` writes keys such as `https://index.docker.io/v1/`. The API version is not
+        // part of the repository's path.
         let path = match path.split_once('/').unwrap_or((path, "")) {
             ("v1" | "v2", rest) => rest,
             _ => path,

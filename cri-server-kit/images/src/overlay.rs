@@ -59,11 +59,13 @@ impl<'a> Overlay<'a> {
         let mut dirs: Vec<&Path> = self.lower_dirs.iter().map(PathBuf::as_path).collect();
         match self.writable {
             Some([upper, work]) => {
-                // `/` takes its mode from here. As in containerd, no image chooses it.
+                // The overlay's `/` takes its mode from the upper directory. As in containerd, the
+                // image does not choose it.
                 fs::set_permissions(upper, Permissions::from_mode(0o755))?;
                 dirs.extend([upper, work]);
             }
-            // A read-only overlay needs two layers, and the mount point is an empty one.
+            // A read-only overlay needs at least two layers, so the empty mount point serves as the
+            // second.
             None if dirs.len() == 1 => dirs.push(&target),
             None => {}
         }
@@ -73,8 +75,9 @@ impl<'a> Overlay<'a> {
         }
     }
 
-    /// 500 names fit in a page only at eight bytes each. So a thread with a working directory of
-    /// its own enters `/proc/self/fd`, where each directory's name is a descriptor's number.
+    /// Mounts layers whose paths are too long for the one page of mount options, or hold a
+    /// separator. A thread with a working directory of its own enters `/proc/self/fd`, where each
+    /// layer is named by just a descriptor's number.
     fn mount_by_descriptor(self, dirs: &[&Path], target: &Path) -> io::Result<()> {
         let handles = dirs.iter().map(File::open).collect::<io::Result<Vec<_>>>()?;
         let names: Vec<_> = handles.iter().map(|dir| dir.as_raw_fd().to_string()).collect();
@@ -110,7 +113,8 @@ impl<'a> Overlay<'a> {
     }
 }
 
-/// The paths themselves, if they fit and hold no separator. Tools read them from the mount table.
+/// The paths as they are, if they fit in the options and hold no separator. They are preferred to
+/// descriptors because tools read them from the mount table.
 fn plain_names(dirs: &[&Path]) -> Option<Vec<String>> {
     let plain = |dir: &&Path| {
         dir.to_str().filter(|path| !path.contains([',', ':', '\\', '"'])).map(str::to_owned)

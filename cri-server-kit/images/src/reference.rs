@@ -6,8 +6,11 @@ use std::str::FromStr;
 
 use cri_api::{Error, Result};
 
+/// `defaultDomain` in Go's `distribution/reference`, whose rules this module follows.
 const DEFAULT_REGISTRY: &str = "docker.io";
+/// Its `officialRepoPrefix`.
 const OFFICIAL_PREFIX: &str = "library/";
+/// Its `RepositoryNameTotalLengthMax`.
 const MAX_REPOSITORY_LEN: usize = 255;
 const MAX_TAG_LEN: usize = 128;
 const MAX_REFERENCE_LEN: usize = 1024;
@@ -66,7 +69,7 @@ impl ImageRef {
         let Some(path) = full.strip_prefix("docker.io/") else { return full };
         let short = path.strip_prefix(OFFICIAL_PREFIX).filter(|rest| !rest.contains('/'));
         let short = short.unwrap_or(path);
-        // In `docker.io/a.b/c` the registry cannot go: `a.b` would take its place.
+        // `docker.io/a.b/c` keeps its registry: in `a.b/c`, `a.b` would be parsed as the registry.
         if short.parse::<Self>().is_ok_and(|same| same == *self) { short.to_owned() } else { full }
     }
 
@@ -141,6 +144,7 @@ fn parse(text: &str) -> Check<ImageRef> {
     })
 }
 
+/// Whether the part before the first slash is a registry, by the rule of `splitDockerDomain`.
 fn names_a_host(first: &str) -> bool {
     first == "localhost" || first.contains(|c: char| ".:".contains(c) || c.is_ascii_uppercase())
 }

@@ -35,7 +35,7 @@ pub trait Source: Sync {
     }
 
     /// Follows indexes from the document `json` down to this platform's image.
-    async fn descend(&self, mut json: Vec<u8>) -> Result<ImageManifest> {
+    async fn resolve_platform(&self, mut json: Vec<u8>) -> Result<ImageManifest> {
         for _ in 0..=MAX_INDEX_DEPTH {
             match Manifest::parse(&json)? {
                 Manifest::Image(image) => return Ok(image),

@@ -12,7 +12,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Runs `work` to its end, even if the caller is dropped.
-pub async fn blocking<T: Send + 'static>(
+pub async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     join(tokio::task::spawn_blocking(work)).await

@@ -167,7 +167,8 @@ impl<R: BufRead> Read for Archive<R> {
     }
 }
 
-/// The sum of the header's bytes, with spaces for the sum's own. Some writers add them as signed.
+/// The checksum is the sum of the header's bytes, with the checksum field counted as spaces. Some
+/// writers add the bytes as signed, so both sums are accepted.
 fn has_valid_checksum(header: &Header) -> bool {
     let sum = |value: fn(u8) -> i64| {
         let add = |bytes: &[u8]| bytes.iter().map(|&byte| value(byte)).sum::<i64>();

@@ -13,8 +13,9 @@ const OPAQUE_XATTR: &str = "trusted.overlay.opaque";
 /// Linux's `XATTR_SIZE_MAX` and `XATTR_LIST_MAX`.
 const MAX_XATTR_SIZE: usize = 64 << 10;
 
-/// Marks a directory that the archive has no entry for, until it gets its attributes from the
-/// layers below. No entry has this time, since earlier times are read as zero.
+/// The mtime that marks a directory for which the archive has no entry, until it inherits its
+/// attributes from the layers below. No real entry has it, since times before 1970 are read as
+/// zero.
 pub const IMPLIED: Timespec = Timespec { tv_sec: -1, tv_nsec: 0 };
 
 #[derive(Clone)]
@@ -44,9 +45,11 @@ impl Attributes {
         Ok(Self { mode, uid: stat.st_uid, gid: stat.st_gid, mtime: mtime(&stat), xattrs })
     }
 
-    /// For an open file or directory. Most files are created with the right owner and mode, and to
-    /// look costs much less than to set them. A change of owner clears set-uid bits and
-    /// capabilities, so it comes first.
+    /// Applies the attributes to an open file or directory.
+    ///
+    /// Most files are created with the right owner and mode, and `fstat` is much cheaper than
+    /// setting them, so it checks first. The owner is set before the rest, because changing it
+    /// clears set-uid bits and capabilities.
     pub fn set(&self, file: impl AsFd) -> io::Result<()> {
         let stat = fs::fstat(&file)?;
         let changes_owner = (stat.st_uid, stat.st_gid) != (self.uid, self.gid);
@@ -90,7 +93,8 @@ impl Attributes {
     }
 }
 
-/// An image may not instruct overlayfs or choose its own SELinux label.
+/// False for the attributes with which an image could instruct overlayfs or choose its own SELinux
+/// label.
 fn is_for_images(xattr: &[u8]) -> bool {
     ![&b"trusted."[..], b"user.overlay.", b"security.selinux"].iter().any(|p| xattr.starts_with(p))
 }
@@ -126,7 +130,7 @@ pub fn is_opaque(directory: impl AsFd) -> bool {
     fs::fgetxattr(directory, OPAQUE_XATTR, &mut [0u8; 1][..]).is_ok()
 }
 
-/// For calls that take no descriptor.
+/// A path to `name` through `/proc/self/fd`, for the calls that have no `*at` form.
 pub fn by_descriptor(parent: impl AsFd, name: &OsStr) -> PathBuf {
     Path::new(&format!("/proc/self/fd/{}", parent.as_fd().as_raw_fd())).join(name)
 }

@@ -15,8 +15,8 @@ use crate::digest::{Digest, Verifier};
 const CHUNK_SIZE: usize = 256 << 10;
 /// How many chunks decompression may run ahead of the files.
 const CHUNKS_AHEAD: usize = 2;
-/// Writing out small files takes half as long as making them. So a layer with very many has them
-/// flushed while the next are made, and not all at the end of the pull.
+/// A layer with many entries starts a `syncfs` after this many. Flushing small files takes about
+/// half as long as creating them, and this overlaps the two.
 const ENTRIES_PER_FLUSH: u64 = 8192;
 
 pub struct Blob<'a, C> {
@@ -24,7 +24,8 @@ pub struct Blob<'a, C> {
     pub digest: &'a Digest,
     /// The digest of the uncompressed archive.
     pub diff_id: &'a Digest,
-    /// A little of a blob can expand to gigabytes, so the end of `chunks` is too late to stop.
+    /// Checked for each decompressed chunk. Closing `chunks` would stop the work too late, since a
+    /// little compressed input can expand to gigabytes.
     pub is_cancelled: &'a (dyn Fn() -> bool + Sync),
 }
 
@@ -49,12 +50,14 @@ pub fn extract(
             }
         });
         if unpacked.is_ok() {
-            // What follows the last entry counts for the digest too.
+            // The digest covers the padding after the last entry too, so the decoder must run to
+            // the end.
             archive.rest.by_ref().for_each(drop);
         }
         drop(archive);
         let decoded = decoder.join().map_err(|_| io::Error::other("the decoder panicked"))?;
-        // The kernel reports a failed write only once, so the pull's own flush would miss it.
+        // `syncfs` reports a failed write only once. If the flusher got that error, the pull's
+        // final `syncfs` would succeed, so the error is returned here.
         flusher.join().map_err(|_| io::Error::other("the flusher panicked"))??;
         match (unpacked, decoded) {
             (Err(error), _) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),

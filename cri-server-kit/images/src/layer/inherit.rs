@@ -14,7 +14,7 @@ use super::tree::{Tree, at, create_file, invalid, open_child, split, stat_child}
 
 const MAX_LINKS_SIZE: usize = 4 << 20;
 
-/// What an archive left open.
+/// What an unpacked layer still needs from the layers below it.
 #[derive(Default)]
 pub struct Needs {
     /// Bazel, Nix and `crane append` leave out the entries of parent directories.
@@ -88,7 +88,8 @@ pub(super) fn lower_directory(lowers: &[Tree], path: &Path) -> io::Result<Option
     Ok(None)
 }
 
-/// A real link would change the lower file, which other images share. So the layer gets a copy.
+/// Resolves a hard link to a file in a lower layer by copying that file. A real link would let the
+/// entry's attributes change the lower file, which other images share.
 fn copy_up(
     tree: &Tree,
     path: &Path,
@@ -112,7 +113,8 @@ fn copy_up(
         .ok_or_else(|| invalid(&format!("its target {target:?} is not a file in the image")))?;
     let mut copy = create_file(&parent, name, attributes.mode)?;
     if let Err(error) = io::copy(&mut source, &mut copy).and_then(|_| attributes.set(copy)) {
-        // Another pull that shares the layer will try again, and would take half a copy for whole.
+        // The partial copy is removed, or a later pull that shares the layer would take it for
+        // complete.
         fs::unlinkat(&parent, name, AtFlags::empty())?;
         return Err(error);
     }

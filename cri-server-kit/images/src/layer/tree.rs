@@ -38,7 +38,8 @@ impl Tree {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         loop {
             match fs::openat2(&self.0, path, DIRECTORY, Mode::empty(), how) {
-                // A mount or rename anywhere on the node can disturb the walk through a `..`.
+                // `openat2` returns `EAGAIN` if a rename or mount anywhere on the node raced with
+                // resolving a `..`.
                 Err(Errno::AGAIN | Errno::INTR) => std::thread::yield_now(),
                 outcome => return outcome,
             }

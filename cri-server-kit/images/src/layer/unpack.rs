@@ -26,8 +26,10 @@ use super::tree::{
     MAX_PATH_LEN, Tree, at, clean, create_file, invalid, open_child, split, stat_child, too_long,
 };
 
+/// In the OCI image spec, an entry `.wh.NAME` deletes `NAME` from the lower layers.
 const WHITEOUT_PREFIX: &[u8] = b".wh.";
-/// What is left of `.wh..wh..opq`, which hides all that lower layers have in its directory.
+/// The opaque whiteout `.wh..wh..opq`, without `WHITEOUT_PREFIX`. It hides everything that lower
+/// layers have in its directory.
 const OPAQUE: &[u8] = b".wh..opq";
 const BLOCK_SIZE: u64 = 4096;
 /// How much of a file is written before the disk is asked to start on it.
@@ -54,7 +56,8 @@ impl std::ops::Add for Usage {
     }
 }
 
-/// Creates `root` and fills it, calling `on_entry` after each. After an error the caller deletes it.
+/// Creates `root` and fills it, calling `on_entry` after each. After an error the caller deletes
+/// it.
 pub fn unpack(
     stream: impl BufRead,
     root: &Path,
@@ -69,13 +72,14 @@ pub fn unpack(
     while let Some(entry) = archive.next_entry()? {
         let path = clean(&entry.path)?;
         let Some((directory, name)) = split(&path) else {
-            // `tar -C "$(mktemp -d)" -c .` gives `./` the mode 0700, which is not meant for `/`.
+            // An entry for `./` is ignored. `tar -C "$(mktemp -d)" -c .` gives it mode 0700, which
+            // is not meant for the container's `/`.
             if entry.kind.is_dir() {
                 continue;
             }
             return Err(invalid("the root must be a directory"));
         };
-        if parent.spelling.as_deref().map(Path::as_os_str) != Some(directory.as_os_str()) {
+        if parent.archive_path.as_deref().map(Path::as_os_str) != Some(directory.as_os_str()) {
             parent.restore_mtime()?;
             parent = layer.enter(directory).map_err(at(&path))?;
         }
@@ -97,8 +101,9 @@ struct Parent {
     handle: OwnedFd,
     /// Its path with no links.
     path: PathBuf,
-    /// Its path as the archive gave it, until a link on that path may have been replaced.
-    spelling: Option<PathBuf>,
+    /// Its path as the archive gave it, to tell whether the next entry is in the same directory. It
+    /// is cleared when an entry is replaced, since that may have been a link on this path.
+    archive_path: Option<PathBuf>,
     mtime: Timespec,
 }
 
@@ -110,16 +115,16 @@ impl Parent {
 }
 
 impl Unpacker {
-    fn enter(&mut self, spelling: &Path) -> io::Result<Parent> {
-        let (handle, path) = match self.tree.directory(spelling) {
+    fn enter(&mut self, archive_path: &Path) -> io::Result<Parent> {
+        let (handle, path) = match self.tree.directory(archive_path) {
             Err(Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => {
-                let path = self.tree.resolve(spelling)?;
+                let path = self.tree.resolve(archive_path)?;
                 (self.imply_directories(&path)?, path)
             }
-            opened => (opened?, spelling.to_owned()),
+            opened => (opened?, archive_path.to_owned()),
         };
         let mtime = mtime(&fs::fstat(&handle)?);
-        Ok(Parent { handle, path, spelling: Some(spelling.to_owned()), mtime })
+        Ok(Parent { handle, path, archive_path: Some(archive_path.to_owned()), mtime })
     }
 
     /// Opens a directory, first making any part of its path that the archive left out.
@@ -200,7 +205,7 @@ impl Unpacker {
                 open_child(&parent.handle, name)?
             }
             existing => {
-                parent.spelling.take_if(|_| existing.is_some());
+                parent.archive_path.take_if(|_| existing.is_some());
                 self.make_directory(&parent.handle, name, existing)?
             }
         };
@@ -269,7 +274,8 @@ impl Unpacker {
     }
 }
 
-/// A whiteout hides lower layers only, wherever it stands in the archive.
+/// Applies the whiteout `.wh.NAME`. It hides only what lower layers have, never this layer's own
+/// entry, whichever of the two comes first in the archive.
 fn white_out(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     match stat_child(parent, name)? {
         None => Ok(fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?),
@@ -279,7 +285,8 @@ fn white_out(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {
     }
 }
 
-/// Names are seldom repeated, so it pays to try first and look afterwards.
+/// Runs `create`, and if the name is taken, removes the old entry and runs it again. Archives
+/// seldom repeat a name, so this is cheaper than checking first.
 fn replacing<T>(
     parent: &mut Parent,
     name: &OsStr,
@@ -293,7 +300,7 @@ fn replacing<T>(
 }
 
 fn remove(parent: &mut Parent, name: &OsStr) -> io::Result<()> {
-    parent.spelling = None;
+    parent.archive_path = None;
     match fs::unlinkat(&parent.handle, name, AtFlags::empty()) {
         Err(Errno::NOENT) => Ok(()),
         Err(Errno::ISDIR) => cri_fs::remove_all(by_descriptor(&parent.handle, name)),

@@ -1,7 +1,8 @@
 //! Layers in format version 1, which took nothing from the layers below.
 //!
-//! A directory that the archive left out was given to root with mode 0755. It can still be told
-//! from the others: they got the archive's time in whole seconds, and it kept the clock's.
+//! Version 1 gave a directory that the archive left out to root, with mode 0755. Such a directory
+//! is recognised by its mtime: it has the nanoseconds of the clock, while all others have whole
+//! seconds from the archive.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -26,7 +27,8 @@ pub fn has_implied_directories(root: &Path) -> io::Result<bool> {
     Ok(found)
 }
 
-/// Undoes a `./` entry. A container does not notice, as its `/` is its writable layer's.
+/// Resets the owner and mode that version 1 took from a `./` entry. Running containers are not
+/// affected, since their `/` comes from the writable layer.
 pub fn reset_root(root: &Path) -> io::Result<()> {
     fs::chown(root, Some(rustix::process::geteuid()), Some(rustix::process::getegid()))?;
     Ok(fs::chmod(root, Mode::from(0o755))?)

@@ -26,7 +26,8 @@ impl Authorization {
     }
 }
 
-/// Answers a 401, or gives `None` if `credentials` cannot. `scope` is asked for if it names none.
+/// Answers the challenge of a 401, or gives `None` if `credentials` do not suit it. `scope` is used
+/// if the challenge names no scope.
 pub async fn answer(
     client: &Client,
     refusal: &Response,
@@ -64,7 +65,8 @@ fn token_request(
 ) -> RequestBuilder {
     let scopes = challenge.parameter("scope").unwrap_or(default_scope);
     let service = challenge.parameter("service").map(|service| ("service", service));
-    // A query repeats `scope` for each, and a form has them all in one field.
+    // A GET repeats the `scope` parameter for each scope. The OAuth form below has them all in one
+    // field.
     let query: Vec<_> = scopes.split_whitespace().map(|it| ("scope", it)).chain(service).collect();
     let get = || client.get(realm.clone()).query(&query);
     match credentials {
@@ -98,8 +100,9 @@ async fn fetch_token(request: RequestBuilder, realm: &Url) -> Result<String, Fai
     token.ok_or_else(|| unusable("the registry's token service gave no token"))
 }
 
-/// Follows redirects itself. reqwest would post the form to any server, and would put
-/// `Authorization` back when another server redirects to itself.
+/// Sends a token request, and follows redirects by hand to keep the credentials on the realm's
+/// origin. reqwest would post the form to any server, and would add `Authorization` again when
+/// another server redirects to itself.
 async fn send(request: RequestBuilder, realm: &Url) -> Result<Response, Failure> {
     let (client, request) = request.build_split();
     let mut request = request.map_err(Failure::of_transport)?;

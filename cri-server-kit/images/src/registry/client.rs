@@ -19,8 +19,9 @@ use crate::reference::ImageRef;
 use crate::util::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// A pull has no deadline, so it is silence that ends a stuck one.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A pull has no overall deadline, so one that is stuck ends when nothing has arrived for this
+/// long.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Lasts for one pull, so that no credential or token is ever used for another.
 pub struct HostClient {
@@ -91,7 +92,8 @@ impl HostClient {
                 url = next;
                 continue;
             }
-            // A server that the registry redirected to has no claim to the credentials.
+            // The credentials go only to the host's own origin, never to a server that it redirects
+            // to.
             let is_ours = url.origin() == self.repository.origin();
             let credentials = if is_ours { &self.credentials } else { &Credentials::Anonymous };
             if response.status() == StatusCode::UNAUTHORIZED
@@ -121,7 +123,8 @@ impl HostClient {
             request = authorization.add_to(request);
         }
         let response = request.headers(headers).send().await.map_err(|error| {
-            // A host that has been up may be restarting. One that never was is not waited for.
+            // A refused connection is retried only if the host has answered before in this pull,
+            // since it may then be restarting.
             let is_absent = error.is_connect() && !self.has_answered.load(Ordering::Relaxed);
             self.mark_failing();
             let mut failure = Failure::of_transport(error);
@@ -142,7 +145,8 @@ fn credentials_for(host: &Host, name: &ImageRef, auth: &AuthConfig) -> Result<Cr
         Role::Registry if is_same_server(&auth.server_address, name.registry()) => {
             Credentials::for_server(auth, name.registry())
         }
-        // The kubelet names no server, and means the image's registry.
+        // The kubelet leaves `server_address` empty, which means the image's registry. A mirror
+        // does not get those credentials.
         Role::Mirror if auth.server_address.is_empty() => Ok(Credentials::Anonymous),
         _ => Credentials::for_server(auth, host.root.as_str()),
     }
@@ -155,10 +159,11 @@ fn http_client(host: &Host, tls: rustls::ClientConfig) -> Result<Client> {
     let builder = Client::builder()
         .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(host.dial_timeout.filter(|it| !it.is_zero()).unwrap_or(CONNECT_TIMEOUT))
-        .read_timeout(SILENCE_TIMEOUT)
+        .read_timeout(READ_TIMEOUT)
         .redirect(redirect::Policy::none())
         .tls_backend_preconfigured(tls)
-        // Also binds redirects and the token service, so nothing falls back to plain text.
+        // This also applies to redirects and the token service, so a TLS host never falls back to
+        // plain HTTP.
         .https_only(host.root.scheme() == "https");
     let builder = if is_local { builder.no_proxy() } else { builder };
     builder

@@ -11,7 +11,7 @@ use reqwest::{Method, Response, StatusCode};
 use super::client::HostClient;
 use super::failover::{Capability, Failover};
 use super::response::too_large;
-use super::retry::{Backoff, Failure, place};
+use super::retry::{Backoff, Failure, redacted};
 use crate::manifest::Descriptor;
 
 pub struct Download<'a> {
@@ -30,7 +30,8 @@ struct Body<'a> {
     resumed_at: u64,
     /// A server that ignores `Range` starts again, and this much of its answer is not new.
     to_skip: u64,
-    /// Whether HTTP would notice if it ended before the blob does.
+    /// Whether the reply has a `Content-Length` for the whole blob, so that the HTTP client reports
+    /// an early end as an error.
     is_delimited: bool,
 }
 
@@ -60,11 +61,12 @@ impl<'a> Download<'a> {
                 _ if self.received == self.blob.size => return Ok(None),
                 Ok(None) if body.is_delimited => return Ok(None),
                 Ok(None) => {
-                    Failure::unavailable(&format!("{} ended early", place(body.response.url())))
+                    Failure::unavailable(&format!("{} ended early", redacted(body.response.url())))
                 }
                 Err(error) => Failure::of_transport(error),
             };
-            // A link that cuts every transfer still gets there, so only idle tries are counted.
+            // A try that received new bytes resets the backoff, so that a download finishes even on
+            // a link that cuts every transfer.
             if self.received > body.resumed_at {
                 self.backoff = self.hosts.backoff();
                 continue;
@@ -98,7 +100,7 @@ impl<'a> Body<'a> {
         let start = if is_partial { range_start(&response) } else { Some(0) };
         let to_skip = start.and_then(|start| offset.checked_sub(start)).ok_or_else(|| {
             let message =
-                format!("{} sent another range than was asked for", place(response.url()));
+                format!("{} sent another range than was asked for", redacted(response.url()));
             Error::new(ErrorKind::Unknown, message)
         })?;
         let is_delimited = !is_partial && response.content_length().is_some();

@@ -67,7 +67,8 @@ impl Failover {
     }
 }
 
-/// The last host is the registry itself, so its error leads.
+/// Merges the hosts' errors into one. The last host is the registry itself, so its error gives the
+/// kind and comes first.
 fn summarize(mut errors: BTreeMap<usize, Error>, capability: Capability) -> Error {
     let Some((_, last)) = errors.pop_last() else {
         let message = format!("no host in the registry's hosts.toml may {capability:?}");

@@ -33,11 +33,11 @@ pub struct Host {
 /// Decides which credentials a host is shown, beside those that name it as their server.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    /// Those that name the image's registry, or no server.
+    /// Gets credentials that name the image's registry, or no server.
     Registry,
-    /// Those that name no server.
+    /// The server of `--registry-mirror`. It gets credentials that name no server.
     Substitute,
-    /// No others.
+    /// Gets no other credentials.
     Mirror,
 }
 
@@ -119,7 +119,8 @@ struct Settings {
     header: BTreeMap<String, OneOrMore<String>>,
     override_path: bool,
     dial_timeout: Option<String>,
-    /// Ours alone. containerd shows a pull's credentials to every mirror.
+    /// Not a containerd key. containerd sends a pull's credentials to every mirror; here only to
+    /// those that set this.
     forward_credentials: bool,
 }
 
@@ -168,7 +169,8 @@ fn parse(text: &str, dir: &Path, direct: &str) -> Result<Vec<Host>> {
     let mut settings: Settings = toml::from_str(text).map_err(invalid)?;
     settings.override_path &= !server.is_empty();
     let server = if server.is_empty() { direct } else { &server };
-    // One server for all registries is nobody's own address.
+    // A `server` in `_default` stands for every registry, so it counts as a mirror and gets no
+    // credentials.
     let is_mirror = dir.ends_with(DEFAULT_DIR) && !is_same_server(server, direct);
     let role = if is_mirror { Role::Mirror } else { Role::Registry };
     hosts.push(Host::configured(server, role, settings, dir)?);

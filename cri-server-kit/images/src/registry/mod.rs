@@ -49,7 +49,7 @@ impl Registries {
                 let message = format!("{} is a file, not a directory of hosts", dir.display());
                 return Err(Error::invalid_argument(message));
             }
-            // Mirrors that run in the cluster write it later.
+            // Not an error: a mirror that runs in the cluster may create the directory later.
             Some(dir) if !dir.exists() => tracing::warn!(?dir, "the hosts directory is missing"),
             _ => {}
         }
@@ -59,7 +59,8 @@ impl Registries {
     /// Each pull has clients of its own, so an idle store holds no certificates or connections.
     /// Blocks.
     pub fn repository(&self, name: &ImageRef, auth: &AuthConfig) -> Result<Repository> {
-        // A node with none may well use only a mirror.
+        // Errors are ignored. A node with no system certificates can still use a mirror that needs
+        // none.
         let system = rustls_native_certs::load_native_certs().certs;
         let mut clients = Vec::new();
         for host in hosts::hosts(&self.options, name.registry())? {
@@ -115,7 +116,8 @@ async fn resolve_on(
 ) -> Result<Resolved, Failure> {
     let announced = match request_manifest(client, Method::HEAD, reference).await {
         Ok(response) => pinned.cloned().or_else(|| announced_digest(&response)),
-        // Some registries serve no HEAD, and only the answer to a GET says what is wrong.
+        // Falls back to a GET. Some registries do not support HEAD, and only the body of a GET's
+        // error says what is wrong.
         Err(failure) if failure.is_refusal() => None,
         Err(failure) => return Err(failure),
     };
@@ -127,8 +129,9 @@ async fn resolve_on(
     Ok(Resolved { digest, json: Some(json) })
 }
 
-/// Docker's schema 1 announces the digest of only a part of itself. It is better fetched, and then
-/// refused by name.
+/// The `Docker-Content-Digest` header. For Docker's schema 1 it covers only part of the manifest,
+/// so it is ignored: the manifest is then fetched, and refused with a message that names the
+/// schema.
 fn announced_digest(response: &Response) -> Option<Digest> {
     let header = |name| response.headers().get(name)?.to_str().ok();
     let is_schema_1 = header("content-type").is_some_and(|it| it.contains("manifest.v1+prettyjws"));

@@ -5,7 +5,7 @@ use reqwest::header::LOCATION;
 use reqwest::{Response, Url};
 use serde::Deserialize;
 
-use super::retry::{Failure, place};
+use super::retry::{Failure, redacted};
 
 const MAX_ERROR_SIZE: u64 = 16 << 10;
 pub const MAX_REDIRECTS: usize = 10;
@@ -22,7 +22,7 @@ pub async fn read_body(mut response: Response, max_size: u64) -> Result<Vec<u8>,
 }
 
 pub fn too_large(url: &Url, limit: u64) -> Error {
-    Error::new(ErrorKind::DataLoss, format!("{} is over {limit} bytes", place(url)))
+    Error::new(ErrorKind::DataLoss, format!("{} is over {limit} bytes", redacted(url)))
 }
 
 pub fn redirection(response: &Response) -> Option<Url> {
@@ -32,7 +32,7 @@ pub fn redirection(response: &Response) -> Option<Url> {
 }
 
 pub fn bad_redirect(asked: &Url, how: &str) -> Failure {
-    Error::new(ErrorKind::Unknown, format!("{} redirects {how}", place(asked))).into()
+    Error::new(ErrorKind::Unknown, format!("{} redirects {how}", redacted(asked))).into()
 }
 
 pub async fn check_status(response: Response, asked: &Url) -> Result<Response, Failure> {
@@ -52,6 +52,6 @@ pub async fn check_status(response: Response, asked: &Url) -> Result<Response, F
     let body = read_body(response, MAX_ERROR_SIZE).await.unwrap_or_default();
     let errors = cri_json::from_slice::<Errors>(&body).map(|body| body.errors).unwrap_or_default();
     let detail = errors.first().map(|detail| format!(": {:?}", detail.message));
-    let message = format!("{} answered {status}{}", place(asked), detail.unwrap_or_default());
+    let message = format!("{} answered {status}{}", redacted(asked), detail.unwrap_or_default());
     Err(Failure::of_status(status, &headers, message))
 }

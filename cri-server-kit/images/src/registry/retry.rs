@@ -8,11 +8,14 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 use tokio::time::Instant;
 
-/// The kubelet recognises this prefix (`ErrRegistryUnavailable`), and only under the code `Unknown`.
+/// The kubelet recognises this prefix (`ErrRegistryUnavailable`), and only under the code
+/// `Unknown`.
 const UNAVAILABLE: &str = "RegistryUnavailable";
 const FIRST_DELAY: Duration = Duration::from_millis(250);
-/// The kubelet pulls one image at a time by default, so a longer wait is left to its own back-off.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// The longest that one request is retried. The kubelet pulls one image at a time by default
+/// (`serializeImagePulls`), so a longer wait would block other pods, and is left to its own
+/// back-off.
+const MAX_TOTAL_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Failure {
     pub error: Error,
@@ -34,7 +37,7 @@ impl Failure {
 
     pub fn of_transport(error: reqwest::Error) -> Self {
         let retry_after = (!error.is_builder()).then_some(Duration::ZERO);
-        let what = error.url().map_or_else(|| "the download broke off".into(), place);
+        let what = error.url().map_or_else(|| "the download broke off".into(), redacted);
         let what = format!("{UNAVAILABLE}: {what}");
         Self { error: Error::caused_by(ErrorKind::Unknown, what, error.without_url()), retry_after }
     }
@@ -67,8 +70,9 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     text.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
-/// A URL without its query, which after a redirect is often a signature.
-pub fn place(url: &Url) -> String {
+/// A URL for error messages. The query is left out, since after a redirect it often holds a
+/// signature.
+pub fn redacted(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
@@ -87,11 +91,11 @@ impl Backoff {
     /// Sleeps before the next try, or returns false at once if there should be none.
     pub async fn wait(&mut self, at_least: Duration) -> bool {
         let Some(delay) = self.delays.next().map(|delay| delay.max(at_least)) else { return false };
-        let is_worth_it = self.started.elapsed().saturating_add(delay) <= PATIENCE;
-        if is_worth_it {
+        let should_retry = self.started.elapsed().saturating_add(delay) <= MAX_TOTAL_WAIT;
+        if should_retry {
             tokio::time::sleep(delay).await;
         }
-        is_worth_it
+        should_retry
     }
 }
 

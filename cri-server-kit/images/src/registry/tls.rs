@@ -1,4 +1,4 @@
-//! Whom a pull trusts, and which certificate it shows.
+//! TLS for registries: the trusted authorities, and client certificates.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -84,7 +84,7 @@ impl TlsFiles {
     }
 }
 
-/// The process's own, if it has installed one.
+/// The crypto provider that the program has installed, or else ring.
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far lighter to build")]
 pub fn provider() -> Arc<CryptoProvider> {
     let installed = CryptoProvider::get_default().cloned();
@@ -121,7 +121,7 @@ impl Verifier {
     /// Go accepts two kinds of server certificate that webpki refuses: one that is itself trusted,
     /// and one that says `CA:TRUE`, as all from `openssl req -x509` do. webpki has checked the
     /// dates before it gives either of these errors.
-    fn forgives(&self, error: &rustls::Error, certificate: &CertificateDer<'_>) -> bool {
+    fn go_would_accept(&self, error: &rustls::Error, certificate: &CertificateDer<'_>) -> bool {
         let is_trusted = self.system.iter().chain(&self.given).any(|it| it == certificate);
         match error {
             rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => is_trusted,
@@ -134,7 +134,8 @@ impl Verifier {
         }
     }
 
-    /// An issuer with name constraints is left out, because nothing here would enforce them.
+    /// Whether `issuer` signed `certificate` directly. False for an issuer with name constraints,
+    /// because nothing here would enforce them.
     fn has_signed(&self, issuer: &CertificateDer<'_>, certificate: &CertificateDer<'_>) -> bool {
         let parts = yasna::parse_der(certificate, |reader| {
             reader.read_sequence(|fields| {
@@ -175,7 +176,7 @@ impl ServerCertVerifier for Verifier {
                 algorithms,
             )
             .or_else(|error| {
-                if self.forgives(&error, certificate) { Ok(()) } else { Err(error) }
+                if self.go_would_accept(&error, certificate) { Ok(()) } else { Err(error) }
             })?;
             verify_server_name(&parsed, name)?;
         }

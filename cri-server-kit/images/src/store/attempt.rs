@@ -28,9 +28,10 @@ const MAX_LAYERS: usize = 500;
 const CHUNKS_AHEAD: usize = 2;
 /// How long the finished layers of a failed pull wait for the next try. The kubelet's back-off
 /// (`MaxImageBackOff`) is five minutes at most, and the pull may then queue behind others.
-pub const KEEP: Duration = Duration::from_secs(30 * 60);
+pub const FAILED_PULL_RETENTION: Duration = Duration::from_secs(30 * 60);
 
-/// When it is dropped unfinished, its half-unpacked layers go and its finished ones are kept.
+/// Dropping it unfinished deletes the half-unpacked layers, and keeps the finished ones for the
+/// next try.
 pub struct Attempt {
     state: Arc<State>,
     progress: Reporter,
@@ -86,7 +87,7 @@ impl Attempt {
             Some(layer) => (layer, LayerState::Present),
             None => {
                 let _slot = slots.acquire().await;
-                let _turn = self.state.layers.turn(wanted.diff_id).await;
+                let _guard = self.state.layers.lock_download(wanted.diff_id).await;
                 match find() {
                     Some(layer) => (layer, LayerState::Present),
                     None => (self.fetch_layer(source, &wanted).await?, LayerState::Fetched),
@@ -116,7 +117,7 @@ impl Attempt {
         let digest = wanted.blob.digest.clone();
         let diff_id = wanted.diff_id.clone();
         let chain_id = wanted.chain_id.clone();
-        let (interest, _interested) = oneshot::channel::<()>();
+        let (cancellation, _cancel_on_drop) = oneshot::channel::<()>();
         // The thread holds the layer too, so it is deleted only after the last write.
         let held = layer.clone();
         let worker = self.workers.spawn_blocking(move || {
@@ -124,7 +125,7 @@ impl Attempt {
                 chunks: std::iter::from_fn(move || receiver.blocking_recv()),
                 digest: &digest,
                 diff_id: &diff_id,
-                is_cancelled: &|| interest.is_closed(),
+                is_cancelled: &|| cancellation.is_closed(),
             };
             let (unpacked, needs) = extract(blob, &root)
                 .map_err(|error| io_error(format!("cannot unpack layer {digest}"), error))?;
@@ -136,34 +137,38 @@ impl Attempt {
         tokio::try_join!(biased; feed, join(worker)).map(|_| layer)
     }
 
-    /// Stores the images if they were fetched, and returns once the rest is cleared away.
-    pub async fn conclude(self, fetched: Result<Vec<Entry>>) -> Result<Vec<Image>> {
+    /// Commits the fetched images, or passes on the error. Returns once unused layers have been
+    /// deleted.
+    pub async fn finish(self, fetched: Result<Vec<Entry>>) -> Result<Vec<Image>> {
         let state = self.state.clone();
         let outcome = join(self.workers.spawn_blocking(move || state.commit(&fetched?))).await;
         let keep = match outcome.as_ref().map_err(Error::kind) {
             Err(ErrorKind::ResourceExhausted) => {
-                self.state.layers.keep_none();
+                self.state.layers.release_kept();
                 false
             }
-            // Another try would end the same way.
+            // After a success, or an error that would only recur, there is no next try to keep
+            // layers for.
             Ok(_) | Err(ErrorKind::DataLoss | ErrorKind::InvalidArgument | ErrorKind::Internal) => {
                 false
             }
             Err(_) => true,
         };
-        let _ = self.clear_away(&Handle::current(), keep).await;
+        let _ = self.clean_up(&Handle::current(), keep).await;
         outcome
     }
 
-    fn clear_away(&self, runtime: &Handle, keep: bool) -> JoinHandle<()> {
+    fn clean_up(&self, runtime: &Handle, keep: bool) -> JoinHandle<()> {
         let finished = std::mem::take(&mut *lock(&self.finished));
         let layers = self.state.layers.clone();
         let workers = self.workers.clone();
         workers.close();
         runtime.spawn(async move {
             workers.wait().await;
-            let deadline = (keep && !finished.is_empty()).then(|| Instant::now() + KEEP);
-            // One that is synced belongs to an image, and should go when that image does.
+            let deadline =
+                (keep && !finished.is_empty()).then(|| Instant::now() + FAILED_PULL_RETENTION);
+            // A synced layer already belongs to an image. It gets no deadline, so that removing
+            // that image deletes it.
             for layer in finished {
                 layer.keep_until(deadline.filter(|_| !layer.is_synced()));
             }
@@ -183,7 +188,7 @@ impl Drop for Attempt {
         if !self.workers.is_closed()
             && let Ok(runtime) = Handle::try_current()
         {
-            self.clear_away(&runtime, true);
+            self.clean_up(&runtime, true);
         }
     }
 }

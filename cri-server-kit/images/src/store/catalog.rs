@@ -66,7 +66,8 @@ impl Record {
     }
 }
 
-/// The name under which a pull of `name` is listed. A tag beside a digest is only a comment.
+/// The name under which a pull of `name` is listed. If it has both a tag and a digest, the tag is
+/// dropped.
 pub fn listed_name(name: &ImageRef) -> String {
     name.repo_digest().unwrap_or_else(|| name.to_string())
 }
@@ -80,12 +81,12 @@ impl Catalog {
         self.0.get(id).map(|entry| &**entry)
     }
 
-    /// The image that a pull of this config would give, ready for new names.
+    /// The stored image with this config digest, without its names, so that a pull can add its own.
     pub fn with_config(&self, id: &Digest) -> Option<Entry> {
-        self.get(&id.to_string()).filter(|it| it.record.config_is_whole).map(Entry::nameless)
+        self.get(&id.to_string()).filter(|it| it.record.config_is_whole).map(Entry::without_names)
     }
 
-    /// The same for a manifest or an index.
+    /// As [`with_config`](Self::with_config), for the digest of a manifest or an index.
     pub fn with_manifest(&self, digest: &Digest) -> Option<Entry> {
         let suffix = format!("@{digest}");
         let has_it = |it: &&Entry| it.record.names.iter().any(|name| name.ends_with(&suffix));
@@ -159,8 +160,9 @@ impl Entry {
         }
     }
 
-    /// Its old names are left behind, since one may move to another image before this is added.
-    pub fn nameless(&self) -> Self {
+    /// A copy with no names, to add new ones to and commit. If it kept the old ones, committing it
+    /// could take back a tag that has moved to another image meanwhile.
+    pub fn without_names(&self) -> Self {
         let mut entry = self.clone();
         entry.record.names.clear();
         entry

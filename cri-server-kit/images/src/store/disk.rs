@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_fs::Replace;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +21,8 @@ use crate::util::failed;
 const INDEX: &str = "index.json";
 const INDEX_VERSION: u32 = 2;
 const LEASE_VERSION: u32 = 1;
-/// A predecessor that was killed a moment ago may still hold the lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for the lock. A process that was killed a moment ago may still hold it.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 struct Index {
@@ -50,7 +51,8 @@ pub struct StoredLayer {
 
 pub struct Disk {
     dir: PathBuf,
-    /// Each program deletes the layers that it does not know of, so only one may have the store.
+    /// Only one process may have the store open, because each deletes the layers that it does not
+    /// know of.
     _lock: File,
 }
 
@@ -120,7 +122,8 @@ impl Disk {
                 }
             }
         }
-        // The numbers of the missing layers may be given out again.
+        // The index is rewritten now, because a new layer could otherwise be given a missing
+        // layer's number while the index still lists it.
         if dropped_any {
             self.save_catalog(&catalog)?;
         }
@@ -138,9 +141,7 @@ impl Disk {
     pub fn save_images(&self, images: Vec<StoredImage>) -> Result<()> {
         let index = Index { version: INDEX_VERSION, images };
         let path = self.dir.join(INDEX);
-        replace(&path, &index, File::sync_all)
-            .and_then(|()| File::open(&self.dir)?.sync_all())
-            .map_err(failed("write", &path))
+        write(&path, &index, Replace::new()).map_err(failed("write", &path))
     }
 
     pub fn load_leases(&self, layers: &Layers) -> Result<HashMap<String, Vec<Arc<Layer>>>> {
@@ -162,12 +163,12 @@ impl Disk {
         Ok(leases)
     }
 
-    /// Not flushed: a lease need not outlive the mounts that it protects.
+    /// Not flushed to disk: a power cut also ends the mounts that the lease protects.
     pub fn save_lease(&self, owner: &str, layers: &[Arc<Layer>]) -> Result<()> {
         let path = self.lease_path(owner)?;
         let lease =
             Lease { version: LEASE_VERSION, layers: layers.iter().map(|l| l.number).collect() };
-        replace(&path, &lease, |_| Ok(())).map_err(failed("write", &path))
+        write(&path, &lease, Replace::new().sync(false)).map_err(failed("write", &path))
     }
 
     pub fn remove_lease(&self, owner: &str) -> Result<()> {
@@ -185,16 +186,12 @@ impl Disk {
 
 fn lock_directory(dir: &Path) -> Result<File> {
     let handle = File::open(dir).map_err(failed("open", dir))?;
-    let started = Instant::now();
-    loop {
-        match handle.try_lock() {
-            Ok(()) => return Ok(handle),
-            Err(TryLockError::Error(error)) => return Err(failed("lock", dir)(error)),
-            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_PATIENCE => {
-                let message = format!("the image store in {} is open elsewhere", dir.display());
-                return Err(Error::failed_precondition(message));
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+    match cri_fs::try_lock_for(&handle, LOCK_TIMEOUT) {
+        Ok(()) => Ok(handle),
+        Err(TryLockError::Error(error)) => Err(failed("lock", dir)(error)),
+        Err(TryLockError::WouldBlock) => {
+            let message = format!("the image store in {} is open elsewhere", dir.display());
+            Err(Error::failed_precondition(message))
         }
     }
 }
@@ -222,8 +219,8 @@ fn restore(stored: StoredLayer, layers: &Layers) -> Option<Arc<Layer>> {
     Some(layer)
 }
 
-/// A damaged record counts as missing, as images can be pulled again. One from a newer release is an
-/// error, because carrying on would delete its layers.
+/// A damaged record counts as missing, as images can be pulled again. One from a newer release is
+/// an error, because carrying on would delete its layers.
 fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -243,23 +240,14 @@ fn read<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<Option<T>> {
     }
     let parsed = serde_json::from_slice(&json);
     if let Err(error) = &parsed {
-        let (path, line, column) = (path.display(), error.line(), error.column());
+        let path = path.display();
+        let line = error.line();
+        let column = error.column();
         tracing::warn!(%path, line, column, "ignoring a damaged record");
     }
     Ok(parsed.ok())
 }
 
-fn replace(
-    path: &Path,
-    record: &impl Serialize,
-    flush: impl FnOnce(&File) -> io::Result<()>,
-) -> io::Result<()> {
-    let temporary = path.with_extension("tmp");
-    let write = || {
-        let mut file = File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec(record)?)?;
-        flush(&file)?;
-        fs::rename(&temporary, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&temporary)))
+fn write(path: &Path, record: &impl Serialize, replace: Replace) -> io::Result<()> {
+    replace.write(path, &serde_json::to_vec(record)?)
 }

@@ -20,9 +20,11 @@ use crate::digest::Digest;
 use crate::manifest::{self, Descriptor, ImageConfig, ImageManifest, Manifest, Platform};
 use crate::reference::ImageRef;
 use crate::source::Source;
-use crate::util::{blocking, failed};
+use crate::util::{failed, unblock};
 
+/// containerd's `AnnotationImageName`.
 const CONTAINERD_NAME: &str = "io.containerd.image.name";
+/// The OCI image spec's `AnnotationRefName`.
 const OCI_NAME: &str = "org.opencontainers.image.ref.name";
 const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
 
@@ -45,7 +47,7 @@ pub async fn import(state: Arc<State>, path: &Path) -> Result<Vec<Image>> {
     let tarball = {
         let path = path.to_owned();
         let scratch = state.disk.dir().to_owned();
-        blocking(move || Tarball::open(&path, &scratch).map_err(failed("import", &path))).await?
+        unblock(move || Tarball::open(&path, &scratch).map_err(failed("import", &path))).await?
     };
     let attempt = Attempt::new(state, Reporter::default());
     let mut archive = ImageArchive { tarball, paths: HashMap::new() };
@@ -59,7 +61,7 @@ pub async fn import(state: Arc<State>, path: &Path) -> Result<Vec<Image>> {
             "it has neither index.json nor manifest.json, so it is no OCI or `docker save` archive",
         ))
     };
-    let images = attempt.conclude(fetched).await;
+    let images = attempt.finish(fetched).await;
     images.map_err(|error| error.context(format!("cannot import {}", path.display())))
 }
 
@@ -77,11 +79,12 @@ impl ImageArchive {
         };
         let platform = Platform::of_this_node();
         listed.retain(|descriptor| platform.rank(descriptor).is_some());
-        // If several have one name, the last gets it.
+        // The best match for this platform is added last, so that it gets a name that several
+        // entries share.
         listed.sort_by_key(|descriptor| std::cmp::Reverse(platform.rank(descriptor)));
         let mut entries = Vec::new();
         for descriptor in &listed {
-            let manifest = self.descend(self.manifest(&descriptor.digest).await?).await?;
+            let manifest = self.resolve_platform(self.manifest(&descriptor.digest).await?).await?;
             // Signatures and attestations are listed beside their images.
             if manifest.layers.iter().any(|layer| layer.media_type.contains("json")) {
                 continue;
@@ -119,7 +122,8 @@ impl ImageArchive {
             }
             let config = self.describe(saved.config, Digest::sha256(&json))?;
             let mut layers = Vec::new();
-            // This layout has no digest of a layer's file, so the layer goes by that of its content.
+            // Docker's layout gives no digest of a layer's file, so the diff id serves as the
+            // blob's digest.
             for (path, diff_id) in saved.layers.into_iter().zip(diff_ids) {
                 layers.push(self.describe(path, diff_id)?);
             }

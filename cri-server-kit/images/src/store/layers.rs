@@ -77,8 +77,8 @@ impl Layer {
     }
 }
 
-/// The layers of a stack that show, top first. overlayfs refuses a directory that appears twice,
-/// and ignores the opaque mark on a layer's root, so both are settled here.
+/// The layers to mount for a stack, top first. It leaves out repeats, which overlayfs refuses, and
+/// everything below an opaque root, whose mark overlayfs ignores.
 pub fn visible(bottom_first: &[Arc<Layer>]) -> Vec<Arc<Layer>> {
     let mut visible: Vec<Arc<Layer>> = Vec::new();
     for layer in bottom_first.iter().rev() {
@@ -129,8 +129,9 @@ impl Layers {
         lock(&self.state).by_number.get(&number).cloned()
     }
 
-    /// Lets one pull at a time look for and fetch a layer. If it fails, the next has its turn.
-    pub async fn turn(&self, diff_id: &Digest) -> tokio::sync::OwnedMutexGuard<()> {
+    /// Locks `diff_id`, so that only one pull at a time looks for that layer and fetches it. If it
+    /// fails, the next pull tries.
+    pub async fn lock_download(&self, diff_id: &Digest) -> tokio::sync::OwnedMutexGuard<()> {
         let download = {
             let downloads = &mut lock(&self.state).downloads;
             downloads.retain(|_, download| download.strong_count() > 0);
@@ -161,7 +162,7 @@ impl Layers {
     }
 
     /// Gives each layer of an image, bottom first, what it needs from those below. Blocks.
-    pub fn settle(&self, stack: &[Arc<Layer>]) -> io::Result<()> {
+    pub fn inherit_all(&self, stack: &[Arc<Layer>]) -> io::Result<()> {
         for (index, layer) in stack.iter().enumerate() {
             let mut needs = lock(&layer.needs);
             if !needs.is_empty() {
@@ -178,12 +179,13 @@ impl Layers {
         each.fold(Usage::default(), |sum, contents| sum + contents.unpacked.usage)
     }
 
-    /// Gives up what every failed pull has kept.
-    pub fn keep_none(&self) {
+    /// Releases the layers that failed pulls have kept, so that `delete_unused` frees their space.
+    pub fn release_kept(&self) {
         lock(&self.state).by_number.values().for_each(|layer| layer.keep_until(None));
     }
 
-    /// Ends all deleting. Once the store's catalog and leases are dropped, every layer looks unused.
+    /// Disables `delete_unused`. Once the store's catalog and leases are dropped, every layer would
+    /// look unused.
     pub fn close(&self) {
         lock(&self.state).closed = true;
     }

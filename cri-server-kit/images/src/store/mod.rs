@@ -7,8 +7,8 @@
 //! mounts/<owner>/  a root file system and its writable layer
 //! ```
 //!
-//! A layer stays while an image, a lease or a pull holds it. Whatever else is in `layers/` is
-//! rubbish and is deleted, so a crash at any point costs at most a download.
+//! A layer stays while an image, a lease or a pull holds it. Anything else in `layers/` is deleted,
+//! so a crash at any point costs at most a download.
 
 mod attempt;
 mod catalog;
@@ -30,7 +30,7 @@ use cri_api::v1::{FilesystemIdentifier, FilesystemUsage, UInt64Value};
 use cri_api::{Error, ErrorKind, Result};
 
 #[cfg(test)]
-pub use self::attempt::KEEP;
+pub use self::attempt::FAILED_PULL_RETENTION;
 pub use self::catalog::Image;
 use self::catalog::{Entry, listed_name};
 pub use self::progress::{LayerProgress, LayerState, Progress};
@@ -40,7 +40,7 @@ use self::state::State;
 use crate::manifest::ImageConfig;
 use crate::reference::ImageRef;
 use crate::registry::RegistryOptions;
-use crate::util::{blocking, failed, lock};
+use crate::util::{failed, lock, unblock};
 
 /// An image whose layers stay on disk until its owner is [released](ImageStore::release).
 #[derive(Clone, Debug)]
@@ -68,7 +68,7 @@ impl ImageStore {
     /// was written by a newer release.
     pub async fn open(dir: impl AsRef<Path>, options: RegistryOptions) -> Result<Self> {
         let dir = dir.as_ref().to_owned();
-        blocking(move || Ok(Self(Arc::new(State::open(&dir, options)?)))).await
+        unblock(move || Ok(Self(Arc::new(State::open(&dir, options)?)))).await
     }
 
     /// Fetches an image, when awaited. Once that has returned, the image survives a power cut.
@@ -96,7 +96,7 @@ impl ImageStore {
     pub async fn preload(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref().to_owned();
         for archive in
-            blocking(move || import::archives(&path).map_err(failed("read", &path))).await?
+            unblock(move || import::archives(&path).map_err(failed("read", &path))).await?
         {
             for image in self.import(&archive).await? {
                 tracing::info!(id = %image.id, tags = ?image.repo_tags, ?archive, "imported");
@@ -133,7 +133,7 @@ impl ImageStore {
         let mut entry = self.entry(reference)?;
         entry.record.add_name(&name, None);
         let state = self.0.clone();
-        blocking(move || state.commit(&[entry]).map(drop)).await
+        unblock(move || state.commit(&[entry]).map(drop)).await
     }
 
     /// Removes an image with all its names, if it is there. Leased layers stay until released.
@@ -144,7 +144,7 @@ impl ImageStore {
     pub async fn remove(&self, reference: &str) -> Result<()> {
         let Some(image) = self.find(reference)? else { return Ok(()) };
         let state = self.0.clone();
-        blocking(move || {
+        unblock(move || {
             state.change_catalog(|catalog| catalog.remove(&image.id))?;
             state.layers.delete_unused();
             Ok(())
@@ -191,7 +191,7 @@ impl ImageStore {
         let leased = LeasedImage { config: entry.record.config, lower_dirs };
         let state = self.0.clone();
         let owner = owner.to_owned();
-        blocking(move || {
+        unblock(move || {
             let mut held = lock(&state.leases).get(&owner).cloned().unwrap_or_default();
             held.extend(layers);
             state.disk.save_lease(&owner, &held)?;
@@ -211,7 +211,7 @@ impl ImageStore {
         let dir = self.0.disk.mount_dir(owner)?;
         let LeasedImage { config, lower_dirs } = self.lease(owner, reference).await?;
         let taken = Error::new(ErrorKind::AlreadyExists, format!("{owner:?} has a mount already"));
-        blocking(move || match fs::create_dir(&dir) {
+        unblock(move || match fs::create_dir(&dir) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(taken),
             created => created
                 .and_then(|()| rootfs::mount(&dir, &lower_dirs, config))
@@ -230,7 +230,7 @@ impl ImageStore {
         let dir = self.0.disk.mount_dir(owner)?;
         let state = self.0.clone();
         let owner = owner.to_owned();
-        blocking(move || {
+        unblock(move || {
             rootfs::remove(&dir).map_err(failed("remove", &dir))?;
             state.disk.remove_lease(&owner)?;
             lock(&state.leases).remove(&owner);
@@ -241,7 +241,7 @@ impl ImageStore {
     }
 
     fn entry(&self, reference: &str) -> Result<Entry> {
-        let found = self.0.catalog().find(reference)?.map(Entry::nameless);
+        let found = self.0.catalog().find(reference)?.map(Entry::without_names);
         found.ok_or_else(|| Error::not_found(format!("image {reference:?} is not on this node")))
     }
 }

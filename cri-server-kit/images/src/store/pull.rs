@@ -16,7 +16,7 @@ use super::state::State;
 use crate::reference::ImageRef;
 use crate::registry::Resolved;
 use crate::source::Source;
-use crate::util::blocking;
+use crate::util::unblock;
 
 /// A pull, which runs when it is awaited and is cancelled when it is dropped.
 ///
@@ -65,7 +65,7 @@ impl Pull {
         let name: ImageRef = self.name.parse()?;
         let attempt = Attempt::new(self.state.clone(), self.progress);
         let fetched = fetch(&attempt, &self.state, &name, self.auth).await;
-        let image = attempt.conclude(fetched.map(|entry| vec![entry])).await?.pop();
+        let image = attempt.finish(fetched.map(|entry| vec![entry])).await?.pop();
         let image = image.ok_or_else(|| Error::internal("the pulled image was not stored"))?;
         tracing::info!(image = %name, id = %image.id, "pulled");
         Ok(image)
@@ -81,7 +81,7 @@ async fn fetch(
     let repository = {
         let state = state.clone();
         let name = name.clone();
-        blocking(move || state.registries.repository(&name, &auth)).await?
+        unblock(move || state.registries.repository(&name, &auth)).await?
     };
     let Resolved { digest, json } = repository.resolve(name).await?;
     let known = state.catalog().with_manifest(&digest);
@@ -92,7 +92,7 @@ async fn fetch(
                 Some(json) => json,
                 None => repository.manifest(&digest).await?,
             };
-            attempt.fetch(&repository, &repository.descend(json).await?).await?
+            attempt.fetch(&repository, &repository.resolve_platform(json).await?).await?
         }
     };
     entry.record.add_name(name, Some(&digest));

@@ -33,7 +33,8 @@ pub fn mount(dir: &Path, lower_dirs: &[PathBuf], config: ImageConfig) -> io::Res
 /// Copes with a directory that is missing, half made, or no longer mounted after a reboot.
 pub fn remove(dir: &Path) -> io::Result<()> {
     match unmount(dir.join("rootfs"), UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-        // Without the privilege nothing was mounted. If something was, the removal says so.
+        // `EPERM` means that we lack the privilege to have mounted anything. If something is
+        // mounted all the same, `remove_all` reports it.
         Ok(()) | Err(Errno::NOENT | Errno::INVAL | Errno::PERM) => cri_fs::remove_all(dir),
         Err(error) => Err(error.into()),
     }

@@ -53,7 +53,7 @@ impl State {
         })
     }
 
-    /// A snapshot holds every layer, so do not keep one for long.
+    /// A snapshot keeps all its layers from being deleted, so do not hold one for long.
     pub fn catalog(&self) -> Arc<Catalog> {
         lock(&self.catalog).clone()
     }
@@ -81,7 +81,7 @@ impl State {
     pub fn commit(&self, entries: &[Entry]) -> Result<Vec<Image>> {
         for Entry { record, layers } in entries {
             let what = || format!("cannot stack the layers of {}", record.id);
-            self.layers.settle(layers).map_err(|error| io_error(what(), error))?;
+            self.layers.inherit_all(layers).map_err(|error| io_error(what(), error))?;
         }
         let layers = || entries.iter().flat_map(|entry| &entry.layers);
         if layers().any(|layer| !layer.is_synced()) {

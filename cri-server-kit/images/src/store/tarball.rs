@@ -14,10 +14,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::layer::decompress;
 use crate::source::MAX_DOCUMENT_SIZE;
-use crate::util::{blocking, io_error};
+use crate::util::{io_error, unblock};
 
 const CHUNK_SIZE: u64 = 256 << 10;
-/// An image takes a few for each layer.
+/// Far above real archives, which have a few files for each layer.
 const MAX_FILES: usize = 100_000;
 const MAX_LINKS: usize = 8;
 
@@ -83,7 +83,7 @@ impl Tarball {
         let file = self.file.clone();
         let read = move |start: u64| {
             let file = file.clone();
-            blocking(move || {
+            unblock(move || {
                 let mut chunk = vec![0; CHUNK_SIZE.min(member.size - start) as usize];
                 file.read_exact_at(&mut chunk, member.offset.saturating_add(start))
                     .map_err(|error| io_error("the archive is cut short".into(), error))?;

@@ -12,7 +12,7 @@ use crate::layer::{has_implied_directories, relink, reset_root};
 /// Returns whether anything changed. An image that cannot be upgraded still runs as it did, and
 /// is tried again at the next start. Blocks.
 pub fn upgrade(images: &mut [StoredImage], layers: &Layers) -> bool {
-    let mut upgrade = Upgrade { layers, stands_alone: HashMap::new(), relinked: HashMap::new() };
+    let mut upgrade = Upgrade { layers, is_independent: HashMap::new(), relinked: HashMap::new() };
     let mut changed = false;
     for image in images {
         match upgrade.image(&image.layers) {
@@ -29,8 +29,9 @@ pub fn upgrade(images: &mut [StoredImage], layers: &Layers) -> bool {
 
 struct Upgrade<'a> {
     layers: &'a Layers,
-    /// By number. The others get a directory for each chain that they are in.
-    stands_alone: HashMap<u64, bool>,
+    /// By layer number: whether the layer needs nothing from those below. Any other gets a new
+    /// directory for each chain that it is in.
+    is_independent: HashMap<u64, bool>,
     /// The numbers of those directories, by `ChainID`.
     relinked: HashMap<Digest, u64>,
 }
@@ -45,11 +46,11 @@ impl Upgrade<'_> {
         let mut lower_dirs = Vec::new();
         for (layer, chain_id) in upgraded.iter_mut().zip(chain_ids) {
             let old = self.layers.path(layer.number);
-            if let Entry::Vacant(unknown) = self.stands_alone.entry(layer.number) {
+            if let Entry::Vacant(unknown) = self.is_independent.entry(layer.number) {
                 reset_root(&old)?;
                 unknown.insert(!has_implied_directories(&old)?);
             }
-            if self.stands_alone[&layer.number] {
+            if self.is_independent[&layer.number] {
                 layer.contents.valid_on = ValidOn::Any;
             } else {
                 layer.number = match self.relinked.get(&chain_id) {

@@ -1,6 +1,6 @@
 //! Reaching a registry: TLS, mirrors and credentials.
 
-use super::mock::{Auth, BASIC, Fault, digest_of};
+use super::mock::{Auth, BASIC, Fault, Mock, digest_of};
 use super::*;
 
 fn password(password: &str) -> AuthConfig {

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::UNIX_EPOCH;
 
+use super::mock::Mock;
 use super::*;
 
 const INDEX: &str = include_str!("samples/index-1.json");

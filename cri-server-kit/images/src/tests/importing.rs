@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::mock::Mock;
 use super::*;
 use crate::Image;
 
@@ -37,8 +38,8 @@ async fn a_docker_archive_is_read_in_any_compression() {
     for archive in [gzip(&plain), zstd::encode_all(&plain[..], 1).unwrap(), plain] {
         let node = Node::new(RegistryOptions::new()).await;
         let images = import(&node, &archive).await.unwrap();
-        let nameless = images.iter().find(|image| image.repo_tags.is_empty()).unwrap();
-        node.store.tag(&nameless.id, "small").await.unwrap();
+        let untagged = images.iter().find(|image| image.repo_tags.is_empty()).unwrap();
+        node.store.tag(&untagged.id, "small").await.unwrap();
         let node = node.restart().await;
         assert_eq!(node.files("app:1").await, ["base", "top"]);
         assert_eq!(node.files("small").await, ["base"]);

@@ -4,7 +4,7 @@ use std::fs;
 
 use rcgen::{BasicConstraints, Certificate, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 
-use super::mock::{Auth, BASIC, Fault, digest_of};
+use super::mock::{Auth, BASIC, Fault, Mock, digest_of};
 use super::*;
 
 /// Pulls `r.example/app:1` on a new node, with these files in that registry's directory.

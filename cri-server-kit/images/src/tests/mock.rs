@@ -318,3 +318,9 @@ fn refusal(status: u16) -> Response {
     *response.status_mut() = status.try_into().unwrap();
     response
 }
+
+impl Node {
+    pub async fn mirroring(registry: &Mock) -> Self {
+        Self::new(registry.trust().mirror(&registry.url)).await
+    }
+}

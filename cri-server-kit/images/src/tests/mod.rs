@@ -18,7 +18,6 @@ use cri_api::v1::AuthConfig;
 use cri_api::{ErrorKind, ImageId, Result};
 use tar::{EntryType, Header};
 
-use self::mock::Mock;
 use crate::digest::Digest;
 use crate::{ImageStore, RegistryOptions};
 
@@ -99,10 +98,6 @@ impl Node {
         Self { store: ImageStore::open(dir.path(), options.clone()).await.unwrap(), options, dir }
     }
 
-    async fn mirroring(registry: &Mock) -> Self {
-        Self::new(registry.trust().mirror(&registry.url)).await
-    }
-
     async fn restart(self) -> Self {
         let Self { store, options, dir } = self;
         drop(store);
@@ -127,7 +122,7 @@ impl Node {
         while names_in(&self.layers_dir()).len() > left {
             assert!(started.elapsed() < Duration::from_secs(60), "the layers stayed");
             tokio::time::pause();
-            tokio::time::advance(crate::store::KEEP).await;
+            tokio::time::advance(crate::store::FAILED_PULL_RETENTION).await;
             tokio::time::resume();
             tokio::time::sleep(Duration::from_millis(2)).await;
         }

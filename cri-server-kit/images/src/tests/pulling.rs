@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::mock::{Fault, digest_of};
+use super::mock::{Fault, Mock, digest_of};
 use super::*;
 use crate::manifest::Platform;
 

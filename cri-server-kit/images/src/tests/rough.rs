@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 
-use super::mock::{Auth, Fault, digest_of};
+use super::mock::{Auth, Fault, Mock, digest_of};
 use super::*;
 use crate::LayerState;
 

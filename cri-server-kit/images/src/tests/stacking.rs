@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use super::mock::Mock;
 use super::*;
 
 /// Pulls an image of these layers, bottom first, and returns the top one's directory.
