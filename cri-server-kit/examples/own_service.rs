@@ -5,8 +5,9 @@
 //! grpcurl -plaintext -H 'x-request-id: 7' unix:///tmp/cri.sock example.v1.Inventory/Count
 //! ```
 //!
-//! The messages, the service and the descriptors of `own_service.proto` are spelled out here so that
-//! the example needs no build script. In a crate of your own, `tonic-prost-build` generates them.
+//! The messages, the service and the descriptors of `own_service.proto` are spelled out here so
+//! that the example needs no build script. In a crate of your own, `tonic-prost-build` generates
+//! them.
 
 use std::convert::Infallible;
 use std::task::{self, Poll};

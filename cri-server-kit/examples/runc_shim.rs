@@ -36,7 +36,7 @@ const POD_SETTINGS: &[Setting] = &[
     Setting::AppArmor,
 ];
 
-// Each namespace is pinned to a file in the sandbox's folder, so no process has to hold it.
+// Each namespace is pinned to a file in the sandbox's directory, so no process has to hold it.
 const MAKE_IPC: &str = "touch ipc; unshare --ipc=ipc true
     mkdir shm; mount -t tmpfs -o nosuid,nodev,noexec,mode=1777,size=64m shm shm";
 const MAKE_NETWORK: &str = r#"touch net uts; unshare --net=net --uts=uts sh -ec '

@@ -26,8 +26,7 @@ pub mod server;
 pub mod shim;
 #[cfg(feature = "streaming")]
 pub mod streaming;
-#[cfg(any(feature = "cni", all(feature = "oci", target_os = "linux")))]
-mod unblock;
+mod util;
 
 pub use backend::Backend;
 pub use cri_api;

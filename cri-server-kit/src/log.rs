@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use cri_api::log::{Encoder, Record, Stream};
 
-/// Holds at least one whole record, which is 16 KiB and a prefix.
+/// How much of the end of a log is read to find its last whole record. A record is up to 16 KiB and
+/// a prefix, and a torn one may follow it.
 const TAIL: u64 = 40 * 1024;
 
 /// Turns a container's raw output into records in a file.
@@ -51,7 +52,8 @@ impl LogWriter {
     pub fn open(path: impl Into<PathBuf>) -> io::Result<Self> {
         let path = path.into();
         let file = open(&path)?;
-        let (stdout, stderr) = (Encoder::new(Stream::Stdout), Encoder::new(Stream::Stderr));
+        let stdout = Encoder::new(Stream::Stdout);
+        let stderr = Encoder::new(Stream::Stderr);
         Ok(Self { path, file, stdout, stderr, torn: true })
     }
 
@@ -63,7 +65,7 @@ impl LogWriter {
     /// If the write fails. That output is lost, but later calls work and leave the file readable.
     pub fn write(&mut self, stream: Stream, time: SystemTime, output: &[u8]) -> io::Result<()> {
         let encoder = if stream == Stream::Stderr { &mut self.stderr } else { &mut self.stdout };
-        // Not kept between calls: most containers are silent most of the time.
+        // Allocated for each call, so that an idle container holds no buffer.
         let mut records = Vec::with_capacity(output.len() * 2);
         encoder.push(time, output, &mut records);
         self.append(&records)
@@ -110,7 +112,8 @@ impl LogWriter {
         written
     }
 
-    /// A full disk or a kill can cut a write short, and the next record would be glued to the rest.
+    /// Truncates the file after its last newline. A full disk or a kill can cut a write short, and
+    /// the next record would otherwise be appended to the partial one.
     fn drop_torn_record(&mut self) -> io::Result<()> {
         let (start, tail) = read_tail(&self.file)?;
         match tail.iter().rposition(|byte| *byte == b'\n') {

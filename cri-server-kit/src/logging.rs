@@ -21,17 +21,18 @@ use cri_api::{Error, ErrorKind, Result};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::shim::lock;
+use crate::util::lock;
 
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 16 << 10;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Sends `tracing` events and panic messages to standard error, as `RUST_LOG` says (default `info`).
+/// Sends `tracing` events and panic messages to standard error, as `RUST_LOG` says (default
+/// `info`).
 ///
 /// Each event is one line of at most 16 KiB, with its control characters escaped. Up to 1 MiB of
-/// lines wait for a slow reader. Those that do not fit, or cannot be written, are dropped, and their
-/// number is logged when writing works again.
+/// lines wait for a slow reader. Those that do not fit, or cannot be written, are dropped, and
+/// their number is logged when writing works again.
 ///
 /// # Errors
 ///
@@ -94,7 +95,7 @@ struct Queue {
 #[derive(Debug, Default)]
 struct State {
     text: String,
-    /// Lines that did not fit after `text`.
+    /// How many lines were dropped because the queue was full. They are reported after `text`.
     dropped: usize,
     writing: bool,
 }

@@ -1,4 +1,4 @@
-//! Reaching into a pod's network namespace, for port-forward and traffic figures.
+//! Reaching into a pod's network namespace, for port-forward and traffic stats.
 //!
 //! A namespace is named by a file, such as `/proc/PID/ns/net` or a bind mount of one. Entering it
 //! needs Linux and `CAP_SYS_ADMIN`, and happens on a short-lived thread: never on the executor's.
@@ -18,7 +18,8 @@ use tokio::net::{TcpSocket, TcpStream};
 ///
 /// `Unavailable` if nothing listens on the port, `Internal` if the namespace cannot be entered.
 pub async fn connect(netns: Option<&Path>, port: u16) -> Result<TcpStream> {
-    // A socket stays in the namespace that it was made in.
+    // The sockets are created inside the namespace, and stay in it when they are used from this
+    // thread.
     let open = || Ok((TcpSocket::new_v4(), TcpSocket::new_v6()));
     let (v4, v6) = match netns {
         Some(netns) => inside(netns, open).await?,

@@ -10,11 +10,11 @@ use cri_api::v1::{ContainerConfig, DnsConfig, Mount, PodSandboxConfig};
 use cri_api::{Error, ErrorKind, Result};
 
 use crate::backend::merge::hostname;
-use crate::unblock::unblock;
+use crate::util::unblock;
 
 const NAMES: [&str; 3] = ["hostname", "hosts", "resolv.conf"];
 
-/// One pod's files, kept in a folder that the backend owns and removes.
+/// One pod's files, kept in a directory that the backend owns and removes.
 #[derive(Clone, Debug)]
 pub struct PodFiles {
     dir: PathBuf,
@@ -27,7 +27,8 @@ impl PodFiles {
     }
 
     /// Writes the files, readable by every user. The node's own hosts file is copied, as are its
-    /// DNS settings and host name if the pod has none. If the future is dropped, the work carries on.
+    /// DNS settings and host name if the pod has none. If the future is dropped, the work carries
+    /// on.
     ///
     /// # Errors
     ///

@@ -12,7 +12,8 @@ use tokio::process::Child;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::{Container, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer};
+use super::process::{ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer};
+use crate::shim::entry::Container;
 
 /// How [`Spawned::from_command`] connects a process.
 #[derive(Debug)]
@@ -46,7 +47,8 @@ impl SpawnOptions {
     }
 
     /// Sends the output somewhere other than to new pipes, such as to named pipes that outlive the
-    /// shim. The backend then adds its own readers to [`Spawned::stdio`]. A terminal overrides this.
+    /// shim. The backend then adds its own readers to [`Spawned::stdio`]. A terminal overrides
+    /// this.
     #[must_use]
     pub fn with_output(mut self, stdout: impl Into<Redirect>, stderr: impl Into<Redirect>) -> Self {
         self.output = Some([stdout.into(), stderr.into()]);
@@ -101,7 +103,7 @@ struct ProcessGroup {
     leader: Pid,
     child: Mutex<Child>,
     terminal: Option<OwnedFd>,
-    /// Fires when the group is over. An exec's also fires with its container's exit.
+    /// Cancelled once the group has been killed. For an exec, the container's exit cancels it too.
     ended: CancellationToken,
 }
 
@@ -110,7 +112,7 @@ impl Process for ProcessGroup {
     async fn wait(&self) -> Result<Exit> {
         let mut child = self.child.lock().await;
         self.ended.run_until_cancelled(child.wait()).await;
-        // This fails when nobody is left in the group.
+        // Kills what the leader left behind. It fails, harmlessly, if the group is empty.
         let _ = os::kill_process_group(self.leader, os::Signal::KILL);
         self.ended.cancel();
         Ok(child.wait().await?.into())
@@ -121,7 +123,7 @@ impl Process for ProcessGroup {
         let number =
             number.ok_or_else(|| Error::invalid_argument(format!("cannot send {signal:?}")))?;
         if self.ended.is_cancelled() {
-            // The id may be another process's by now.
+            // The leader may have been reaped, and its pid given to another process.
             return Ok(());
         }
         match os::kill_process(self.leader, number) {

@@ -15,13 +15,8 @@ use cri_api::{ContainerId, ImageId, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{ImageDefaults, Sandbox, Setting, setting};
-use crate::shim::entry::ContainerEntry;
-use crate::shim::lock;
-
-/// A container. Cheap to clone.
-#[derive(Clone)]
-pub struct Container(pub(crate) Arc<ContainerEntry>);
+use super::{Container, ImageDefaults, Sandbox, Setting, setting};
+use crate::util::lock;
 
 impl Container {
     /// The id: 64 hex digits.
@@ -60,8 +55,8 @@ impl Container {
     }
 
     /// The environment, each name once: `HOSTNAME`, then the image's, then the config's, the later
-    /// winning. `HOSTNAME` is the pod's, or the node's if the pod has none. Values are bytes and need
-    /// not be UTF-8. Never log them.
+    /// winning. `HOSTNAME` is the pod's, or the node's if the pod has none. Values are bytes and
+    /// need not be UTF-8. Never log them.
     pub fn env(&self) -> Vec<(String, Vec<u8>)> {
         self.image_defaults().env_of(self.sandbox().config(), self.config())
     }
@@ -117,7 +112,7 @@ impl Container {
         (wanted && target.state() == ContainerState::Running).then_some(target)
     }
 
-    /// A folder for the backend's own files, which lasts as long as the container's record.
+    /// A directory for the backend's own files, which lasts as long as the container's record.
     pub fn dir(&self) -> PathBuf {
         self.0.record.dir()
     }
@@ -149,8 +144,8 @@ impl Container {
         self.0.log.write_records(records).await;
     }
 
-    /// The time of the last record in the log, even if it has been rotated away since: where
-    /// to resume after a restart.
+    /// The time of the last record in the log, even if that file has been rotated away since. A
+    /// backend that copies logs resumes from there after a restart.
     pub async fn last_logged(&self) -> Option<SystemTime> {
         self.0.log.last_time().await
     }

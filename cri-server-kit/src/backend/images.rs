@@ -1,4 +1,4 @@
-//! An image service that a backend hands over whole.
+//! A complete image service, which a backend can return in place of writing the image hooks.
 
 use cri_api::v1::{ImageFsInfoResponse, PullImageRequest};
 use cri_api::{ImageId, Result, async_trait};

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use cri_api::v1::{LinuxContainerUser, RuntimeFeatures, RuntimeHandler};
 
-use super::{Exit, Spawned};
+use super::process::{Exit, Spawned};
 
 /// The fixed facts about a runtime.
 #[derive(Clone, Debug)]
@@ -28,7 +28,8 @@ pub struct RuntimeInfo {
 impl RuntimeInfo {
     /// A runtime with only the default handler and no optional features.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
-        let (name, version) = (name.into(), version.into());
+        let name = name.into();
+        let version = version.into();
         Self {
             name,
             version,

@@ -1,9 +1,9 @@
-//! In-memory values that a backend hangs on a sandbox or container.
+//! In-memory values that a backend stores with a sandbox or container.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use crate::shim::lock;
+use crate::util::lock;
 
 /// At most one value of each type.
 #[derive(Default)]

@@ -46,7 +46,8 @@ impl ImageDefaults {
     }
 }
 
-/// The kubelet sends no host name for a pod on the host's network, which has the node's.
+/// The pod's host name, or the node's if it has none. The kubelet sends none for a host-network
+/// pod.
 pub(crate) fn hostname(pod: &PodSandboxConfig) -> String {
     match pod.hostname.as_str() {
         "" => rustix::system::uname().nodename().to_string_lossy().into_owned(),

@@ -6,12 +6,12 @@
 #[cfg(feature = "process")]
 mod command;
 mod container;
-mod image;
+pub(crate) mod image;
 mod images;
-mod info;
+pub(crate) mod info;
 pub(crate) mod locals;
 pub(crate) mod merge;
-mod process;
+pub(crate) mod process;
 mod sandbox;
 mod setting;
 mod stats;
@@ -24,16 +24,15 @@ use cri_api::{Error, ImageId, Result, async_trait};
 
 #[cfg(feature = "process")]
 pub use self::command::SpawnOptions;
-pub use self::container::Container;
 pub use self::image::{ImageDefaults, ImageInfo};
 pub use self::images::Images;
 pub use self::info::{Adopted, ContainerInfo, RuntimeInfo, SandboxInfo};
 pub use self::process::{
     AttachSpec, Connection, ExecSpec, Exit, Process, Reader, Spawned, Stdio, Writer,
 };
-pub use self::sandbox::Sandbox;
 pub use self::setting::Setting;
 pub use self::stats::Stats;
+pub use crate::shim::entry::{Container, Sandbox};
 
 /// The part of a runtime that [`Shim`](crate::Shim) cannot supply.
 ///
@@ -46,8 +45,8 @@ pub use self::stats::Stats;
 /// - Requests are validated and states checked before a hook runs.
 /// - The hooks that change one sandbox or container never overlap, and a sandbox is never stopped
 ///   while one of its containers is being created or started. Different containers run in parallel.
-/// - The record and the state folder exist before `run_sandbox` or `create_container` runs. If the
-///   hook fails, or the shim dies during it, the matching stop and remove hooks follow. A hook
+/// - The record and the state directory exist before `run_sandbox` or `create_container` runs. If
+///   the hook fails, or the shim dies during it, the matching stop and remove hooks follow. A hook
 ///   therefore never undoes its own work: it calls `save` before each side effect, and returns.
 /// - A hook that changes a sandbox or container keeps running when its caller goes away. It is
 ///   dropped, and counts as failed, only after
@@ -109,8 +108,8 @@ pub trait Backend: Send + Sync + 'static {
         self.images().ok_or_else(|| cannot("remove"))?.remove_image(image).await
     }
 
-    /// Reports the space that images use. The kit fills in missing timestamps and figures, and
-    /// names the shim's root folder if no filesystem is given.
+    /// Reports the space that images use. The kit fills in missing timestamps and stats, and
+    /// names the shim's root directory if no filesystem is given.
     async fn image_fs_info(&self) -> Result<ImageFsInfoResponse> {
         match self.images() {
             Some(images) => images.image_fs_info().await,
@@ -240,7 +239,7 @@ pub trait Backend: Send + Sync + 'static {
         Err(Error::unimplemented("this runtime cannot checkpoint containers"))
     }
 
-    /// The source of usage figures: `Some(self)` for a backend that implements [`Stats`].
+    /// The source of stats: `Some(self)` for a backend that implements [`Stats`].
     /// With `None` the stats and metrics RPCs are `Unimplemented`.
     fn stats(&self) -> Option<&dyn Stats> {
         None

@@ -10,6 +10,7 @@ use cri_api::v1::Signal;
 use cri_api::{Result, async_trait, reasons};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+/// A process that a signal ended has this plus the signal's number as its exit code, as in a shell.
 const SIGNALLED: i32 = 128;
 const KILLED: i32 = SIGNALLED + 9;
 
@@ -37,8 +38,8 @@ pub trait Process: Send + Sync + 'static {
     /// Sends a signal, possibly while `wait` runs. `SIGKILL` must end the whole container or
     /// exec. If the process has already ended, return `Ok` or `NotFound`.
     ///
-    /// If a stop signal is refused with `InvalidArgument` or `Unimplemented`, or is still being sent
-    /// when the grace period ends, the kit goes on to `SIGKILL`.
+    /// If a stop signal is refused with `InvalidArgument` or `Unimplemented`, or is still being
+    /// sent when the grace period ends, the kit goes on to `SIGKILL`.
     async fn signal(&self, signal: Signal) -> Result<()>;
 
     /// Changes the size of the process's terminal, if it has one.
@@ -238,7 +239,7 @@ impl Exit {
         Self::code(SIGNALLED.saturating_add(number))
     }
 
-    /// An exit whose status was lost: code 255, reason `Unknown`.
+    /// An exit whose status was lost: code 255 (containerd's `unknownExitCode`), reason `Unknown`.
     pub fn unknown() -> Self {
         Self { known: false, ..Self::code(255) }
     }

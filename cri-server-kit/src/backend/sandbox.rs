@@ -11,13 +11,8 @@ use cri_api::{Result, SandboxId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Container, Setting, setting};
-use crate::shim::entry::SandboxEntry;
-use crate::shim::lock;
-
-/// A pod sandbox. Cheap to clone.
-#[derive(Clone)]
-pub struct Sandbox(pub(crate) Arc<SandboxEntry>);
+use super::{Container, Sandbox, Setting, setting};
+use crate::util::lock;
 
 impl Sandbox {
     /// The id: 64 hex digits.
@@ -57,7 +52,7 @@ impl Sandbox {
         setting::refuse_except(setting::of_sandbox(self.config()), honoured)
     }
 
-    /// A folder for the backend's own files, which lasts as long as the sandbox's record.
+    /// A directory for the backend's own files, which lasts as long as the sandbox's record.
     pub fn dir(&self) -> PathBuf {
         self.0.record.dir()
     }

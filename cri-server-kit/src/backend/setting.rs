@@ -185,7 +185,8 @@ pub(super) fn of_container(config: &ContainerConfig) -> Vec<Setting> {
         (Setting::Tty, config.tty),
         (Setting::Windows, config.windows.is_some()),
     ];
-    // In a container the mode `Pod` means "as the sandbox has it", which has been checked already.
+    // In a container's config, PID mode `Pod` only means "as the sandbox has it". `SharedPid` is
+    // therefore checked for the sandbox and not here.
     let namespaces = namespaces(security.namespace_options()).into_iter();
     asked(all.into_iter().chain(namespaces.filter(|(it, _)| *it != Setting::SharedPid)))
 }

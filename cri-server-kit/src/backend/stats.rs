@@ -1,11 +1,11 @@
-//! The optional usage figures of a backend.
+//! The optional stats of a backend.
 
 use cri_api::v1::{ContainerStats, LinuxPodSandboxStats, Metric, MetricDescriptor};
 use cri_api::{Result, async_trait};
 
-use super::{Container, Sandbox};
+use crate::shim::entry::{Container, Sandbox};
 
-/// Usage figures, offered through [`Backend::stats`](super::Backend::stats).
+/// Stats, offered through [`Backend::stats`](super::Backend::stats).
 ///
 /// Only running containers and ready sandboxes are asked about, several at a time. One that fails
 /// is left out of a list; it does not fail the list. Leave unknown values absent.
@@ -16,7 +16,7 @@ pub trait Stats: Send + Sync {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats>;
 
     /// Measures a pod. The kit fills in `containers` and missing timestamps, and adds up the
-    /// containers' figures if `cpu` or `memory` is absent.
+    /// containers' stats if `cpu` or `memory` is absent.
     async fn sandbox_stats(&self, _sandbox: &Sandbox) -> Result<LinuxPodSandboxStats> {
         Ok(LinuxPodSandboxStats::new())
     }

@@ -1,7 +1,10 @@
 //! Reads fixture trees in the layout of each cgroup version.
 
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
+use cri_api::ErrorKind;
 use tempfile::TempDir;
 
 use super::*;
@@ -18,7 +21,7 @@ fn tree(files: &[(&str, &str)]) -> (TempDir, Hierarchy) {
 }
 
 /// Both fixtures describe the same container.
-fn assert_figures(cgroup: &Cgroup) {
+fn assert_stats(cgroup: &Cgroup) {
     assert_eq!(cgroup.cpu().unwrap().usage_core_nano_seconds().value, 7000);
     let memory = cgroup.memory().unwrap();
     assert!(memory.timestamp > 0);
@@ -57,7 +60,7 @@ fn v1_with_cgroupfs_paths() {
     ]);
     assert!(!hierarchy.is_unified());
     let cgroup = hierarchy.member_of("5:cpu,cpuacct:/other\n4:memory:/pod/c\n0::/\n").unwrap();
-    assert_figures(&cgroup);
+    assert_stats(&cgroup);
     assert_eq!((cgroup.io(), cgroup.cpu().unwrap().psi), (None, None));
 
     let pod = cgroup.parent().unwrap().memory().unwrap();
@@ -83,8 +86,8 @@ fn v2_with_systemd_paths() {
     files.push(("cgroup.controllers", "cpu memory pids\n"));
     let (root, hierarchy) = tree(&files);
     let cgroup = hierarchy.cgroup("k-pod.slice:shim:c").unwrap();
-    assert_figures(&cgroup);
-    assert_figures(&hierarchy.member_of("0::/k.slice/k-pod.slice/shim-c.scope\n").unwrap());
+    assert_stats(&cgroup);
+    assert_stats(&hierarchy.member_of("0::/k.slice/k-pod.slice/shim-c.scope\n").unwrap());
     let io = cgroup.io().unwrap();
     assert_eq!(
         (io.psi().some().avg10, io.psi().some().total, io.psi().full().total),

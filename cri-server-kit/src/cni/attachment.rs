@@ -11,10 +11,9 @@ use cri_api::{Error, ErrorKind, Result, SandboxId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::INTERFACE;
-use super::config::{Network, Object};
+use super::config::{INTERFACE, Network, Object};
 use crate::boot::boot_id;
-use crate::unblock::unblock;
+use crate::util::unblock;
 
 const FORMAT: u64 = 1;
 
@@ -32,7 +31,8 @@ pub(super) struct Attachment {
     pub failed_dels: u32,
 }
 
-/// Tells a namespace from whatever takes its path later: `/proc/PID/ns/net` outlives no process.
+/// Identifies the network namespace that ADD ran in. The path alone does not: after a process
+/// exits, its `/proc/PID/ns/net` can come to name another process's namespace.
 #[derive(Debug, Deserialize, PartialEq, Serialize)]
 struct Identity {
     boot: String,
@@ -94,19 +94,19 @@ impl Attachment {
     }
 
     pub async fn save(&self, file: &Path) -> Result<()> {
-        let (text, file) = (serde_json::to_vec(self).map_err(io::Error::other)?, file.to_owned());
+        let text = serde_json::to_vec(self).map_err(io::Error::other)?;
+        let file = file.to_owned();
         unblock(move || {
-            let draft = file.with_extension("new");
             file.parent()
                 .map_or(Ok(()), |dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))
-                .and_then(|()| fs::write(&draft, text))
-                .and_then(|()| fs::rename(&draft, &file))
+                .and_then(|()| cri_fs::Replace::new().sync(false).write(&file, &text))
                 .map_err(|error| failed("write", &file, error))
         })
         .await
     }
 
-    /// The plugins' environment. The namespace is left empty once it is gone.
+    /// The `CNI_*` variables for a plugin. `CNI_NETNS` is empty once the namespace is gone, which
+    /// the CNI spec allows for DEL.
     pub async fn environment(&self, id: &SandboxId) -> [(&'static str, OsString); 4] {
         let netns = match &self.netns {
             Some((path, was)) if Identity::of(path.clone()).await.is_ok_and(|is| is == *was) => {

@@ -11,6 +11,10 @@ use serde_json::{Map, Value};
 pub(super) type Object = Map<String, Value>;
 type Version = [u32; 3];
 
+/// The name of the pod's interface: containerd's `defaultIfName`.
+pub(super) const INTERFACE: &str = "eth0";
+
+/// The version of the CNI spec from which DEL gets the result of ADD as `prevResult`.
 pub(super) const RESULT_IN_DEL_SINCE: Version = [0, 4, 0];
 pub(super) const STATUS_SINCE: Version = [1, 1, 0];
 const OLDEST: Version = [0, 1, 0];
@@ -50,7 +54,7 @@ struct File {
     #[serde(rename = "type")]
     program: Option<String>,
     plugins: Option<Vec<Object>>,
-    /// libcni takes a boolean or its name.
+    /// A `Value` because libcni accepts the string `"true"` as well as a boolean.
     #[serde(default)]
     load_only_inlined_plugins: Value,
 }
@@ -74,7 +78,8 @@ impl Plugin {
 }
 
 impl Network {
-    /// Reads the first file in `dir`. A broken one is an error: the next could be another network.
+    /// Reads the first config file in `dir`, in name order. If it is broken, that is an error:
+    /// falling back to the next file could attach pods to a different network.
     pub fn load(dir: &Path) -> Result<Self> {
         let unusable = |path: &Path, why: String| {
             Error::unavailable(format!("CNI config {}: {why}", path.display()))
@@ -188,7 +193,8 @@ fn parse_version(text: &str) -> Option<Version> {
     parts.try_into().ok()
 }
 
-/// Whether `text` has the form that CNI demands of ids, which also makes it a safe file name.
+/// Whether `text` is a valid CNI container id (libcni's `ValidateContainerID`). Such text is also
+/// safe as a file name.
 pub(super) fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c))

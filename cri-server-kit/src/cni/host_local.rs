@@ -1,7 +1,7 @@
-//! Frees the addresses that a power cut takes from the `host-local` IPAM plugin.
+//! Frees the addresses that the `host-local` IPAM plugin leaks in a power cut.
 //!
-//! The plugin leases an address by writing the sandbox's id into a file named after it, and does not
-//! sync the file. A power cut can leave it empty. DEL then finds no lease with the id, and the
+//! The plugin leases an address by writing the sandbox's id into a file named after it, and does
+//! not sync the file. A power cut can leave it empty. DEL then finds no lease with the id, and the
 //! address is never handed out again.
 
 use std::fs::{self, File};

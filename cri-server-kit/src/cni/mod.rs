@@ -27,7 +27,7 @@ mod tests;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use cri_api::v1::PodSandboxConfig;
@@ -36,26 +36,26 @@ use cri_api::{Error, ErrorKind, Result, SandboxId};
 use self::attachment::Attachment;
 use self::config::{Network, Plugin};
 use self::plugin::Plugins;
+use crate::util::{lock, unblock};
 
-/// The name of the pod's interface.
-const INTERFACE: &str = "eth0";
-/// How often a plugin may fail its DEL before it is passed over, if it is unlikely ever to succeed.
-const HOPELESS_DEL_TRIES: u32 = 3;
+/// A plugin that is unlikely ever to succeed is skipped at this many failures of DEL, so that the
+/// sandbox can be removed.
+const MAX_DEL_ATTEMPTS: u32 = 3;
 
 /// Attaches sandboxes to the node's network, and detaches them.
 ///
-/// The configuration folder is read on every call, so a network add-on may arrive or change while
-/// the runtime runs. Each attachment is recorded before the first plugin runs, and is undone with
-/// the configuration that made it, also by a later process.
+/// The configuration directory is read on every call, so a network add-on may arrive or change
+/// while the runtime runs. Each attachment is recorded before the first plugin runs, and is undone
+/// with the configuration that made it, also by a later process.
 #[derive(Clone, Debug)]
 pub struct Cni {
     state_dir: PathBuf,
     conf_dir: PathBuf,
     plugins: Plugins,
-    turns: Arc<Mutex<HashMap<SandboxId, Weak<tokio::sync::Mutex<()>>>>>,
+    sandbox_locks: Arc<Mutex<HashMap<SandboxId, Weak<tokio::sync::Mutex<()>>>>>,
 }
 
-/// What is left on the node of a plugin that once set up a sandbox.
+/// Whether a plugin that once set up a sandbox is still installed, and still in the node's config.
 struct Presence {
     installed: bool,
     configured: bool,
@@ -71,7 +71,7 @@ impl Cni {
                 dirs: vec!["/opt/cni/bin".into()],
                 timeout: Duration::from_secs(120),
             },
-            turns: Arc::default(),
+            sandbox_locks: Arc::default(),
         }
     }
 
@@ -84,7 +84,7 @@ impl Cni {
         self
     }
 
-    /// Where the plugins are: `/opt/cni/bin` by default. Separate several folders with colons.
+    /// Where the plugins are: `/opt/cni/bin` by default. Separate several directories with colons.
     #[must_use]
     pub fn bin_dir(mut self, dirs: impl AsRef<Path>) -> Self {
         self.plugins.dirs = std::env::split_paths(dirs.as_ref()).collect();
@@ -122,7 +122,8 @@ impl Cni {
     /// Plugins that declare the capability get the pod's `portMappings`, `bandwidth`, `dns`,
     /// `cgroupPath` and `io.kubernetes.cri.pod-annotations`. The loopback interface is left alone.
     ///
-    /// If the future is dropped, the plugins run to their end and [`del`](Self::del) waits for them.
+    /// If the future is dropped, the plugins run to their end and [`del`](Self::del) waits for
+    /// them.
     ///
     /// # Errors
     ///
@@ -136,9 +137,12 @@ impl Cni {
         netns: &Path,
     ) -> Result<Vec<IpAddr>> {
         let file = self.record_of(id)?;
-        let (args, capabilities) = (pod::args(id, config)?, pod::capabilities(config)?);
-        let (cni, id, netns) = (self.clone(), id.clone(), netns.to_owned());
-        self.in_turn(&id.clone(), async move {
+        let args = pod::args(id, config)?;
+        let capabilities = pod::capabilities(config)?;
+        let cni = self.clone();
+        let id = id.clone();
+        let netns = netns.to_owned();
+        self.with_sandbox_lock(&id.clone(), async move {
             if tokio::fs::try_exists(&file).await? {
                 return Err(Error::new(
                     ErrorKind::AlreadyExists,
@@ -158,10 +162,12 @@ impl Cni {
     /// Runs every plugin's DEL in reverse order and forgets the attachment. Does nothing for a
     /// sandbox that is not attached. If the future is dropped, the work carries on.
     ///
-    /// A plugin that has been deleted and taken out of the configuration is passed over. So, at its
-    /// third failure, is one that is only deleted or only taken out, or whose ADD never succeeded.
+    /// A failing plugin is skipped at once if both its binary and its entry in the configuration are
+    /// gone. It is skipped at the third try if only one of them is gone, or if its ADD never
+    /// succeeded.
     ///
-    /// After a reboot it also frees the addresses whose `host-local` lease files a power cut emptied.
+    /// After a reboot it also frees the addresses whose `host-local` lease files a power cut
+    /// emptied.
     ///
     /// # Errors
     ///
@@ -169,12 +175,14 @@ impl Cni {
     /// the next call tries again.
     pub async fn del(&self, id: &SandboxId) -> Result<()> {
         let file = self.record_of(id)?;
-        let (cni, id) = (self.clone(), id.clone());
-        self.in_turn(&id.clone(), async move {
+        let cni = self.clone();
+        let id = id.clone();
+        self.with_sandbox_lock(&id.clone(), async move {
             let mut attachment = match Attachment::load(&file).await {
                 Ok(Some(attachment)) => attachment,
                 Ok(None) => return Ok(()),
-                // A power cut can empty the record. Plugins find their leases by id alone.
+                // A power cut can leave the record empty. DEL then runs with the current config,
+                // which works because plugins find their leases by the container id alone.
                 Err(error) if error.kind() == ErrorKind::DataLoss => {
                     Attachment::new(cni.network().await?, String::new(), Default::default())
                 }
@@ -183,13 +191,14 @@ impl Cni {
             if !attachment.is_from_this_boot() {
                 let network = attachment.network.clone();
                 let release = move || Ok(host_local::release_ownerless(&network)?);
-                if let Err(error) = crate::unblock::unblock(release).await {
+                if let Err(error) = unblock(release).await {
                     tracing::warn!(%error, "cannot check host-local's leases");
                 }
             }
             if let Err(error) = cni.del_all(&id, &attachment).await {
                 attachment.failed_dels += 1;
-                // The old record serves the next try too, and the plugin's error says more.
+                // If this save fails, the old record still serves the next try, and the plugin's
+                // error is the more useful one to return.
                 let _ = attachment.save(&file).await;
                 return Err(error);
             }
@@ -229,12 +238,12 @@ impl Cni {
             let Err(error) = self.plugins.call(plugin, "DEL", &environment, &input).await else {
                 continue;
             };
-            // A plugin that rejects its configuration fails both ADD and DEL for ever.
+            // A plugin that rejected its config at ADD rejects it at every DEL too.
             let never_added = attachment.failed_at.is_some_and(|failed| index >= failed);
             let Presence { installed, configured } = self.presence(plugin).await?;
-            let hopeless = never_added || !installed || !configured;
+            let unrecoverable = never_added || !installed || !configured;
             let uninstalled = !installed && !configured;
-            if uninstalled || hopeless && attachment.failed_dels + 1 >= HOPELESS_DEL_TRIES {
+            if uninstalled || unrecoverable && attachment.failed_dels + 1 >= MAX_DEL_ATTEMPTS {
                 tracing::warn!(sandbox = %id, %error, "passing over a CNI plugin");
             } else {
                 outcome = outcome.and(Err(error));
@@ -246,11 +255,12 @@ impl Cni {
     async fn presence(&self, plugin: &Plugin) -> Result<Presence> {
         let cni = self.clone();
         let plugin = plugin.clone();
-        crate::unblock::unblock(move || {
+        unblock(move || {
             let lists_it = |now: Network| now.plugins.iter().any(|it| it.program == plugin.program);
             Ok(Presence {
                 installed: cni.plugins.find(&plugin).is_ok(),
-                // Some add-ons take their configuration away while they restart.
+                // Some add-ons remove their config while they restart, so with no readable config
+                // the plugin counts as still configured.
                 configured: Network::load(&cni.conf_dir).map_or(true, lists_it),
             })
         })
@@ -258,8 +268,9 @@ impl Cni {
     }
 
     async fn network(&self) -> Result<Network> {
-        let (dir, plugins) = (self.conf_dir.clone(), self.plugins.clone());
-        crate::unblock::unblock(move || {
+        let dir = self.conf_dir.clone();
+        let plugins = self.plugins.clone();
+        unblock(move || {
             let network = Network::load(&dir)?;
             network.plugins.iter().try_for_each(|plugin| plugins.find(plugin).map(drop))?;
             Ok(network)
@@ -278,21 +289,21 @@ impl Cni {
     }
 
     /// Runs `work` to its end in a task of its own, after all earlier work on the same sandbox.
-    async fn in_turn<T: Send + 'static>(
+    async fn with_sandbox_lock<T: Send + 'static>(
         &self,
         id: &SandboxId,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let turn = {
-            let mut turns = self.turns.lock().unwrap_or_else(PoisonError::into_inner);
-            turns.retain(|_, turn| turn.strong_count() > 0);
-            let turn = turns.get(id).and_then(Weak::upgrade).unwrap_or_default();
-            turns.insert(id.clone(), Arc::downgrade(&turn));
-            turn
+        let mutex = {
+            let mut sandbox_locks = lock(&self.sandbox_locks);
+            sandbox_locks.retain(|_, mutex| mutex.strong_count() > 0);
+            let mutex = sandbox_locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
+            sandbox_locks.insert(id.clone(), Arc::downgrade(&mutex));
+            mutex
         };
-        let turn = turn.lock_owned().await;
+        let guard = mutex.lock_owned().await;
         let task = tokio::spawn(async move {
-            let _turn = turn;
+            let _guard = guard;
             work.await
         });
         task.await.map_err(|error| {

@@ -17,10 +17,15 @@ use super::config::Plugin;
 
 /// A result is a few hundred bytes. What a plugin prints beyond this is dropped.
 const MAX_OUTPUT: u64 = 1 << 20;
-/// A daemon that the plugin started may hold its pipes for ever.
+/// How long to go on reading after the plugin has exited. A daemon that it started may keep the
+/// pipes open for ever.
 const PIPE_GRACE: Duration = Duration::from_secs(1);
+/// How often a start is retried after "text file busy", a second apart, as in libcni's
+/// `ExecPlugin`.
 const BUSY_RETRIES: u32 = 5;
+/// The CNI spec's error code `ErrUnknownContainer`.
 const UNKNOWN_CONTAINER: u32 = 3;
+/// The CNI spec's error code `ErrTryAgainLater`.
 const TRY_AGAIN_LATER: u32 = 11;
 
 #[derive(Clone, Debug)]
@@ -66,22 +71,24 @@ impl Plugins {
         };
         let broken = |error: io::Error| failed(ErrorKind::Internal, error.to_string());
         let mut child = self.spawn(plugin, verb, environment).await.map_err(broken)?;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let talk = async {
+        let exchange = async {
             let feed = async {
-                // A plugin that exits without reading explains itself in its status.
+                // The write fails if the plugin exits without reading. Its exit status then gives
+                // the cause.
                 let _ = pipes.0?.write_all(input).await;
                 Some(())
             };
             tokio::join!(feed, collect(pipes.1, &mut stdout), collect(pipes.2, &mut stderr));
         };
         let finish = async {
-            let mut talk = std::pin::pin!(talk);
+            let mut exchange = std::pin::pin!(exchange);
             tokio::select! {
-                () = &mut talk => child.wait().await,
+                () = &mut exchange => child.wait().await,
                 status = child.wait() => {
-                    let _ = tokio::time::timeout(PIPE_GRACE, talk).await;
+                    let _ = tokio::time::timeout(PIPE_GRACE, exchange).await;
                     status
                 }
             }
@@ -111,10 +118,10 @@ impl Plugins {
                 ))
             }
             Err(_) => {
-                let said =
+                let message =
                     String::from_utf8_lossy(if stderr.is_empty() { &stdout } else { &stderr });
-                let said: String = said.trim().chars().take(2000).collect();
-                Err(failed(ErrorKind::Internal, format!("{status}: {said}")))
+                let message: String = message.trim().chars().take(2000).collect();
+                Err(failed(ErrorKind::Internal, format!("{status}: {message}")))
             }
         }
     }
@@ -136,7 +143,7 @@ impl Plugins {
             command.process_group(0).kill_on_drop(true);
             for retries_left in (0..=BUSY_RETRIES).rev() {
                 match command.spawn() {
-                    // An installer is still writing the plugin.
+                    // `ETXTBSY`: an installer is still writing the plugin's file.
                     Err(error)
                         if error.kind() == io::ErrorKind::ExecutableFileBusy
                             && retries_left > 0 =>

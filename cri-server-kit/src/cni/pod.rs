@@ -18,7 +18,7 @@ pub(super) fn args(id: &SandboxId, config: &PodSandboxConfig) -> Result<String> 
         ("K8S_POD_INFRA_CONTAINER_ID", id),
         ("K8S_POD_UID", &pod.uid),
     ] {
-        // The format has no escapes, so these would turn a name into further arguments.
+        // `CNI_ARGS` has no escaping, so a value with `;` or `=` would inject further arguments.
         if value.contains([';', '=', '\0']) {
             return Err(Error::invalid_argument(format!(
                 "{value:?} cannot be passed to CNI as {key}"
@@ -45,7 +45,8 @@ pub(super) fn capabilities(config: &PodSandboxConfig) -> Result<Object> {
             Error::invalid_argument(format!("{key} is {text:?}, not a rate from 1k to 1P"))
         })?;
         bandwidth.insert(format!("{direction}Rate"), rate.into());
-        // The plugin demands a burst, and Kubernetes has no setting for one.
+        // The bandwidth plugin requires a burst, and Kubernetes has no setting for one. This is the
+        // value of containerd's `toCNIBandWidth`.
         bandwidth.insert(format!("{direction}Burst"), u32::MAX.into());
     }
     if !bandwidth.is_empty() {
@@ -95,7 +96,8 @@ fn port_mapping(mapping: &PortMapping) -> Result<Value> {
     }))
 }
 
-/// Parses a Kubernetes quantity such as `10M`, `1.5Gi` or `1e6`.
+/// Parses a Kubernetes quantity such as `10M`, `1.5Gi` or `1e6`. It must be from 1k to 1P:
+/// `minRsrc` and `maxRsrc` in containerd's `bandwidth` package.
 fn bits_per_second(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let suffix = &text[number.len()..];

@@ -150,7 +150,7 @@ async fn a_failed_rollback_is_remembered_until_it_succeeds() {
     let error = node.add().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert_eq!(error.message(), r#"CNI plugin "second" failed ADD: busy: lock held"#);
-    for _ in 0..=HOPELESS_DEL_TRIES {
+    for _ in 0..=MAX_DEL_ATTEMPTS {
         assert!(node.del().await.unwrap_err().message().contains("not JSON"));
     }
     node.remove("first.DEL.fail");

@@ -29,7 +29,8 @@ async fn container_echo(probe: &Probe<'_>) -> Verdict {
     ensure_eq!("the annotations", status.annotations, config.annotations);
     ensure!(!status.image().image.is_empty(), "image.image is empty");
     ensure!(!status.image_ref.is_empty(), "image_ref is empty");
-    // With an empty path the kubelet deletes the files of its own working directory.
+    // The kubelet deletes `<log_path>*` with a container. With an empty path that matches the files
+    // in its own working directory.
     let log_path = Path::new(&pod.config.log_directory).join(&config.log_path);
     ensure_eq!("log_path", Path::new(&status.log_path), log_path);
 
@@ -72,7 +73,8 @@ async fn container_states(probe: &Probe<'_>) -> Verdict {
 }
 
 async fn container_names(probe: &Probe<'_>) -> Verdict {
-    let (pod, other) = (probe.pod("pod").await?, probe.pod("other").await?);
+    let pod = probe.pod("pod").await?;
+    let other = probe.pod("other").await?;
     let first = probe.create(&pod, "app").await?;
     refused("a second container with the same metadata", probe.create(&pod, "app").await)?;
     probe.create(&other, "app").await?;
@@ -107,8 +109,10 @@ async fn unknown_container(probe: &Probe<'_>) -> Verdict {
 }
 
 async fn container_filters(probe: &Probe<'_>) -> Verdict {
-    let (here, there) = (probe.pod("here").await?, probe.pod("there").await?);
-    let (created, running) = (probe.create(&here, "a").await?, probe.running(&here, "b").await?);
+    let here = probe.pod("here").await?;
+    let there = probe.pod("there").await?;
+    let created = probe.create(&here, "a").await?;
+    let running = probe.running(&here, "b").await?;
     let elsewhere = probe.create(&there, "a").await?;
     let any = ContainerFilter::new;
     let ours = || any().with_label_selector(probe.own_label());
@@ -139,13 +143,14 @@ async fn container_filters(probe: &Probe<'_>) -> Verdict {
 
 async fn container_stats(probe: &Probe<'_>) -> Verdict {
     let pod = probe.pod("pod").await?;
-    let (id, _other) = (probe.running(&pod, "a").await?, probe.running(&pod, "b").await?);
+    let id = probe.running(&pod, "a").await?;
+    let _other = probe.running(&pod, "b").await?;
     let request =
         ListContainerStatsRequest::new().with_filter(ContainerStatsFilter::new().with_id(&id));
-    let list: ListContainerStatsResponse = optional(probe.ask(request).await)?;
+    let list: ListContainerStatsResponse = optional(probe.call(request).await)?;
     ensure_eq!("the number of entries for one id", list.stats.len(), 1);
     let one: ContainerStatsResponse =
-        probe.ask(ContainerStatsRequest::new().with_container_id(&id)).await?;
+        probe.call(ContainerStatsRequest::new().with_container_id(&id)).await?;
     for stats in list.stats.iter().chain([one.stats()]) {
         ensure_eq!("attributes.id", stats.attributes().id, id);
         ensure_eq!("attributes.metadata.name", stats.attributes().metadata().name, "a");

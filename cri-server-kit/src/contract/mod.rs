@@ -28,7 +28,8 @@ macro_rules! ensure {
 /// Fails the check unless the named value is the expected one.
 macro_rules! ensure_eq {
     ($what:expr, $actual:expr, $expected:expr) => {
-        let (actual, expected) = (&$actual, &$expected);
+        let actual = &$actual;
+        let expected = &$expected;
         ensure!(*actual == *expected, "{} is {actual:?}, not {expected:?}", $what);
     };
 }
@@ -36,7 +37,9 @@ macro_rules! ensure_eq {
 /// Lists a module's checks: each is an `async fn(&Probe) -> Verdict` and the rule that it tests.
 macro_rules! checks {
     ($($check:ident: $rule:literal,)*) => {
-        pub(super) const CHECKS: &[$crate::contract::Check] = &[$($crate::contract::Check {
+        use $crate::contract::probe::Check;
+
+        pub(super) const CHECKS: &[Check] = &[$(Check {
             name: stringify!($check),
             rule: $rule,
             run: |probe| Box::pin($check(probe)),
@@ -46,6 +49,7 @@ macro_rules! checks {
 
 mod containers;
 mod node;
+mod options;
 mod probe;
 mod processes;
 mod report;
@@ -53,103 +57,14 @@ mod sandboxes;
 mod streams;
 
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
 
 use cri_api::Runtime;
-use cri_api::v1::PodSandboxConfig;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 
-use self::probe::{Probe, Stop, Verdict};
+pub use self::options::Options;
+use self::probe::{Check, Probe, Stop, Verdict};
 pub use self::report::{Finding, Outcome, Report};
-
-struct Check {
-    name: &'static str,
-    rule: &'static str,
-    run: for<'a> fn(&'a Probe<'a>) -> BoxFuture<'a, Verdict>,
-}
-
-/// What the checks may assume about a runtime.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Options {
-    image: String,
-    command: Vec<String>,
-    shell: bool,
-    runtime_handler: String,
-    pod: PodSandboxConfig,
-    only: Vec<String>,
-    skip: Vec<String>,
-    timeout: Duration,
-    concurrency: usize,
-}
-
-impl Options {
-    /// Containers use `image`, which the runtime must be able to pull without credentials.
-    pub fn new(image: impl Into<String>) -> Self {
-        Self {
-            image: image.into(),
-            command: vec!["sleep".into(), "3600".into()],
-            shell: true,
-            runtime_handler: String::new(),
-            pod: PodSandboxConfig::new(),
-            only: Vec::new(),
-            skip: Vec::new(),
-            timeout: Duration::from_secs(60),
-            concurrency: 4,
-        }
-    }
-
-    /// Sets the command of a container that runs until it is stopped. Default: `sleep 3600`.
-    pub fn command(mut self, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.command = words.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Says whether containers can run `sh` and `sleep`, as by default. If not, as with a Wasm
-    /// runtime or a fake, the checks of exits, signals, logs and exec are skipped.
-    pub fn shell(mut self, available: bool) -> Self {
-        self.shell = available;
-        self
-    }
-
-    /// Runs the pods with this handler instead of the default one.
-    pub fn runtime_handler(mut self, handler: impl Into<String>) -> Self {
-        self.runtime_handler = handler.into();
-        self
-    }
-
-    /// Bases each pod on `template`, for example to set a cgroup parent or the host's network. Its
-    /// metadata and log directory are replaced.
-    pub fn pod_template(mut self, template: PodSandboxConfig) -> Self {
-        self.pod = template;
-        self
-    }
-
-    /// Runs only the check of this name. Repeat it to choose several.
-    pub fn only(mut self, check: impl Into<String>) -> Self {
-        self.only.push(check.into());
-        self
-    }
-
-    /// Reports the check of this name as skipped. Repeat it to skip several.
-    pub fn skip(mut self, check: impl Into<String>) -> Self {
-        self.skip.push(check.into());
-        self
-    }
-
-    /// Fails a check that takes longer. Its clean-up gets as long again. Default: 60 s.
-    pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = timeout;
-        self
-    }
-
-    /// Sets how many checks run at once, at least one. Default: 4.
-    pub fn concurrency(mut self, checks: usize) -> Self {
-        self.concurrency = checks.max(1);
-        self
-    }
-}
 
 /// Runs the checks. An error, a hang or a panic of the runtime fails the check that met it.
 ///
@@ -190,12 +105,12 @@ async fn attempt(check: &Check, runtime: &dyn Runtime, options: &Options) -> Ver
         return Err(Stop::Skipped("the options leave it out".into()));
     }
     let probe = Probe::new(runtime, options).await?;
-    let verdict = contain(&probe, (check.run)(&probe)).await;
-    let cleaned = contain(&probe, probe.clean_up().boxed()).await;
+    let verdict = run_guarded(&probe, (check.run)(&probe)).await;
+    let cleaned = run_guarded(&probe, probe.clean_up().boxed()).await;
     verdict.and(cleaned)
 }
 
-async fn contain(probe: &Probe<'_>, work: BoxFuture<'_, Verdict>) -> Verdict {
+async fn run_guarded(probe: &Probe<'_>, work: BoxFuture<'_, Verdict>) -> Verdict {
     let limit = probe.options.timeout;
     let problem = match tokio::time::timeout(limit, AssertUnwindSafe(work).catch_unwind()).await {
         Ok(Ok(verdict)) => return verdict,

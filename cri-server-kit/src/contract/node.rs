@@ -17,7 +17,7 @@ checks! {
 }
 
 async fn version(probe: &Probe<'_>) -> Verdict {
-    let reply: VersionResponse = probe.ask(VersionRequest::new()).await?;
+    let reply: VersionResponse = probe.call(VersionRequest::new()).await?;
     ensure_eq!("version", reply.version, "0.1.0");
     ensure!(!reply.runtime_name.is_empty(), "runtime_name is empty");
     ensure!(!reply.runtime_api_version.is_empty(), "runtime_api_version is empty");
@@ -29,7 +29,7 @@ async fn version(probe: &Probe<'_>) -> Verdict {
 }
 
 async fn status(probe: &Probe<'_>) -> Verdict {
-    let reply: StatusResponse = probe.ask(StatusRequest::new()).await?;
+    let reply: StatusResponse = probe.call(StatusRequest::new()).await?;
     for name in [conditions::RUNTIME_READY, conditions::NETWORK_READY] {
         let count = reply.status().conditions.iter().filter(|c| c.r#type == name).count();
         ensure_eq!(format!("the number of {name} conditions"), count, 1);
@@ -43,14 +43,14 @@ async fn status(probe: &Probe<'_>) -> Verdict {
 }
 
 async fn runtime_config(probe: &Probe<'_>) -> Verdict {
-    let first: RuntimeConfigResponse = optional(probe.ask(RuntimeConfigRequest::new()).await)?;
-    let second: RuntimeConfigResponse = probe.ask(RuntimeConfigRequest::new()).await?;
+    let first: RuntimeConfigResponse = optional(probe.call(RuntimeConfigRequest::new()).await)?;
+    let second: RuntimeConfigResponse = probe.call(RuntimeConfigRequest::new()).await?;
     ensure_eq!("the second reply", second, first);
     Ok(())
 }
 
 async fn image_fs_info(probe: &Probe<'_>) -> Verdict {
-    let reply: ImageFsInfoResponse = probe.ask(ImageFsInfoRequest::new()).await?;
+    let reply: ImageFsInfoResponse = probe.call(ImageFsInfoRequest::new()).await?;
     ensure!(!reply.image_filesystems.is_empty(), "image_filesystems is empty");
     for usage in &reply.image_filesystems {
         ensure!(usage.used_bytes.is_some(), "used_bytes is absent, which crashes the kubelet");
@@ -68,7 +68,7 @@ async fn pulled_image(probe: &Probe<'_>) -> Verdict {
         ensure_eq!(format!("the id of {name:?}"), image.id, id);
         ensure!(image.size > 0, "the size of {name:?} is 0");
     }
-    let list: ListImagesResponse = probe.ask(ListImagesRequest::new()).await?;
+    let list: ListImagesResponse = probe.call(ListImagesRequest::new()).await?;
     let entries = list.images.iter().filter(|image| image.id == id).count();
     ensure_eq!("the number of its entries in ListImages", entries, 1);
     Ok(())
@@ -76,7 +76,9 @@ async fn pulled_image(probe: &Probe<'_>) -> Verdict {
 
 async fn unknown_image(probe: &Probe<'_>) -> Verdict {
     ensure!(probe.image_status(UNKNOWN_IMAGE).await?.is_none(), "ImageStatus made up an image");
-    probe.order(RemoveImageRequest::new().with_image(probe.image(UNKNOWN_IMAGE))).await?;
+    probe
+        .call_ignoring_reply(RemoveImageRequest::new().with_image(probe.image(UNKNOWN_IMAGE)))
+        .await?;
     let pod = probe.pod("pod").await?;
     let config = probe.container_config(&pod, "app").with_image(probe.image(UNKNOWN_IMAGE));
     let kind = refused("CreateContainer", probe.create_with(&pod, config).await)?;

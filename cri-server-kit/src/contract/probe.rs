@@ -7,9 +7,10 @@ use std::time::Duration;
 use cri_api::rpc::{Request, Response};
 use cri_api::v1::*;
 use cri_api::{Context, Error, ErrorKind, Runtime};
+use futures::future::BoxFuture;
 
-use super::Options;
-use crate::shim::lock;
+use super::options::Options;
+use crate::util::{lock, unblock_io};
 
 /// The label that marks the pods and containers of one check.
 const OWNER_LABEL: &str = "cri-contract/check";
@@ -18,10 +19,17 @@ const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A well-formed id that nothing has.
 pub(super) const UNKNOWN_ID: &str =
     "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
-/// Never pulled.
+/// An image name that no check pulls, so that no runtime has it.
 pub(super) const UNKNOWN_IMAGE: &str = "registry.invalid/cri-contract/absent:1";
 
 pub(super) type Verdict<T = ()> = Result<T, Stop>;
+
+/// One rule of the contract, and the function that tests it.
+pub(super) struct Check {
+    pub(super) name: &'static str,
+    pub(super) rule: &'static str,
+    pub(super) run: for<'a> fn(&'a Probe<'a>) -> BoxFuture<'a, Verdict>,
+}
 
 /// Why a check ends early.
 pub(super) enum Stop {
@@ -72,8 +80,7 @@ pub(super) struct Probe<'a> {
 impl<'a> Probe<'a> {
     pub async fn new(runtime: &'a dyn Runtime, options: &'a Options) -> Verdict<Self> {
         let unprepared = |why: String| Stop::Failed(format!("cannot prepare the check: {why}"));
-        let logs = tokio::task::spawn_blocking(tempfile::tempdir).await;
-        let logs = logs.unwrap_or_else(|error| Err(error.into()));
+        let logs = unblock_io(tempfile::tempdir).await;
         Ok(Self {
             runtime,
             options,
@@ -90,13 +97,14 @@ impl<'a> Probe<'a> {
         let mut outcome = Ok(());
         let sandboxes = std::mem::take(&mut *lock(&self.sandboxes));
         for id in sandboxes {
-            let (stopped, removed) = (self.stop_pod(&id).await, self.remove_pod(&id).await);
+            let stopped = self.stop_pod(&id).await;
+            let removed = self.remove_pod(&id).await;
             outcome = outcome.and(stopped).and(removed);
         }
         Ok(outcome.map_err(|error| error.context("cleaning up"))?)
     }
 
-    /// What to blame for a hang.
+    /// What the check is waiting for, for the message if it times out or panics.
     pub fn waiting_for(&self) -> String {
         lock(&self.goal).clone().unwrap_or_else(|| lock(&self.last_call).clone())
     }
@@ -132,15 +140,15 @@ impl<'a> Probe<'a> {
         outcome.map_err(|error| rpc.into_iter().fold(error, Error::with_rpc))
     }
 
-    pub async fn ask<T>(&self, request: impl Into<Request>) -> cri_api::Result<T>
+    pub async fn call<T>(&self, request: impl Into<Request>) -> cri_api::Result<T>
     where
         T: TryFrom<Response, Error = Error>,
     {
         self.send(request.into()).await?.try_into()
     }
 
-    /// For calls whose reply says nothing.
-    pub async fn order(&self, request: impl Into<Request>) -> cri_api::Result<()> {
+    /// Makes a call and discards its reply.
+    pub async fn call_ignoring_reply(&self, request: impl Into<Request>) -> cri_api::Result<()> {
         self.send(request.into()).await.map(drop)
     }
 
@@ -148,7 +156,7 @@ impl<'a> Probe<'a> {
         if self.options.shell { Ok(()) } else { Err(Stop::Skipped("it needs a shell".into())) }
     }
 
-    /// Selects what this check has made.
+    /// A label selector for the pods and containers that this check has made.
     pub fn own_label(&self) -> [(&str, &str); 1] {
         [(OWNER_LABEL, &self.tag)]
     }
@@ -188,29 +196,29 @@ impl<'a> Probe<'a> {
     ) -> cri_api::Result<Pod> {
         let run =
             RunPodSandboxRequest::new().with_config(config.clone()).with_runtime_handler(handler);
-        let id = self.ask::<RunPodSandboxResponse>(run).await?.pod_sandbox_id;
+        let id = self.call::<RunPodSandboxResponse>(run).await?.pod_sandbox_id;
         lock(&self.sandboxes).push(id.clone());
         Ok(Pod { id, config })
     }
 
     pub async fn stop_pod(&self, id: &str) -> cri_api::Result<()> {
-        self.order(StopPodSandboxRequest::new().with_pod_sandbox_id(id)).await
+        self.call_ignoring_reply(StopPodSandboxRequest::new().with_pod_sandbox_id(id)).await
     }
 
     pub async fn remove_pod(&self, id: &str) -> cri_api::Result<()> {
-        self.order(RemovePodSandboxRequest::new().with_pod_sandbox_id(id)).await?;
+        self.call_ignoring_reply(RemovePodSandboxRequest::new().with_pod_sandbox_id(id)).await?;
         lock(&self.sandboxes).retain(|ours| ours != id);
         Ok(())
     }
 
     pub async fn pod_status(&self, id: &str) -> cri_api::Result<PodSandboxStatus> {
         let request = PodSandboxStatusRequest::new().with_pod_sandbox_id(id);
-        Ok(self.ask::<PodSandboxStatusResponse>(request).await?.status.unwrap_or_default())
+        Ok(self.call::<PodSandboxStatusResponse>(request).await?.status.unwrap_or_default())
     }
 
     pub async fn pods(&self, filter: PodSandboxFilter) -> cri_api::Result<Vec<PodSandbox>> {
         let request = ListPodSandboxRequest::new().with_filter(filter);
-        Ok(self.ask::<ListPodSandboxResponse>(request).await?.items)
+        Ok(self.call::<ListPodSandboxResponse>(request).await?.items)
     }
 
     pub fn image(&self, name: &str) -> ImageSpec {
@@ -219,12 +227,12 @@ impl<'a> Probe<'a> {
 
     pub async fn pull(&self) -> cri_api::Result<String> {
         let request = PullImageRequest::new().with_image(self.image(&self.options.image));
-        Ok(self.ask::<PullImageResponse>(request).await?.image_ref)
+        Ok(self.call::<PullImageResponse>(request).await?.image_ref)
     }
 
     pub async fn image_status(&self, name: &str) -> cri_api::Result<Option<Image>> {
         let request = ImageStatusRequest::new().with_image(self.image(name));
-        Ok(self.ask::<ImageStatusResponse>(request).await?.image)
+        Ok(self.call::<ImageStatusResponse>(request).await?.image)
     }
 
     /// A container that runs until it is stopped.
@@ -245,15 +253,14 @@ impl<'a> Probe<'a> {
         if self.image_status(&self.options.image).await?.is_none() {
             self.pull().await?;
         }
-        // The kubelet makes this folder, so a runtime need not.
-        let folder = PathBuf::from(&pod.config.log_directory);
-        let made = tokio::task::spawn_blocking(|| std::fs::create_dir_all(folder)).await;
-        made.unwrap_or_else(|error| Err(error.into()))?;
+        // The kubelet makes this directory, so a runtime need not.
+        let dir = PathBuf::from(&pod.config.log_directory);
+        unblock_io(|| std::fs::create_dir_all(dir)).await?;
         let request = CreateContainerRequest::new()
             .with_pod_sandbox_id(&pod.id)
             .with_config(config)
             .with_sandbox_config(pod.config.clone());
-        Ok(self.ask::<CreateContainerResponse>(request).await?.container_id)
+        Ok(self.call::<CreateContainerResponse>(request).await?.container_id)
     }
 
     pub async fn create(&self, pod: &Pod, name: &str) -> cri_api::Result<String> {
@@ -266,26 +273,28 @@ impl<'a> Probe<'a> {
     }
 
     pub async fn start(&self, id: &str) -> cri_api::Result<()> {
-        self.order(StartContainerRequest::new().with_container_id(id)).await
+        self.call_ignoring_reply(StartContainerRequest::new().with_container_id(id)).await
     }
 
     pub async fn stop(&self, id: &str, grace_seconds: i64) -> cri_api::Result<()> {
-        self.order(StopContainerRequest::new().with_container_id(id).with_timeout(grace_seconds))
-            .await
+        self.call_ignoring_reply(
+            StopContainerRequest::new().with_container_id(id).with_timeout(grace_seconds),
+        )
+        .await
     }
 
     pub async fn remove(&self, id: &str) -> cri_api::Result<()> {
-        self.order(RemoveContainerRequest::new().with_container_id(id)).await
+        self.call_ignoring_reply(RemoveContainerRequest::new().with_container_id(id)).await
     }
 
     pub async fn status(&self, id: &str) -> cri_api::Result<ContainerStatus> {
         let request = ContainerStatusRequest::new().with_container_id(id);
-        Ok(self.ask::<ContainerStatusResponse>(request).await?.status.unwrap_or_default())
+        Ok(self.call::<ContainerStatusResponse>(request).await?.status.unwrap_or_default())
     }
 
     pub async fn containers(&self, filter: ContainerFilter) -> cri_api::Result<Vec<Container>> {
         let request = ListContainersRequest::new().with_filter(filter);
-        Ok(self.ask::<ListContainersResponse>(request).await?.containers)
+        Ok(self.call::<ListContainersResponse>(request).await?.containers)
     }
 }
 
@@ -295,7 +304,8 @@ pub(super) fn sorted(ids: impl IntoIterator<Item = impl Into<String>>) -> Vec<St
     ids
 }
 
-/// Catches seconds, milliseconds and microseconds, without trusting two clocks to agree.
+/// Fails for a time in seconds, milliseconds or microseconds. The bound is loose because the
+/// runtime's clock need not agree with ours.
 pub(super) fn ensure_nanoseconds(what: &str, time: i64) -> Verdict {
     ensure!(time > cri_api::time::now_nanos() / 2, "{what} is {time}, not the time in nanoseconds");
     Ok(())

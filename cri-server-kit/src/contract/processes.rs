@@ -6,6 +6,7 @@ use cri_api::{Error, ErrorKind, reasons};
 use tokio::time::{Duration, Instant};
 
 use super::probe::{Pod, Probe, Stop, Verdict, optional, refused};
+use crate::util::unblock_io;
 
 checks! {
     exit_codes: "An exit is noticed, with its code and the reason Completed or Error",
@@ -46,8 +47,7 @@ async fn on_disk<T: Send + 'static>(
     work: fn(String) -> std::io::Result<T>,
 ) -> Verdict<T> {
     let owned = path.to_owned();
-    let outcome = tokio::task::spawn_blocking(move || work(owned)).await;
-    let outcome = outcome.unwrap_or_else(|error| Err(error.into()));
+    let outcome = unblock_io(move || work(owned)).await;
     outcome.map_err(|error| Stop::Failed(format!("the log {path:?}: {error}")))
 }
 
@@ -136,7 +136,8 @@ async fn log_records(probe: &Probe<'_>) -> Verdict {
     until_logged(probe, &id, "err\n").await?;
     let log = until_logged(probe, &id, " out \n").await?;
 
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     for line in log.split_inclusive(|&byte| byte == b'\n') {
         let record = Record::parse(line.strip_suffix(b"\n").unwrap_or(line));
         let record = record.map_err(|e| Stop::Failed(format!("a log line is no record: {e}")))?;
@@ -157,7 +158,7 @@ async fn reopen_log(probe: &Probe<'_>) -> Verdict {
     until_logged(probe, &id, "tick").await?;
     let path = probe.status(&id).await?.log_path;
     on_disk(&path, |path| std::fs::rename(&path, format!("{path}.1"))).await?;
-    probe.order(ReopenContainerLogRequest::new().with_container_id(&id)).await?;
+    probe.call_ignoring_reply(ReopenContainerLogRequest::new().with_container_id(&id)).await?;
     until_logged(probe, &id, "tick").await.map(drop)
 }
 
@@ -168,7 +169,7 @@ async fn exec(
     timeout: i64,
 ) -> Result<ExecSyncResponse, Error> {
     let request = ExecSyncRequest::new().with_container_id(id).with_timeout(timeout);
-    probe.ask(request.with_cmd(cmd.to_vec())).await
+    probe.call(request.with_cmd(cmd.to_vec())).await
 }
 
 async fn exec_sync(probe: &Probe<'_>) -> Verdict {

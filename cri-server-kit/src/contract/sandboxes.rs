@@ -85,7 +85,8 @@ async fn bad_sandboxes(probe: &Probe<'_>) -> Verdict {
 
 async fn stop_sandbox(probe: &Probe<'_>) -> Verdict {
     let pod = probe.pod("pod").await?;
-    let (running, created) = (probe.running(&pod, "a").await?, probe.create(&pod, "b").await?);
+    let running = probe.running(&pod, "a").await?;
+    let created = probe.create(&pod, "b").await?;
     for _ in 0..2 {
         probe.stop_pod(&pod.id).await?;
         ensure_eq!("its state", probe.pod_status(&pod.id).await?.state, PodSandboxState::NotReady);
@@ -124,7 +125,8 @@ async fn unknown_sandbox(probe: &Probe<'_>) -> Verdict {
 }
 
 async fn sandbox_filters(probe: &Probe<'_>) -> Verdict {
-    let (ready, stopped) = (probe.pod("ready").await?.id, probe.pod("stopped").await?.id);
+    let ready = probe.pod("ready").await?.id;
+    let stopped = probe.pod("stopped").await?.id;
     probe.stop_pod(&stopped).await?;
     let ours = || PodSandboxFilter::new().with_label_selector(probe.own_label());
     let named = |name| ours().with_label_selector([probe.own_label()[0], ("name", name)]);
@@ -164,10 +166,10 @@ async fn verbose_info(probe: &Probe<'_>) -> Verdict {
     let container = probe.running(&pod, "app").await?;
     for verbose in [false, true] {
         let request = PodSandboxStatusRequest::new().with_pod_sandbox_id(&pod.id);
-        let of_pod: PodSandboxStatusResponse = probe.ask(request.with_verbose(verbose)).await?;
+        let of_pod: PodSandboxStatusResponse = probe.call(request.with_verbose(verbose)).await?;
         let request = ContainerStatusRequest::new().with_container_id(&container);
         let of_container: ContainerStatusResponse =
-            probe.ask(request.with_verbose(verbose)).await?;
+            probe.call(request.with_verbose(verbose)).await?;
         for (key, value) in of_pod.info.iter().chain(&of_container.info) {
             ensure!(verbose, "info has {key:?} although the request is not verbose");
             let parsed = serde_json::from_str::<serde::de::IgnoredAny>(value);

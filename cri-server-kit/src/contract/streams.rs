@@ -16,13 +16,13 @@ checks! {
 
 type Events = ResponseStream<ContainerEventResponse>;
 
-const WARM_UP_PATIENCE: Duration = Duration::from_millis(200);
+const WARM_UP_TIMEOUT: Duration = Duration::from_millis(200);
 
 async fn batches<T>(probe: &Probe<'_>, request: impl Into<Request>) -> Verdict<Vec<T>>
 where
     ResponseStream<T>: TryFrom<Response, Error = cri_api::Error>,
 {
-    optional(optional(probe.ask::<ResponseStream<T>>(request).await)?.try_collect().await)
+    optional(optional(probe.call::<ResponseStream<T>>(request).await)?.try_collect().await)
 }
 
 async fn streamed_lists(probe: &Probe<'_>) -> Verdict {
@@ -50,8 +50,9 @@ async fn streamed_lists(probe: &Probe<'_>) -> Verdict {
 
 async fn events(probe: &Probe<'_>) -> Verdict {
     let pod = probe.pod("pod").await?;
-    let subscribe = || async { optional(probe.ask::<Events>(GetEventsRequest::new()).await) };
-    let (mut first, mut second) = (subscribe().await?, subscribe().await?);
+    let subscribe = || async { optional(probe.call::<Events>(GetEventsRequest::new()).await) };
+    let mut first = subscribe().await?;
+    let mut second = subscribe().await?;
     warm_up(probe, &pod, &mut first).await?;
     warm_up(probe, &pod, &mut second).await?;
 
@@ -62,12 +63,13 @@ async fn events(probe: &Probe<'_>) -> Verdict {
     probe.awaiting("two subscribers to get all four events", both).await.map(drop)
 }
 
-/// Nothing says when a subscription has reached the runtime, so this causes events until one comes.
+/// Waits until the subscription is live. The CRI does not acknowledge one, so this creates and
+/// removes containers until an event arrives.
 async fn warm_up(probe: &Probe<'_>, pod: &Pod, events: &mut Events) -> Verdict {
     let provoke = async {
         loop {
             probe.remove(&probe.create(pod, "warm-up").await?).await?;
-            if let Ok(event) = tokio::time::timeout(WARM_UP_PATIENCE, next(events)).await {
+            if let Ok(event) = tokio::time::timeout(WARM_UP_TIMEOUT, next(events)).await {
                 return event.map(drop);
             }
         }

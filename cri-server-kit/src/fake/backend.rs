@@ -22,10 +22,10 @@ use crate::backend::{
     Backend, Container, ContainerInfo, ExecSpec, Exit, ImageDefaults, ImageInfo, Process,
     RuntimeInfo, Sandbox, SandboxInfo, Spawned, Stats, Stdio,
 };
-use crate::shim::lock;
+use crate::util::lock;
 
 const POD_NETWORK: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 2);
-/// Above any real process id, so that a test cannot mistake one of ours for a real process.
+/// Above Linux's highest pid, so that a fake pid never names a real process.
 const FIRST_PID: u32 = 1 << 23;
 const MEBIBYTE: u64 = 1 << 20;
 
@@ -89,7 +89,8 @@ impl FakeBackend {
     /// Makes up an image for a name that has none.
     pub(super) fn fetch(&self, name: &str) -> ImageId {
         let image = self.find(name).unwrap_or_else(|| {
-            let (name, mut hasher) = (with_tag(name), DefaultHasher::new());
+            let name = with_tag(name);
+            let mut hasher = DefaultHasher::new();
             name.hash(&mut hasher);
             let id = format!("sha256:{}", format!("{:016x}", hasher.finish()).repeat(4));
             let defaults = ImageDefaults::new().with_cmd(["/app"]);

@@ -8,7 +8,7 @@ use cri_api::{Error, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::shim::lock;
+use crate::util::lock;
 
 const BACKEND_RPCS: [Rpc; 7] = [
     Rpc::RunPodSandbox,
@@ -22,7 +22,7 @@ const BACKEND_RPCS: [Rpc; 7] = [
 
 /// Something that goes wrong with an RPC. See [`FakeRuntime::inject`](super::FakeRuntime::inject).
 ///
-/// By default it strikes every call of the RPC, before the runtime sees it.
+/// By default it applies to every call of the RPC, before the runtime sees it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -67,25 +67,25 @@ impl Fault {
         Self::new(rpc, Effect::Hang)
     }
 
-    /// Strikes only calls that name this container or sandbox, in full.
+    /// Applies only to calls that name this container or sandbox, in full.
     pub fn id(mut self, id: impl Into<String>) -> Self {
         self.id = Some(id.into());
         self
     }
 
-    /// Strikes only this many calls.
+    /// Applies only to this many calls.
     pub fn times(mut self, times: usize) -> Self {
         self.times = times;
         self
     }
 
-    /// Strikes inside the runtime, with the consequences that has: a slow `RunPodSandbox` holds its
+    /// Applies inside the runtime, with the consequences that has: a slow `RunPodSandbox` holds its
     /// name and outlives its caller, and a failed `StartContainer` leaves the container exited.
     ///
     /// # Panics
     ///
     /// Unless the RPC runs, creates, starts, stops or removes a sandbox or container. The fault
-    /// would never strike.
+    /// would never apply.
     #[track_caller]
     pub fn in_backend(mut self) -> Self {
         assert!(BACKEND_RPCS.contains(&self.rpc), "{} has no backend step to strike", self.rpc);
@@ -93,7 +93,7 @@ impl Fault {
         self
     }
 
-    /// Strikes after the call has taken effect, so that its reply is late, stale or lost.
+    /// Applies after the call has taken effect, so that its reply is late, stale or lost.
     pub fn on_reply(mut self) -> Self {
         self.stage = Stage::Reply;
         self
@@ -117,28 +117,28 @@ impl FaultHandle {
         self.0.cleared.cancel();
     }
 
-    /// How many calls it has struck.
+    /// How many calls it has hit.
     pub fn hits(&self) -> usize {
         *self.0.hits.borrow()
     }
 
-    /// Waits until it has struck at least `hits` calls.
+    /// Waits until it has hit at least `hits` calls.
     pub async fn until_hit(&self, hits: usize) {
         // Cannot fail: this handle keeps the sender alive.
         let _ = self.0.hits.subscribe().wait_for(|so_far| *so_far >= hits).await;
     }
 
     /// Counts a hit if the fault applies.
-    fn strikes(&self, stage: Stage, rpc: Rpc, ids: &[&str]) -> bool {
+    fn applies(&self, stage: Stage, rpc: Rpc, ids: &[&str]) -> bool {
         let Injected { fault, hits, cleared } = &*self.0;
         let matches = (fault.stage, fault.rpc) == (stage, rpc)
             && fault.id.as_deref().is_none_or(|id| ids.contains(&id))
             && !cleared.is_cancelled();
         matches
             && hits.send_if_modified(|hits| {
-                let has_turns_left = *hits < fault.times;
-                *hits += usize::from(has_turns_left);
-                has_turns_left
+                let has_hits_left = *hits < fault.times;
+                *hits += usize::from(has_hits_left);
+                has_hits_left
             })
     }
 }
@@ -148,7 +148,8 @@ pub(super) struct Faults(Mutex<Vec<FaultHandle>>);
 
 impl Faults {
     pub(super) fn add(&self, fault: Fault) -> FaultHandle {
-        let (hits, cleared) = (watch::Sender::new(0), CancellationToken::new());
+        let hits = watch::Sender::new(0);
+        let cleared = CancellationToken::new();
         let handle = FaultHandle(Arc::new(Injected { fault, hits, cleared }));
         let mut faults = lock(&self.0);
         faults.retain(|fault| !fault.0.cleared.is_cancelled());
@@ -167,7 +168,7 @@ impl Faults {
     pub(super) async fn apply(&self, stage: Stage, rpc: Rpc, ids: &[&str]) -> Result<()> {
         let faults = lock(&self.0).clone();
         for handle in faults {
-            if !handle.strikes(stage, rpc, ids) {
+            if !handle.applies(stage, rpc, ids) {
                 continue;
             }
             let Injected { fault, cleared, .. } = &*handle.0;

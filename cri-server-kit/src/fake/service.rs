@@ -10,12 +10,13 @@ use futures::StreamExt;
 use futures::future::BoxFuture;
 
 use super::fault::Stage;
-use super::{FakeRuntime, Front};
-use crate::shim::{by_deadline, lock};
+use super::runtime::{FakeRuntime, Interceptor};
+use crate::shim::with_deadline;
+use crate::util::lock;
 
 const CALL_LOG_LIMIT: usize = 100_000;
 
-impl Front {
+impl Interceptor {
     fn offers(&self, rpc: Rpc) -> bool {
         match rpc {
             Rpc::GetContainerEvents => !self.no_events,
@@ -43,7 +44,7 @@ impl FakeRuntime {
     ) -> Result<T> {
         self.log(&request);
         let Some(rpc) = request.rpc() else { return answer.await };
-        if !lock(&self.front).offers(rpc) {
+        if !lock(&self.interceptor).offers(rpc) {
             return Err(Error::unimplemented(format!("{rpc} is switched off")));
         }
         let ids: Vec<_> = request.container_id().into_iter().chain(request.sandbox_id()).collect();
@@ -54,17 +55,17 @@ impl FakeRuntime {
             faults.apply(Stage::Reply, rpc, &ids).await?;
             answer
         };
-        by_deadline(cx, call).await
+        with_deadline(cx, call).await
     }
 
     fn log(&self, request: &Request) {
-        let mut front = lock(&self.front);
-        if front.calls.len() == CALL_LOG_LIMIT {
-            front.calls.pop_front();
+        let mut interceptor = lock(&self.interceptor);
+        if interceptor.calls.len() == CALL_LOG_LIMIT {
+            interceptor.calls.pop_front();
         }
-        front.calls.push_back(request.clone());
+        interceptor.calls.push_back(request.clone());
         if let Some(rpc) = request.rpc() {
-            *front.counts.entry(rpc).or_default() += 1;
+            *interceptor.counts.entry(rpc).or_default() += 1;
         }
     }
 
@@ -72,11 +73,12 @@ impl FakeRuntime {
         &self,
         events: ResponseStream<ContainerEventResponse>,
     ) -> ResponseStream<ContainerEventResponse> {
-        let (front, broken) = (self.front.clone(), lock(&self.front).break_streams.clone());
+        let interceptor = self.interceptor.clone();
+        let broken = lock(&self.interceptor).break_streams.clone();
         let events = events.filter(move |event| {
-            let mut front = lock(&front);
-            let lose = event.is_ok() && front.events_to_drop > 0;
-            front.events_to_drop -= usize::from(lose);
+            let mut interceptor = lock(&interceptor);
+            let lose = event.is_ok() && interceptor.events_to_drop > 0;
+            interceptor.events_to_drop -= usize::from(lose);
             std::future::ready(!lose)
         });
         let broke = broken.clone();
@@ -94,7 +96,7 @@ impl RuntimeService for FakeRuntime {
 
     fn encoded_reply(&self, cx: &Context, request: &Request) -> Option<Encoded> {
         let rpc = request.rpc()?;
-        if !lock(&self.front).offers(rpc) || self.shim.backend().faults.any_on(rpc) {
+        if !lock(&self.interceptor).offers(rpc) || self.shim.backend().faults.any_on(rpc) {
             return None;
         }
         self.shim.encoded_reply(cx, request).inspect(|_| self.log(request))

@@ -4,7 +4,7 @@ use cri_api::{Endpoint, Result};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 
-use super::FakeRuntime;
+use super::runtime::{FakeRuntime, expect};
 use crate::Server;
 
 /// A [`FakeRuntime`] being served. Dropping it cuts every connection and removes the socket.
@@ -18,13 +18,13 @@ pub struct FakeServer {
 }
 
 impl FakeRuntime {
-    /// Serves the fake on a socket in a new temporary folder.
+    /// Serves the fake on a socket in a new temporary directory.
     ///
     /// # Panics
     ///
     /// If the socket cannot be made.
     pub async fn serve(&self) -> FakeServer {
-        let dir = super::expect(tempfile::tempdir().map_err(Into::into));
+        let dir = expect(tempfile::tempdir().map_err(Into::into));
         let endpoint = Endpoint::from(dir.path().join("cri.sock"));
         let mut server = FakeServer { runtime: self.clone(), endpoint, serving: None, _dir: dir };
         server.start().await;
@@ -54,7 +54,7 @@ impl FakeServer {
     pub async fn start(&mut self) {
         self.stop().await;
         let bound = Server::new(self.runtime.clone()).bind(self.endpoint.clone()).await;
-        self.serving = Some(tokio::spawn(super::expect(bound).serve(std::future::pending())));
+        self.serving = Some(tokio::spawn(expect(bound).serve(std::future::pending())));
     }
 }
 

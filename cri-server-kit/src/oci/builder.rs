@@ -17,7 +17,7 @@ use super::resources::resources;
 use super::user::Accounts;
 use super::{cdi, mounts, process, seccomp, volumes};
 use crate::backend::{Container, ImageDefaults};
-use crate::unblock::unblock;
+use crate::util::unblock;
 
 const OCI_VERSION: &str = "1.2.0";
 
@@ -75,14 +75,15 @@ impl SpecBuilder {
         self
     }
 
-    /// The folder that holds the pod's own [namespaces](PodNamespaces), named as in `/proc/PID/ns`:
-    /// `net`, `uts`, `ipc`, `pid` and `user`. It may be that very folder of a pause process.
+    /// The directory that holds the pod's own [namespaces](PodNamespaces), named as in
+    /// `/proc/PID/ns`: `net`, `uts`, `ipc`, `pid` and `user`. It may be that very directory of a
+    /// pause process.
     pub fn pod_namespaces(mut self, dir: impl Into<PathBuf>) -> Self {
         self.pod_namespaces = Some(dir.into());
         self
     }
 
-    /// The folder that the containers of a pod with its own IPC namespace share as `/dev/shm`.
+    /// The directory that the containers of a pod with its own IPC namespace share as `/dev/shm`.
     pub fn pod_shm(mut self, dir: impl Into<PathBuf>) -> Self {
         self.pod_shm = Some(dir.into());
         self
@@ -103,8 +104,8 @@ impl SpecBuilder {
         self
     }
 
-    /// Gives each path that the image declares as `VOLUME` a folder of its own in `dir`, filled with
-    /// what the image has there. The backend removes `dir` with the container.
+    /// Gives each path that the image declares as `VOLUME` a directory of its own in `dir`, filled
+    /// with what the image has there. The backend removes `dir` with the container.
     ///
     /// A path at or below one of the config's mounts is left to that mount.
     pub fn image_volumes(
@@ -148,7 +149,8 @@ impl SpecBuilder {
 
         let mut binds = self.binds()?;
         if let Some((paths, dir)) = &self.volumes {
-            // They come first, so that no volume hides a mount below it.
+            // The image's volumes are mounted first, so that they do not hide a mount below one of
+            // them.
             binds.splice(..0, volumes::create(rootfs, paths, dir, &binds, own.user)?);
         }
         let mut all = mounts::kernel_mounts(host, security, &own, self.pod_shm.as_deref(), &binds)?;
@@ -219,7 +221,8 @@ impl SpecBuilder {
         Ok(binds)
     }
 
-    /// Under containerd's names, which OCI hooks and tracing tools look for.
+    /// The pod's and container's names, under containerd's annotation keys, which OCI hooks and
+    /// tracing tools look for.
     fn annotations(&self) -> HashMap<String, String> {
         let pod = self.pod.metadata();
         let all = [

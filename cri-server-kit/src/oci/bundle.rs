@@ -9,11 +9,11 @@ use oci_spec::runtime::Spec;
 use tempfile::NamedTempFile;
 
 use super::error::cannot;
-use crate::unblock::unblock;
+use crate::util::unblock;
 
 const FILE: &str = "config.json";
 
-/// Replaces `config.json` in the folder `bundle` in one step. Only its owner can read the file,
+/// Replaces `config.json` in the directory `bundle` in one step. Only its owner can read the file,
 /// since it holds the environment.
 ///
 /// # Errors
@@ -35,7 +35,7 @@ pub async fn write_spec(bundle: &Path, spec: &Spec) -> Result<()> {
     .await
 }
 
-/// Reads `config.json` in the folder `bundle`.
+/// Reads `config.json` in the directory `bundle`.
 ///
 /// # Errors
 ///

@@ -5,7 +5,7 @@ use cri_api::{Error, Result};
 use oci_spec::runtime::{Capabilities, Capability, LinuxCapabilities};
 use rustix::thread::CapabilitySet;
 
-/// What images have come to expect from Docker onwards: containerd's `defaultUnixCaps`.
+/// The default set, the same as Docker's: containerd's `defaultUnixCaps`.
 const DEFAULT: [Capability; 14] = [
     Capability::AuditWrite,
     Capability::Chown,
@@ -32,10 +32,10 @@ pub(super) struct Granted {
     ambient: Capabilities,
 }
 
-/// One of the config's lists.
+/// One of the config's add, drop and ambient lists, with `ALL` set apart from the single names.
 struct Named {
     has_all: bool,
-    singly: Capabilities,
+    names: Capabilities,
 }
 
 impl Granted {
@@ -51,15 +51,15 @@ impl Granted {
         let mut all = available.clone();
         if !security.privileged {
             all.retain(|it| !drop.has_all && (add.has_all || DEFAULT.contains(it)));
-            all.extend(add.singly.union(&ambient.singly));
-            all.retain(|it| !drop.singly.contains(it));
+            all.extend(add.names.union(&ambient.names));
+            all.retain(|it| !drop.names.contains(it));
         }
         if let Some(name) = all.difference(available).next() {
             return Err(Error::failed_precondition(format!(
                 "CAP_{name} cannot be granted: the runtime itself lacks it"
             )));
         }
-        Ok(Self { ambient: &ambient.singly & &all, all })
+        Ok(Self { ambient: &ambient.names & &all, all })
     }
 
     pub fn to_oci(&self) -> LinuxCapabilities {
@@ -75,12 +75,12 @@ impl Granted {
 
 impl Named {
     fn parse(names: &[String]) -> Result<Self> {
-        let mut named = Self { has_all: false, singly: Capabilities::new() };
+        let mut named = Self { has_all: false, names: Capabilities::new() };
         for name in names {
             let unknown = |_| Error::invalid_argument(format!("unknown capability {name:?}"));
             match name.to_ascii_uppercase().trim_start_matches("CAP_") {
                 "ALL" => named.has_all = true,
-                bare => named.singly.extend([bare.parse::<Capability>().map_err(unknown)?]),
+                bare => named.names.extend([bare.parse::<Capability>().map_err(unknown)?]),
             }
         }
         Ok(named)

@@ -9,7 +9,7 @@ use cri_api::{Error, Result};
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceCgroup, LinuxDeviceType};
 use rustix::fs::{major, minor};
 
-/// Each container has its own of these.
+/// Paths that are left out when the node's devices are copied, because each container has its own.
 const NOT_SHARED: [&str; 5] = ["/dev/console", "/dev/mqueue", "/dev/ptmx", "/dev/pts", "/dev/shm"];
 const FULL_ACCESS: &str = "rwm";
 
@@ -87,7 +87,8 @@ pub(super) fn node(file: &Metadata, path: &Path) -> Option<LinuxDevice> {
 /// The device at `source`, or all those below it, as they are to appear at `destination`.
 fn find(source: PathBuf, file: Metadata, destination: PathBuf) -> Vec<LinuxDevice> {
     let mut found = Vec::new();
-    // A list and not recursion, because containers can make folders in `/dev/hugepages`, say.
+    // An explicit stack, because a container can nest directories to any depth in a place such as
+    // `/dev/hugepages`, and recursion could overflow.
     let mut pending = vec![(source, file, destination)];
     while let Some((source, file, destination)) = pending.pop() {
         if !file.is_dir() {

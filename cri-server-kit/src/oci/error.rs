@@ -15,6 +15,6 @@ pub(super) fn cannot<E: Into<io::Error>>(verb: &str, path: &Path) -> impl FnOnce
 }
 
 /// For the builders of `oci_spec`, which return a `Result` even when every field is set.
-pub(super) fn unbuildable(cause: OciSpecError) -> Error {
+pub(super) fn build_error(cause: OciSpecError) -> Error {
     Error::caused_by(ErrorKind::Internal, "cannot build the OCI spec", cause)
 }

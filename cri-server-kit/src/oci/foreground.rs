@@ -1,4 +1,5 @@
-//! Runs a container or an exec under an OCI runtime that stays in the foreground, as the shim's child.
+//! Runs a container or an exec under an OCI runtime that stays in the foreground, as the shim's
+//! child.
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -18,17 +19,18 @@ use super::host::Host;
 use super::runtime::Runtime;
 use crate::backend::{Container, ExecSpec, Exit, Process, SpawnOptions, Spawned};
 use crate::cgroup::{Cgroup, Hierarchy};
-use crate::unblock::unblock;
+use crate::util::unblock;
 
 /// How often to look for the file in which the runtime says that the process has started.
 const PID_FILE_POLL: Duration = Duration::from_millis(2);
 
 impl Runtime {
-    /// Runs the bundle in the folder `bundle`, for [`start_container`](crate::Backend::start_container).
-    /// Call [`delete`](Self::delete) when the container is removed.
+    /// Runs the bundle in the directory `bundle`, for
+    /// [`start_container`](crate::Backend::start_container). Call [`delete`](Self::delete) when the
+    /// container is removed.
     ///
-    /// The shim holds the container's streams, so a later shim cannot adopt it. A backend that wants
-    /// containers to outlive it runs [`command`](Self::command) from a monitor process.
+    /// The shim holds the container's streams, so a later shim cannot adopt it. A backend that
+    /// wants containers to outlive it runs [`command`](Self::command) from a monitor process.
     ///
     /// # Errors
     ///
@@ -36,8 +38,9 @@ impl Runtime {
     pub async fn run(&self, host: &Host, container: &Container, bundle: &Path) -> Result<Spawned> {
         let cgroup = host.cgroups_path(container.sandbox().config(), container.id())?;
         let cgroup = unblock(move || Hierarchy::detect().cgroup(&cgroup)).await?;
-        // `--keep` leaves the cgroup, with its OOM counter, for `wait` to read. But without a PID
-        // namespace of the container's own, its other processes end only when that cgroup is removed.
+        // `--keep` leaves the cgroup after the exit, so that `wait` can read its OOM counter. It is
+        // used only if the container has its own PID namespace. Without one, the container's other
+        // processes are killed only when the runtime removes the cgroup.
         let pids = container.config().linux().security_context().namespace_options().pid;
         let keep = pids == NamespaceMode::Container;
 
@@ -61,7 +64,7 @@ impl Runtime {
     }
 }
 
-/// One call of the runtime, with a folder for its log and its pid file.
+/// One call of the runtime, with a directory for its log and its pid file.
 struct Start<'a> {
     runtime: &'a Runtime,
     verb: &'static str,
@@ -115,7 +118,8 @@ impl<'a> Start<'a> {
 
 struct Foreground {
     runtime: Arc<dyn Process>,
-    /// The runtime ends with the process, and with its code.
+    /// The exit of the OCI runtime, which ends when the container's process does and with the same
+    /// code.
     exit: Shared<BoxFuture<'static, Exit>>,
     pid: u32,
     /// Absent if the process had ended already.
@@ -134,11 +138,12 @@ impl Process for Foreground {
     }
 
     async fn signal(&self, signal: Signal) -> Result<()> {
-        // The runtime passes on every signal but the one that it cannot catch.
+        // The OCI runtime forwards every signal to the process. It cannot catch `SIGKILL`, so that
+        // one is sent to the process directly.
         if signal != Signal::Sigkill {
             return self.runtime.signal(signal).await;
         }
-        // The process leads a session, so its group holds an exec's children.
+        // The process is a session leader, so killing its group also kills an exec's children.
         if let Some(pidfd) = &self.pidfd
             && os::pidfd_send_signal(pidfd, os::Signal::KILL).is_ok()
             && let Some(group) = Pid::from_raw(self.pid.cast_signed())

@@ -11,9 +11,9 @@ use oci_spec::runtime::Capabilities;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
 use crate::cgroup::{self, Hierarchy, lowest_oom_score_adj};
-use crate::unblock::unblock;
+use crate::util::unblock;
 
-/// Where CDI specs are, the later folder winning: `DefaultSpecDirs` in CDI's own library.
+/// Where CDI specs are, the later directory winning: `DefaultSpecDirs` in CDI's own library.
 const CDI_DIRS: [&str; 2] = ["/etc/cdi", "/var/run/cdi"];
 
 /// The facts about a node that decide a container's spec.
@@ -22,7 +22,8 @@ pub struct Host {
     pub(super) runtime_name: String,
     pub(super) cgroup_v2: bool,
     pub(super) systemd_cgroup: bool,
-    /// Those options of the node's cgroup2 mount that any other mount of it would reset.
+    /// The flags of the node's cgroup2 mount that are global to the node. A privileged container's
+    /// mount must repeat them, or it would clear them.
     pub(super) cgroup_mount_options: Vec<&'static str>,
     pub(super) hugetlb: bool,
     pub(super) swap_accounting: bool,
@@ -30,7 +31,7 @@ pub struct Host {
     pub(super) apparmor_profiles: Option<PathBuf>,
     pub(super) default_apparmor_profile: Option<String>,
     pub(super) selinux: bool,
-    /// The most that a container can be given.
+    /// The runtime's own bounding set, which is the most that a container can be given.
     pub(super) capabilities: Capabilities,
     pub(super) lowest_oom_score_adj: i64,
     pub(super) nofile_limit: Option<(u64, u64)>,
@@ -70,7 +71,7 @@ impl Host {
         self
     }
 
-    /// Sets where CDI specs are looked for, a later folder overriding an earlier one. By default
+    /// Sets where CDI specs are looked for, a later directory overriding an earlier one. By default
     /// they are `/etc/cdi` and `/var/run/cdi`.
     #[must_use]
     pub fn with_cdi_dirs(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
@@ -132,7 +133,7 @@ impl Host {
             cgroup_mount_options: shared_cgroup_options(&text("/proc/self/mounts")),
             hugetlb: exists("/sys/fs/cgroup/hugetlb")
                 || text("/sys/fs/cgroup/cgroup.controllers").contains("hugetlb"),
-            // On v2 the runtimes themselves cope with a missing swap controller.
+            // On v2 the OCI runtimes themselves skip a swap limit that the kernel does not support.
             swap_accounting: cgroup_v2
                 || exists("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes"),
             apparmor_profiles: apparmor.then(|| "/sys/kernel/security/apparmor/profiles".into()),
@@ -186,8 +187,8 @@ fn load_apparmor_profile(name: &str) -> io::Result<()> {
     if ended.status.success() {
         return written;
     }
-    let said = String::from_utf8_lossy(&ended.stderr);
-    Err(io::Error::other(format!("apparmor_parser ended with {}: {said}", ended.status)))
+    let message = String::from_utf8_lossy(&ended.stderr);
+    Err(io::Error::other(format!("apparmor_parser ended with {}: {message}", ended.status)))
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use super::error::cannot;
 use super::host::Host;
 
 /// Relabelling one of these would lock the node's own services out.
-const SYSTEM_FOLDERS: [&str; 18] = [
+const SYSTEM_DIRS: [&str; 18] = [
     "/", "/bin", "/boot", "/dev", "/etc", "/home", "/lib", "/lib64", "/opt", "/proc", "/root",
     "/run", "/sbin", "/sys", "/tmp", "/var", "/var/lib", "/var/log",
 ];
@@ -73,7 +73,8 @@ pub(super) fn apparmor_profile<'a>(
     }
 }
 
-/// The OCI runtime would fail only at the start, but CRI expects `CreateContainer` to.
+/// Checks that an AppArmor profile is loaded. The OCI runtime would notice only at the start, but
+/// the CRI expects `CreateContainer` to fail.
 fn require_loaded(name: &str, list: &Path) -> Result<()> {
     let list = std::fs::read(list).map_err(|error| {
         Error::failed_precondition(format!("cannot list the AppArmor profiles: {error}"))
@@ -141,7 +142,7 @@ impl SelinuxLabels {
 /// Gives `path` and everything below it the SELinux `label`.
 pub(super) fn relabel(path: &Path, label: &str) -> Result<()> {
     let path = path.canonicalize().map_err(cannot("relabel", path))?;
-    if SYSTEM_FOLDERS.iter().any(|folder| path == Path::new(folder)) || path.starts_with("/usr") {
+    if SYSTEM_DIRS.iter().any(|dir| path == Path::new(dir)) || path.starts_with("/usr") {
         return Err(Error::invalid_argument(format!(
             "{} belongs to the node and is not relabelled",
             path.display()
@@ -149,7 +150,7 @@ pub(super) fn relabel(path: &Path, label: &str) -> Result<()> {
     }
     let labelled = cri_fs::walk(&path, |entry| {
         match setxattr(entry.path(), "security.selinux", label.as_bytes(), XattrFlags::empty()) {
-            // Such a file system takes its label from its mount options.
+            // The file system has no per-file labels, and takes one from its mount options.
             Err(Errno::NOTSUP) => Ok(()),
             labelled => Ok(labelled?),
         }

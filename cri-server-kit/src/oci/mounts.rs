@@ -38,7 +38,8 @@ pub(super) fn kernel_mounts(
     };
     let system =
         if security.privileged { "nosuid,noexec,nodev,rw" } else { "nosuid,noexec,nodev,ro" };
-    // A privileged container has no cgroup namespace, so its mount sets the whole node's options.
+    // A privileged container has no cgroup namespace, so its cgroup mount sets the options of the
+    // node's own. Repeating them keeps them unchanged.
     let mut cgroup = vec![system];
     cgroup.extend(host.cgroup_mount_options.iter().filter(|_| security.privileged));
     let mut all = vec![

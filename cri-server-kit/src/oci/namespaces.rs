@@ -10,7 +10,7 @@ use oci_spec::runtime::{
     LinuxIdMapping, LinuxIdMappingBuilder, LinuxNamespace, LinuxNamespaceType as Kind,
 };
 
-use super::error::unbuildable;
+use super::error::build_error;
 use super::host::Host;
 
 /// The namespaces that a backend has to make for a pod.
@@ -115,7 +115,7 @@ impl IdRange {
 
 pub(super) fn id_mapping(ids: &IdMapping) -> Result<LinuxIdMapping> {
     let mapping = LinuxIdMappingBuilder::default().container_id(ids.container_id);
-    mapping.host_id(ids.host_id).size(ids.length).build().map_err(unbuildable)
+    mapping.host_id(ids.host_id).size(ids.length).build().map_err(build_error)
 }
 
 /// A container's namespaces. For each kind that is not listed, it has the node's.
@@ -148,7 +148,8 @@ pub(super) fn namespaces(
     };
     let pid = match (wanted.pid, pod.pid, target) {
         (NamespaceMode::Target, _, Some(target)) => namespace(Kind::Pid, Some(target.into())),
-        // This pod has no PID namespace, and the node's would be more than was asked for.
+        // The container asks for the pod's PID namespace, but the sandbox has none. It gets its
+        // own, since the node's would give it more access than it asked for.
         (NamespaceMode::Pod, NamespaceMode::Container, _) => private(Kind::Pid),
         (mode, pod_mode, _) => choose(Kind::Pid, mode, pod_mode == NamespaceMode::Pod)?,
     };

@@ -6,7 +6,7 @@ use cri_api::v1::{ContainerConfig, LinuxContainerUser, PodSandboxConfig};
 use cri_api::{Error, Result};
 use oci_spec::runtime::{PosixRlimit, PosixRlimitBuilder, PosixRlimitType, Process, Spec, User};
 
-use super::error::unbuildable;
+use super::error::build_error;
 use super::host::Host;
 use super::lsm::apparmor_profile;
 use crate::backend::{ExecSpec, ImageDefaults};
@@ -87,7 +87,8 @@ fn environment(variables: Vec<(String, Vec<u8>)>) -> Result<Vec<String>> {
         match str::from_utf8(&value) {
             Ok(value) if value.contains('\0') => return refuse("has a NUL byte in its value"),
             Ok(value) => entries.push(format!("{name}={value}")),
-            // A spec is JSON. To replace the bytes would hand the container a wrong key or password.
+            // An OCI spec is JSON and cannot hold these bytes. A lossy conversion would hand the
+            // container a wrong key or password.
             Err(_) => return refuse("is not UTF-8, which an OCI spec cannot hold; use a volume"),
         }
     }
@@ -96,5 +97,5 @@ fn environment(variables: Vec<(String, Vec<u8>)>) -> Result<Vec<String>> {
 
 fn nofile_limit((soft, hard): (u64, u64)) -> Result<PosixRlimit> {
     let limit = PosixRlimitBuilder::default().typ(PosixRlimitType::RlimitNofile);
-    limit.soft(soft).hard(hard).build().map_err(unbuildable)
+    limit.soft(soft).hard(hard).build().map_err(build_error)
 }

@@ -38,7 +38,8 @@ pub fn resources(host: &Host, limits: &LinuxContainerResources) -> Result<LinuxR
         .set_cpus(list(&limits.cpuset_cpus))
         .set_mems(list(&limits.cpuset_mems));
 
-    // "Swap" is memory and swap together. Left out, it would allow unlimited swap.
+    // OCI's `swap` limits memory and swap together, and without it swap is unlimited. So it
+    // defaults to the memory limit, which allows no swap.
     let swap = set(limits.memory_swap_limit_in_bytes).or(set(limits.memory_limit_in_bytes));
     let mut memory = LinuxMemory::default();
     memory

@@ -20,7 +20,8 @@ pub fn resolve_in(root: &Path, path: &str) -> io::Result<PathBuf> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let handle = loop {
         match openat2(&root, format!("./{path}"), flags, Mode::empty(), how) {
-            // The kernel gives up on `..` if anything on the node was renamed or mounted meanwhile.
+            // `openat2` returns `EAGAIN` if a rename or mount anywhere on the node raced with
+            // resolving a `..`.
             Err(Errno::AGAIN) => {}
             opened => break opened?,
         }

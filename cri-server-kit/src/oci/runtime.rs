@@ -14,8 +14,9 @@ use super::error::cannot;
 use super::host::Host;
 use super::resources::resources;
 
-/// The first kernels with `mount_setattr`, and with id-mapped layers in an overlay.
+/// The first kernel with `mount_setattr`, which recursively read-only mounts need.
 const RECURSIVE_READ_ONLY_SINCE: [u32; 2] = [5, 12];
+/// The first kernel whose overlayfs takes id-mapped layers, which user namespaces need.
 const ID_MAPPED_OVERLAY_SINCE: [u32; 2] = [5, 19];
 
 /// An OCI runtime, and how it is to be called.
@@ -29,7 +30,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Finds `program` on `PATH`, unless it is a path. It keeps its state in the folder `root`,
+    /// Finds `program` on `PATH`, unless it is a path. It keeps its state in the directory `root`,
     /// which should not outlast a reboot. Blocks, so call it at start-up.
     ///
     /// # Errors
@@ -70,7 +71,8 @@ impl Runtime {
         if let Some(log) = log {
             command.args(["--log-format", "json", "--log"]).arg(log);
         }
-        // The runtime would pass it to the container, and wait for the container to use it.
+        // If systemd started the shim, the OCI runtime would pass these on to the container, and
+        // with `NOTIFY_SOCKET` wait for the container to report that it is ready.
         command.env_remove("NOTIFY_SOCKET").env_remove("LISTEN_FDS");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         command
@@ -92,7 +94,8 @@ impl Runtime {
         }
     }
 
-    /// What both this runtime and the kernel can do. A runtime too old to say can do neither.
+    /// The optional features that both this runtime and the kernel support. A runtime that is too
+    /// old for the `features` command reports none.
     pub async fn features(&self) -> RuntimeHandlerFeatures {
         let report = self.output(&["features"], &[]).await.unwrap_or_default();
         let report: Features = cri_json::from_slice(&report).unwrap_or_default();
@@ -121,8 +124,9 @@ impl Runtime {
             self.output(&["update", "--resources", "/dev/stdin", id], &input).await
         };
         let Err(error) = apply(new).await else { return Ok(()) };
-        // The runtime writes one controller after another, and may not undo those before a failure.
-        if let Err(error) = apply(&undoing(new, old.clone())).await {
+        // The runtime writes one controller after another and may leave the earlier ones changed
+        // when one fails, so the old limits are applied again.
+        if let Err(error) = apply(&rollback_limits(new, old.clone())).await {
             tracing::warn!(container = id, %error, "cannot restore the resources");
         }
         Err(error)
@@ -134,7 +138,7 @@ impl Runtime {
     ///
     /// The runtime's failure.
     pub async fn delete(&self, id: &str) -> Result<bool> {
-        // Each of the runtimes keeps a container's state in a folder of this name.
+        // Each of the runtimes keeps a container's state in a directory of this name.
         if !tokio::fs::try_exists(self.root.join(id)).await? {
             return Ok(false);
         }
@@ -147,21 +151,23 @@ impl Runtime {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().map_err(cannot("run", &self.program))?;
         if let Some(mut stdin) = child.stdin.take() {
-            // A runtime that exits without reading explains itself in its status.
+            // The write fails if the runtime exits without reading. Its exit status then gives the
+            // cause.
             let _ = stdin.write_all(input).await;
         }
         let output = child.wait_with_output().await.map_err(cannot("run", &self.program))?;
         if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
+            let message = String::from_utf8_lossy(&output.stderr);
             let program = self.program.display();
-            return Err(Error::internal(format!("{program} failed: {}", said.trim())));
+            return Err(Error::internal(format!("{program} failed: {}", message.trim())));
         }
         Ok(output.stdout)
     }
 }
 
-/// `old`, with "none" spelled out for each limit that only `new` sets: zero would leave it in force.
-fn undoing(
+/// The limits that undo a failed update to `new`. To the OCI runtime zero means "leave unchanged",
+/// so a limit that only `new` sets is reset explicitly: to -1, or to the default of 1024 shares.
+fn rollback_limits(
     new: &LinuxContainerResources,
     mut old: LinuxContainerResources,
 ) -> LinuxContainerResources {

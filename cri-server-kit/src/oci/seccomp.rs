@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::capabilities::{Granted, every_capability};
-use super::error::unbuildable;
+use super::error::build_error;
 use super::lsm::Profile;
 
 const ALLOWED: &str = include_str!("seccomp-allowed.txt");
@@ -24,11 +24,13 @@ const NEW_NAMESPACES: i32 = libc::CLONE_NEWCGROUP
     | libc::CLONE_NEWPID
     | libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS;
-/// Linux, 32-bit, an old version string, both, and the query. Not the switches that weaken ASLR.
+/// The allowed arguments of `personality(2)`: `PER_LINUX`, `PER_LINUX32`, `UNAME26`, the last two
+/// together, and 0xffffffff, which only reads. Flags that weaken ASLR are not among them.
 const PERSONALITIES: [u32; 5] = [0, 0x8, 0x2_0000, 0x2_0008, u32::MAX];
 /// `AF_ALG` exposes the kernel's crypto code, and a vsock reaches the hypervisor whatever the
 /// network namespace.
 const DENIED_SOCKET_FAMILIES: [i32; 2] = [libc::AF_ALG, libc::AF_VSOCK];
+/// Linux's `AF_MCTP`, the highest address family.
 const LAST_SOCKET_FAMILY: i32 = 45;
 
 pub(super) fn profile(
@@ -74,7 +76,8 @@ fn read_profile(path: &Path) -> Result<LinuxSeccomp, String> {
         return Err("it is not the absolute path of a file".into());
     }
     let text = std::fs::read(path).map_err(|error| error.to_string())?;
-    // Without its conditions, a rule would allow more than the profile means to.
+    // The OCI format has no conditions on a rule. Ignoring Docker's `includes` and `excludes` would
+    // allow calls that the profile means to deny.
     let docker: DockerProfile = cri_json::from_slice(&text).map_err(|error| error.to_string())?;
     if docker.syscalls.iter().any(|rule| rule.includes.len() + rule.excludes.len() > 0) {
         return Err("Docker's `includes` and `excludes` are not part of the OCI format".into());
@@ -87,7 +90,9 @@ fn default_profile(capabilities: &Capabilities) -> Result<LinuxSeccomp> {
         rule(&allowed(capabilities), Action::ScmpActAllow),
         allow_if("socket", 0, Operator::ScmpCmpLt, libc::AF_ALG.cast_unsigned())?,
     ];
-    // One by one, since the kernel ignores the upper bits that a "greater than" would let through.
+    // The families from `AF_ALG` up are allowed one by one. Seccomp compares all 64 bits and the
+    // kernel reads only the low 32, so a "greater than" rule would pass a denied family with a high
+    // bit set.
     for family in libc::AF_ALG..=LAST_SOCKET_FAMILY {
         if !DENIED_SOCKET_FAMILIES.contains(&family) {
             rules.push(allow_if("socket", 0, Operator::ScmpCmpEq, family.cast_unsigned())?);
@@ -100,7 +105,8 @@ fn default_profile(capabilities: &Capabilities) -> Result<LinuxSeccomp> {
         let flags = usize::from(cfg!(target_arch = "s390x"));
         let mask = NEW_NAMESPACES.cast_unsigned();
         rules.push(allow_if("clone", flags, Operator::ScmpCmpMaskedEq, mask)?);
-        // Its flags are out of a filter's sight. On ENOSYS, C libraries fall back to `clone`.
+        // `clone3` takes its flags in a struct, which seccomp cannot inspect. It fails with
+        // `ENOSYS`, so that C libraries fall back to `clone`.
         let mut clone3 = rule(&["clone3"], Action::ScmpActErrno);
         clone3.set_errno_ret(Some(libc::ENOSYS.cast_unsigned()));
         rules.push(clone3);
@@ -126,7 +132,7 @@ fn rule(names: &[&str], action: Action) -> LinuxSyscall {
 
 fn allow_if(name: &str, argument: usize, operator: Operator, value: u32) -> Result<LinuxSyscall> {
     let condition = LinuxSeccompArgBuilder::default().index(argument).op(operator);
-    let condition = condition.value(value).value_two(0u64).build().map_err(unbuildable)?;
+    let condition = condition.value(value).value_two(0u64).build().map_err(build_error)?;
     let mut rule = rule(&[name], Action::ScmpActAllow);
     rule.set_args(Some(vec![condition]));
     Ok(rule)

@@ -26,7 +26,7 @@ impl Accounts {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(String::new()),
                 found => found.map_err(cannot("find the image's", name.as_ref()))?,
             };
-            // A FIFO or a device would never end.
+            // The image controls this file, and reading a FIFO or a device could block for ever.
             if !path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_ACCOUNT_FILE) {
                 return Err(Error::invalid_argument(format!(
                     "the image's {name} is not a plain file of at most 16 MiB"
@@ -38,7 +38,8 @@ impl Accounts {
         Ok(Self { passwd: read("/etc/passwd")?, group: read("/etc/group")? })
     }
 
-    /// `image_user` is `user` or `user:group`, by name or number, and counts if the config names none.
+    /// `image_user` is `user` or `user:group`, by name or number, and counts if the config names
+    /// none.
     pub fn resolve(
         &self,
         security: &LinuxContainerSecurityContext,
@@ -82,7 +83,8 @@ impl Accounts {
             }
             _ => return Err(Error::invalid_argument("unknown supplemental groups policy")),
         }
-        // The primary group is listed too, or a set-group-id program would shed it.
+        // The primary group is also made a supplemental one. Otherwise running a set-group-id
+        // program would drop it, and get around permissions that deny that group.
         others.push(gid);
         others.sort_unstable();
         others.dedup();
@@ -109,7 +111,8 @@ fn look_up(table: &str, what: &str, name: &str) -> Result<u32> {
     id(row.ok_or_else(|| Error::invalid_argument(format!("the image has no {what} {name:?}")))?[2])
 }
 
-/// A larger id could wrap round to root on its way to the kernel.
+/// Parses a uid or gid. One above `i32::MAX` is refused, since it could overflow to 0, which is
+/// root, on its way to the kernel.
 fn id(text: &str) -> Result<u32> {
     let id = text.parse::<i32>().ok().filter(|id| *id >= 0);
     id.map(i32::cast_unsigned).ok_or_else(|| {

@@ -1,7 +1,7 @@
-//! The folders that an image declares as `VOLUME`.
+//! The directories that an image declares as `VOLUME`.
 //!
-//! Each becomes a folder on the node's disk. There it is writable under a read-only root, `fsync`
-//! works, and a nested container engine can mount overlays.
+//! Each becomes a directory on the node's disk. There it is writable under a read-only root,
+//! `fsync` works, and a nested container engine can mount overlays.
 
 use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
@@ -16,8 +16,9 @@ use super::error::cannot;
 use super::namespaces::UserMapping;
 use super::rootfs::resolve_in;
 
-/// Images for systemd declare `/sys/fs/cgroup`, and an empty folder there would hide the real one.
-const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// No volume is made at or below these. Images that run systemd declare `/sys/fs/cgroup`, and an
+/// empty volume would hide the real mount.
+const KERNEL_DIRS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 /// Makes the volumes in `dir` and returns their mounts, each parent before its children.
 pub(super) fn create(
@@ -32,8 +33,9 @@ pub(super) fn create(
     }
     let rootfs = rootfs.canonicalize().map_err(cannot("resolve", rootfs))?;
     let taken = others.iter().map(|mount| real_path(&rootfs, &mount.container_path));
-    let taken: Vec<_> = taken.chain(KERNEL_FOLDERS.map(PathBuf::from)).collect();
-    // containerd skips only an exact match, so that its volume hides part of a persistent one.
+    let taken: Vec<_> = taken.chain(KERNEL_DIRS.map(PathBuf::from)).collect();
+    // A path at or below another mount gets no volume, which would hide part of that mount.
+    // containerd skips only exact matches.
     let is_free = |path: &PathBuf| !taken.iter().any(|mount| path.starts_with(mount));
     let paths: BTreeSet<_> = declared.iter().map(|path| real_path(&rootfs, path)).collect();
 

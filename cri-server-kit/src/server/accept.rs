@@ -8,9 +8,11 @@ use futures::{Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::JoinSet;
 
-use super::{Shared, connection};
+use super::connection;
+use super::shared::Shared;
 
-/// Each connection comes with the only CRI service that it may call, if there is such a limit.
+/// `incoming` yields each connection with the one CRI service that it may call, or `None` if it may
+/// call both.
 pub(super) async fn serve<Io>(
     server: Arc<Shared>,
     incoming: impl Stream<Item = Result<(Io, Option<Service>)>>,
@@ -34,7 +36,7 @@ where
             }
         }
     };
-    // Either way `incoming` is dropped here, which removes the socket.
+    // Both branches drop `accepting`, and with it `incoming`, which removes the socket file.
     let outcome = tokio::select! {
         outcome = accepting => outcome,
         () = shutdown => Ok(()),

@@ -1,7 +1,8 @@
-//! What every call gets, whichever service answers it: limits, a deadline, and a guard against panics.
+//! What every call gets, whichever service answers it: limits, a deadline, and a guard against
+//! panics.
 //!
-//! Futures are pinned before they are wrapped. A wrapper that took one by value would hold it twice,
-//! and each call would then copy tens of kilobytes.
+//! Futures here are pinned and passed by reference. An `async fn` that takes a future by value
+//! stores it twice, and each call would then copy tens of kilobytes.
 
 use std::panic::AssertUnwindSafe;
 use std::pin::{Pin, pin};
@@ -21,14 +22,15 @@ use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker, task_tracker::TaskTrackerToken};
 use tracing::Instrument;
 
+use super::route;
+use super::shared::Shared;
 use super::telemetry::CallRecord;
-use super::{Shared, route};
 
 /// What the calls on one connection have in common.
 pub(super) struct Connection {
     pub server: Arc<Shared>,
     pub peer: Option<Peer>,
-    /// Set when each service has a socket of its own.
+    /// The one service that this connection may call, if each service has a socket of its own.
     pub only: Option<Service>,
     pub calls: TaskTracker,
 }
@@ -77,7 +79,7 @@ pub(super) async fn serve(
     if !response.body().is_end_stream() && rpc.is_none_or(Rpc::is_streaming) {
         return response.map(|body| call.relay(body));
     }
-    // tonic leaves the status here when there is no message to send.
+    // If the reply has no message, tonic puts its status in the response's extensions.
     call.record.end(&outcome(response.extensions().get::<Status>().cloned()));
     response
 }
@@ -123,18 +125,19 @@ impl InProgress {
         }
     }
 
-    /// hyper stops polling a body while the client does not read. A task of its own lets the
-    /// deadline and shutdown end the stream even then. It stays one frame ahead of hyper.
+    /// Copies a streamed reply to hyper from a task of its own, one frame ahead. hyper stops
+    /// polling a body while the client is not reading, and the deadline and shutdown must end the
+    /// stream even then.
     fn relay(mut self, mut body: Body) -> Body {
         let (sender, mut frames) = mpsc::channel(1);
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
             let forward = async move {
-                while let Ok(place) = sender.reserve().await
+                while let Ok(permit) = sender.reserve().await
                     && let Some(frame) = body.frame().await
                 {
                     match frame.map_err(from_status)?.into_trailers() {
                         Ok(trailers) => return Ok((Status::from_header_map(&trailers), trailers)),
-                        Err(data) => place.send(data),
+                        Err(data) => permit.send(data),
                     }
                 }
                 Err(Error::new(ErrorKind::Cancelled, "the reply ended without a status"))
@@ -160,7 +163,8 @@ fn outcome(status: Option<Status>) -> Result<()> {
     status.filter(|status| status.code() != Code::Ok).map(from_status).map_or(Ok(()), Err)
 }
 
-/// tonic keeps its parser private, and a handler needs the deadline to pass it on.
+/// Parses `grpc-timeout`. tonic's own parser is private, and a handler needs the deadline to pass
+/// it on.
 fn parse_timeout(header: &HeaderValue) -> Option<Duration> {
     let (unit, count) = header.as_bytes().split_last()?;
     let unit = match unit {

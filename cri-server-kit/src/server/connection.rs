@@ -15,13 +15,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_util::task::TaskTracker;
 
-use super::Shared;
 use super::authority::MaskedAuthority;
 use super::call::{self, Connection};
+use super::shared::Shared;
 
 const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_HEADER_LIST_SIZE: u32 = 16 << 10;
-/// Room above the limit on calls, so that a client meets our refusal instead of queueing silently.
+/// How many more HTTP/2 streams are allowed than concurrent calls. A client over the limit on calls
+/// then gets `ResourceExhausted`, where it would otherwise queue the call silently.
 const SPARE_STREAMS: usize = 1024;
 /// At shutdown, how long a connection with no calls left may take to deliver its last replies.
 const LINGER: Duration = Duration::from_secs(1);
@@ -41,11 +42,13 @@ where
         http2::Builder::new(TokioExecutor::new())
             .auto_date_header(false)
             .initial_stream_window_size(STREAM_WINDOW)
-            // h2 hangs up if more small requests wait for their tasks than fit in half of this.
+            // h2 closes the connection if more small requests wait for their tasks than fit in half
+            // of this window, so the window grows with the number of streams.
             .initial_connection_window_size(max_streams.min(1 << 20) as u32 * 1024)
             .max_header_list_size(MAX_HEADER_LIST_SIZE)
             .max_concurrent_streams(max_streams as u32)
-            // It also does after 20 resets, and a client that gives up on a batch of calls sends more.
+            // By default h2 also closes it after 20 streams are reset before being accepted. A
+            // client that cancels a batch of calls resets more than that.
             .max_pending_accept_reset_streams(max_streams)
             .serve_connection(TokioIo::new(MaskedAuthority::new(io)), service)
     );

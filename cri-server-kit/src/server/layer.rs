@@ -33,7 +33,7 @@ impl Call {
 #[derive(Clone)]
 pub struct Next {
     inner: BoxCloneSyncService<Call, Response, Error>,
-    /// The runtime, as long as no layer stands before it.
+    /// The runtime service, if no layer wraps it. Calls can then use its `encoded_reply`.
     unlayered: Option<Arc<dyn RuntimeService>>,
 }
 
@@ -54,9 +54,11 @@ impl Next {
         Self { inner, unlayered }
     }
 
-    /// Boxed, because a call and its reply are large and the server's own future should not be.
+    /// Handles a call and encodes its reply. The future is boxed because `Call` and `Response` are
+    /// large, and would otherwise be part of every future above this one.
     pub(super) fn answer(&self, call: Call) -> BoxFuture<'_, Result<Encoded>> {
-        // A layer must see every call and its reply, so there is no shortcut past one.
+        // A layer must see every decoded call and reply, so `encoded_reply` is used only when there
+        // is none.
         let Some(runtime) =
             self.unlayered.as_deref().filter(|_| call.request.service() == Service::Runtime)
         else {

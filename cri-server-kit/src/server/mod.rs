@@ -16,12 +16,13 @@ mod connection;
 pub mod grpc;
 mod layer;
 mod route;
+mod services;
+mod shared;
 mod socket;
 #[cfg(feature = "systemd")]
 mod systemd;
 mod telemetry;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -34,19 +35,14 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 pub use self::layer::{Call, Next};
+use self::services::Services;
+use self::shared::{Limits, Shared};
 use self::socket::{Access, Socket};
 
-/// What the kubelet and containerd allow in either direction.
+/// The kubelet's `maxMsgSize` and containerd's `DefaultMaxRecvMsgSize`.
 const DEFAULT_MAX_MESSAGE_SIZE: usize = 16 << 20;
 /// Keeps the count within what a semaphore and an HTTP/2 setting can hold.
 const HIGHEST_CALL_LIMIT: usize = 1 << 24;
-
-#[derive(Clone, Copy, Debug)]
-struct Limits {
-    request_size: usize,
-    response_size: usize,
-    concurrent_calls: usize,
-}
 
 /// A CRI server that is not listening yet. Set its options, then [`bind`](Self::bind) it.
 ///
@@ -61,7 +57,7 @@ pub struct Server {
     access: Access,
     limits: Limits,
     shutdown_grace: Duration,
-    services: grpc::Services,
+    services: Services,
     systemd: bool,
 }
 
@@ -92,7 +88,7 @@ impl Server {
                 concurrent_calls: 4096,
             },
             shutdown_grace: Duration::from_secs(10),
-            services: grpc::Services::default(),
+            services: Services::default(),
             systemd: false,
         }
     }
@@ -169,7 +165,7 @@ impl Server {
         self
     }
 
-    /// Creates the socket and any missing parent folders. Clients can connect from then on, and
+    /// Creates the socket and any missing parent directories. Clients can connect from then on, and
     /// are answered once [`BoundServer::serve`] runs. A socket left by a dead server is replaced.
     ///
     /// # Errors
@@ -197,13 +193,15 @@ impl Server {
     /// Serves the connections that `incoming` yields, in place of a socket: TCP, TLS, vsock or a
     /// serial port. Whoever gets a connection through controls the runtime.
     ///
-    /// An error from `incoming`, such as a failed handshake, is logged and passed over. Serving ends
-    /// [with `shutdown`](BoundServer::serve), or when `incoming` and all its connections have ended.
-    /// Calls have a [peer](cri_api::Context::peer) if the connection is tokio's `UnixStream`.
+    /// An error from `incoming`, such as a failed handshake, is logged and passed over. Serving
+    /// ends [with `shutdown`](BoundServer::serve), or when `incoming` and all its connections have
+    /// ended. Calls have a [peer](cri_api::Context::peer) if the connection is tokio's
+    /// `UnixStream`.
     ///
     /// # Errors
     ///
-    /// `InvalidArgument` if an [image endpoint](Self::image_endpoint) is set or a service added twice.
+    /// `InvalidArgument` if an [image endpoint](Self::image_endpoint) is set or a service added
+    /// twice.
     pub async fn serve_with_incoming<Io>(
         self,
         incoming: impl Stream<Item = io::Result<Io>>,
@@ -218,7 +216,7 @@ impl Server {
         let accepted = incoming.filter_map(|accepted| async move {
             match accepted {
                 Ok(io) => return Some(Ok((io, None))),
-                Err(error) => socket::wait_out(error).await,
+                Err(error) => socket::back_off(error).await,
             }
             None
         });
@@ -248,17 +246,6 @@ impl fmt::Debug for Server {
             .field("shutdown_grace", &self.shutdown_grace)
             .finish_non_exhaustive()
     }
-}
-
-/// What all connections of one server have in common.
-struct Shared {
-    service: Next,
-    added: HashMap<&'static str, grpc::Added>,
-    limits: Limits,
-    call_slots: Arc<Semaphore>,
-    stopping: CancellationToken,
-    shutdown_grace: Duration,
-    systemd: bool,
 }
 
 /// A [`Server`] that holds its socket. Dropping it removes the socket.

@@ -1,4 +1,4 @@
-//! Hands a call to its service: to one of the user's as it is, and to CRI's decoded.
+//! Routes a call: unchanged to a service that the user added, or decoded to the CRI services.
 
 use bytes::Bytes;
 use cri_api::grpc::tonic::{self, Code, Status, Streaming, body::Body};
@@ -9,7 +9,8 @@ use futures::{FutureExt, StreamExt, TryStreamExt, future::BoxFuture, stream::Map
 use hyper::body::Incoming;
 use tower::ServiceExt;
 
-use super::{Call, Shared};
+use super::layer::Call;
+use super::shared::Shared;
 
 pub(super) async fn answer(
     server: &Shared,
@@ -33,7 +34,8 @@ pub(super) async fn answer(
             "{name} is served on this runtime's other socket"
         )));
     }
-    // Every RPC is served as streams both ways, since that is how a single message looks on the wire.
+    // Every RPC is served as a bidirectional stream. On the wire a unary call is the same as a
+    // stream of one message.
     let handler = Handler { server, path: uri.path(), context };
     let mut grpc =
         tonic::server::Grpc::new(BytesCodec).max_decoding_message_size(server.limits.request_size);
@@ -83,25 +85,27 @@ async fn call_cri(
     })
 }
 
-/// tonic answers `Internal` for a bad request and `OutOfRange` for a large one. We answer as Go does.
+/// Converts tonic's error for a request that it could not read. tonic uses `Internal` for a
+/// malformed request and `OutOfRange` for a large one; this gives the codes of Go's server.
 fn unreadable(status: &Status, limit: usize) -> Error {
-    let complaint = status.message();
+    let message = status.message();
     match status.code() {
         _ if std::error::Error::source(status).is_some() => {
             Error::new(ErrorKind::Cancelled, "the client broke off the request")
         }
         Code::OutOfRange => {
-            let len = complaint.split(' ').find_map(|word| word.parse().ok());
+            let len = message.split(' ').find_map(|word| word.parse().ok());
             too_large("request", len.unwrap_or(limit), limit)
         }
-        _ if complaint.contains("compress") => {
+        _ if message.contains("compress") => {
             Error::unimplemented("compressed requests are not supported")
         }
         _ => Error::invalid_argument("the request ended before a whole message"),
     }
 }
 
-/// gRPC has no code for this, so clients match on the Go server's wording.
+/// The message has grpc-go's words "larger than max". gRPC has no code of its own for a message
+/// that is too large, so clients look for them.
 fn too_large(what: &str, len: usize, limit: usize) -> Error {
     let message = format!("{what} message larger than max ({len} vs. {limit} bytes)");
     Error::new(ErrorKind::TooLarge, message)

@@ -1,6 +1,6 @@
 //! Creates, guards and removes the listening socket.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -11,6 +11,8 @@ use cri_api::{Endpoint, Error, ErrorKind, Result};
 use futures::stream::{self, BoxStream, StreamExt};
 use rustix::io::Errno;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
+
+use crate::util::unblock_io;
 
 const BACKLOG: u32 = 1024;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -24,8 +26,9 @@ pub(super) struct Access {
 
 pub(super) struct Socket {
     endpoint: Endpoint,
-    // Declared first so that the file goes while the socket still answers: no other server can
-    // take it for stale and put its own in place between our check and our removal.
+    // Declared before `listener`, so that on drop the file is removed while the socket still
+    // accepts. Otherwise another server could find it stale and bind its own, which we might then
+    // remove.
     _file: Option<SocketFile>,
     listener: UnixListener,
 }
@@ -42,7 +45,7 @@ impl Socket {
             }
             listen(&path, access).map(|(file, listener)| (Some(file), listener))
         };
-        let opened = tokio::task::spawn_blocking(open).await.unwrap_or_else(|e| Err(e.into()));
+        let opened = unblock_io(open).await;
         let (file, listener) = opened.map_err(|error| cannot_listen(&endpoint, error))?;
         Ok(Self { endpoint, _file: file, listener })
     }
@@ -51,7 +54,7 @@ impl Socket {
         &self.endpoint
     }
 
-    /// The socket's connections, each with `only`. Passing failures are waited out.
+    /// The socket's connections, each paired with `only`. Transient accept errors are retried.
     pub fn incoming(
         self,
         only: Option<Service>,
@@ -63,7 +66,7 @@ impl Socket {
                     Err(error) => match Errno::from_io_error(&error) {
                         Some(Errno::CONNABORTED | Errno::INTR) => {}
                         Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
-                            wait_out(error).await
+                            back_off(error).await
                         }
                         _ => break Err(cannot_listen(&socket.endpoint, error)),
                     },
@@ -75,9 +78,10 @@ impl Socket {
     }
 }
 
-/// Pauses if the system failed, since accepting would then fail again at once. If only one client
-/// failed, the others are not kept waiting.
-pub(super) async fn wait_out(error: io::Error) {
+/// Waits after a failed accept. A system error, such as having no descriptors left, would recur at
+/// once, so it sleeps. After an error of one client's it only yields, so as not to delay the
+/// others.
+pub(super) async fn back_off(error: io::Error) {
     tracing::warn!(%error, "cannot accept a connection; trying again");
     match Errno::from_io_error(&error) {
         None | Some(Errno::CONNABORTED | Errno::CONNRESET | Errno::PIPE) => {
@@ -99,13 +103,14 @@ fn cannot_listen(endpoint: &Endpoint, error: io::Error) -> Error {
 
 fn listen(path: &Path, access: Access) -> io::Result<(SocketFile, UnixListener)> {
     let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
-    let _turn = FolderLock::acquire(folder);
+    let dir = path.parent().unwrap_or(&path);
+    fs::DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
+    let _guard = DirLock::acquire(dir);
     remove_if_stale(&path)?;
 
-    // Connections are refused until `listen`, so none can slip in before the mode is set. Linux
-    // also gives the file the descriptor's mode; other systems refuse this call.
+    // A socket refuses connections until `listen`, so no client gets in before the mode is set. On
+    // Linux `bind` also creates the file with the mode that `fchmod` sets here. Other systems
+    // refuse that call, so its error is ignored.
     let socket = UnixSocket::new_stream()?;
     let _ = rustix::fs::fchmod(&socket, rustix::fs::Mode::RUSR | rustix::fs::Mode::WUSR);
     socket.bind(&path)?;
@@ -135,28 +140,24 @@ fn remove_if_stale(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Makes servers that start together take turns, as one that has bound but does not listen yet
-/// looks stale to the other.
-struct FolderLock(File);
+/// A lock on the socket's directory, for servers that start at the same time. Without it, a socket
+/// that is bound but not yet listening would look stale to the other server.
+struct DirLock(File);
 
-impl FolderLock {
-    /// Gives up after a second: unrelated programs lock shared folders too, some for ever.
-    fn acquire(folder: &Path) -> Option<Self> {
-        let folder = File::open(folder).ok()?;
-        for _ in 0..200 {
-            match folder.try_lock() {
-                Ok(()) => return Some(Self(folder)),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
-                Err(TryLockError::Error(_)) => break,
-            }
-        }
-        None
+impl DirLock {
+    /// Gives up after a second, since an unrelated program may hold a lock on a shared directory
+    /// for ever.
+    fn acquire(dir: &Path) -> Option<Self> {
+        let dir = File::open(dir).ok()?;
+        cri_fs::try_lock_for(&dir, Duration::from_secs(1)).ok()?;
+        Some(Self(dir))
     }
 }
 
-impl Drop for FolderLock {
+impl Drop for DirLock {
     fn drop(&mut self) {
-        // Closing is not enough while a child that has just forked shares the descriptor.
+        // Closing the file would not release the lock while a child that has just forked still
+        // shares the descriptor.
         let _ = self.0.unlock();
     }
 }

@@ -4,9 +4,12 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener};
 use std::path::Path;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
-/// The environment can be read only once, and a process may run several servers.
+use crate::util::lock;
+
+/// The sockets that systemd passed in. They are global because `LISTEN_FDS` can be consumed only
+/// once, and a process may run several servers.
 static INHERITED: LazyLock<Mutex<Vec<UnixListener>>> = LazyLock::new(|| {
     let mut passed = listenfd::ListenFd::from_env();
     let unix_listeners = (0..passed.len()).filter_map(|i| passed.take_unix_listener(i).ok()?);
@@ -15,7 +18,7 @@ static INHERITED: LazyLock<Mutex<Vec<UnixListener>>> = LazyLock::new(|| {
 
 /// Takes the inherited socket that is bound to `path`, under that name or another.
 pub(super) fn take_listener(path: &Path) -> Option<UnixListener> {
-    let mut inherited = INHERITED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut inherited = lock(&INHERITED);
     let wanted = path.canonicalize().ok()?;
     let bound_path = |l: &UnixListener| l.local_addr().ok()?.as_pathname()?.canonicalize().ok();
     let index = inherited.iter().position(|l| bound_path(l).as_ref() == Some(&wanted))?;

@@ -29,7 +29,9 @@ impl CallRecord {
     pub fn end(&mut self, outcome: &Result<()>) {
         self.failure = outcome.as_ref().err().map(|error| error.kind());
         let Err(error) = outcome else { return };
-        let (rpc, kind, error) = (label(self.rpc), error.kind(), error.message());
+        let rpc = label(self.rpc);
+        let kind = error.kind();
+        let error = error.message();
         if is_worth_a_warning(self.rpc, kind) {
             tracing::warn!(rpc, ?kind, error, "call failed");
         } else {
@@ -40,7 +42,8 @@ impl CallRecord {
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        let (rpc, elapsed) = (label(self.rpc), self.started.elapsed());
+        let rpc = label(self.rpc);
+        let elapsed = self.started.elapsed();
         tracing::debug!(rpc, ?elapsed, failure = ?self.failure, "call ended");
         #[cfg(feature = "metrics")]
         {
@@ -53,12 +56,14 @@ impl Drop for CallRecord {
     }
 }
 
-/// A client chooses the path, so unknown ones share one label.
+/// Unknown RPCs share one label. A client chooses the path, and could otherwise create any number
+/// of metric series.
 fn label(rpc: Option<Rpc>) -> &'static str {
     rpc.map_or("other", |rpc| rpc.name())
 }
 
-/// A healthy kubelet probes for optional RPCs and asks about things that have just gone.
+/// False for the failures that a healthy kubelet causes: it probes for optional RPCs, and reads the
+/// status of things that have just been removed.
 fn is_worth_a_warning(rpc: Option<Rpc>, kind: ErrorKind) -> bool {
     match kind {
         ErrorKind::Cancelled | ErrorKind::Unimplemented => false,

@@ -4,7 +4,7 @@ use cri_api::{Message, ResponseStream};
 
 /// Well under the 4 MiB that even an unconfigured gRPC client accepts.
 const BATCH_BYTES: usize = 1 << 20;
-/// A field's tag and length.
+/// The most that protobuf adds to each item of a repeated field, for its tag and length.
 const ITEM_OVERHEAD: usize = 6;
 
 /// Items are made only as the client reads, so a long list never exists in memory as a whole.

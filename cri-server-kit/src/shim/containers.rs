@@ -12,15 +12,18 @@ use cri_api::{ContainerId, Error, ErrorKind, Message, Result, time};
 use tokio::sync::MutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use super::attach::Console;
-use super::entry::{ContainerEntry, Live, Unadopted};
+use super::console::Console;
+use super::core::Core;
+use super::entry::{ContainerEntry, Live, NeedsAdoption};
+use super::error::ok_if_gone;
 use super::index::new_id;
 use super::journal::{Contents, Part};
 use super::store::{Key, Record};
-use super::stored::{ContainerOrigin, ContainerPhase as Phase, ContainerProgress, User, json};
-use super::task::{Operation, ok_if_gone, until_available};
-use super::{Core, lock, output, resources, validate, views};
+use super::stored::{ContainerLifecycle, ContainerOrigin, ContainerPhase as Phase, User, json};
+use super::task::{Operation, until_available};
+use super::{output, resources, validate, views};
 use crate::backend::{Container, Exit, Process, Sandbox, Spawned, Stdio};
+use crate::util::lock;
 
 impl Operation {
     pub(super) async fn create_container(
@@ -31,18 +34,19 @@ impl Operation {
         validate::privilege(sandbox.config(), &request)?;
         let config = request.config.unwrap_or_default();
         validate::container(&self.info, sandbox.config(), &config)?;
-        let _pod = self.patiently("waiting for the pod", sandbox.0.changing.read()).await?;
+        let _pod = self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.read()).await?;
         self.adopt_sandbox(sandbox).await?;
         sandbox.0.require_ready()?;
 
         let container = self.describe_container(sandbox, config).await?;
-        let _changing = container.0.changing.lock().await;
+        let _guard = container.0.op_lock.lock().await;
         let share = self.list_budget.admit(&views::container_status(&container))?;
         self.index.reserve(container.0.name(), container.id(), share)?;
         self.index.add_container(&container);
 
         if let Err(error) = container.0.create_record().await {
-            // A leftover file has no folder, so the next start discards it.
+            // If this fails too, the record file is left with no directory beside it, and the next
+            // start cleans it up.
             let _ = container.0.record.remove().await;
             self.forget_container(&container);
             return Err(error);
@@ -69,7 +73,7 @@ impl Operation {
         let key = Key::Container(id.clone(), sandbox.id().clone());
         let record = Record::new(&self.store, key, &Contents::default());
         let origin = ContainerOrigin::new(time::now_nanos(), &image.into());
-        let state = ContainerProgress::default();
+        let state = ContainerLifecycle::default();
         let container = ContainerEntry::build(id, sandbox.clone(), config, origin, state, record);
 
         if container.command().is_empty() {
@@ -93,7 +97,7 @@ impl Operation {
             gid: user.gid,
             groups: user.supplemental_groups,
         });
-        let created = ContainerProgress { phase: Phase::Created, user, ..Default::default() };
+        let created = ContainerLifecycle { phase: Phase::Created, user, ..Default::default() };
         container.0.store(&created).await?;
         self.announce(container, ContainerEventType::Created, created);
         Ok(())
@@ -106,31 +110,33 @@ impl Operation {
             Ok(()) => self.forget_container(container),
             Err(error) => {
                 tracing::warn!(container = %container.id(), %error, "cannot roll back; keeping it");
-                let kept = container.0.progress().lost(error.message());
+                let kept = container.0.lifecycle().lost(error.message());
                 container.0.try_store(&kept).await;
                 self.announce(container, ContainerEventType::Created, kept);
             }
         }
     }
 
-    /// Takes the container's turn, having it adopted first if need be.
+    /// Takes the container's operation lock. If the container is from before a restart, it is
+    /// adopted first.
     pub(super) async fn lock_container<'a>(
         &self,
         container: &'a Container,
-    ) -> Result<MutexGuard<'a, Unadopted>> {
-        let turn = container.0.changing.lock();
-        let mut unadopted = self.patiently("waiting for the container", turn).await?;
-        if unadopted.0 {
+    ) -> Result<MutexGuard<'a, NeedsAdoption>> {
+        let locking = container.0.op_lock.lock();
+        let mut needs_adoption =
+            self.with_cancel_grace("waiting for the container", locking).await?;
+        if needs_adoption.0 {
             self.adopt_container(container).await?;
-            unadopted.0 = false;
+            needs_adoption.0 = false;
         }
-        Ok(unadopted)
+        Ok(needs_adoption)
     }
 
     pub(super) async fn start_container(&self, container: &Container) -> Result<()> {
         let sandbox = &container.sandbox().0;
-        let _pod = self.patiently("waiting for the pod", sandbox.changing.read()).await?;
-        let _changing = self.lock_container(container).await?;
+        let _pod = self.with_cancel_grace("waiting for the pod", sandbox.op_lock.read()).await?;
+        let _guard = self.lock_container(container).await?;
         container.0.require(&[Phase::Created], "newly created")?;
         sandbox.require_ready()?;
 
@@ -149,7 +155,7 @@ impl Operation {
                 if let Err(error) = self.remove_in_backend(container).await {
                     tracing::warn!(container = %container.id(), %error, "after a failed start");
                 }
-                let failed = container.0.progress().failed_to_start(error.message());
+                let failed = container.0.lifecycle().failed_to_start(error.message());
                 self.mark_exited(container, failed).await;
                 Err(error)
             }
@@ -162,18 +168,19 @@ impl Operation {
         container: &Container,
         grace: Option<Duration>,
     ) -> Result<()> {
-        let changing = self.lock_container(container).await?;
+        let guard = self.lock_container(container).await?;
         if container.0.phase() == Phase::Unknown {
             self.remove_in_backend(container).await?;
-            let state = container.0.progress();
+            let state = container.0.lifecycle();
             let exit = Exit::unknown().with_message(state.message.as_str());
             self.mark_exited(container, state.exited(&exit)).await;
         }
         let Some(live) = container.0.live() else { return Ok(()) };
-        drop(changing);
+        drop(guard);
 
         if let Some(grace) = grace {
-            // The clock runs while the signal is sent, so that a hung hook cannot put off the kill.
+            // The grace period starts before the signal is sent, so that a `signal` hook that hangs
+            // cannot delay the kill.
             let mut expiry = std::pin::pin!(tokio::time::sleep(grace));
             tokio::select! {
                 biased;
@@ -183,7 +190,8 @@ impl Operation {
             tokio::select! {
                 biased;
                 () = live.exited.cancelled() => return Ok(()),
-                // The client may come back with a longer grace period.
+                // The caller cancelled the stop. The container is not killed, since the caller may
+                // come back with a longer grace period.
                 () = self.caller_left() => return Ok(()),
                 () = expiry => {}
             }
@@ -197,7 +205,8 @@ impl Operation {
             return Ok(());
         }
         match self.signal(live, container.stop_signal()).await {
-            // No retry would do better, and the container must still be stopped.
+            // The backend cannot send this signal, and a retry would not help. The stop goes on to
+            // `SIGKILL`.
             Err(error)
                 if matches!(
                     error.kind(),
@@ -217,11 +226,11 @@ impl Operation {
 
     async fn kill(&self, live: &Live) -> Result<()> {
         self.signal(live, Signal::Sigkill).await?;
-        self.patiently("waiting for the killed container", live.exited.cancelled()).await
+        self.with_cancel_grace("waiting for the killed container", live.exited.cancelled()).await
     }
 
     pub(super) async fn remove_container(&self, container: &Container) -> Result<()> {
-        let _changing = self.lock_container(container).await?;
+        let _guard = self.lock_container(container).await?;
         if container.0.phase() == Phase::Removed {
             return Ok(());
         }
@@ -229,7 +238,8 @@ impl Operation {
             self.kill(&live).await?;
         }
         self.destroy_container(container).await?;
-        let (sandbox, events) = (container.sandbox(), [ContainerEventType::Deleted]);
+        let sandbox = container.sandbox();
+        let events = [ContainerEventType::Deleted];
         self.publish(sandbox, container.id(), &events, || self.forget_container(container));
         Ok(())
     }
@@ -239,9 +249,10 @@ impl Operation {
         container: &Container,
         request: UpdateContainerResourcesRequest,
     ) -> Result<()> {
-        let _changing = self.lock_container(container).await?;
+        let _guard = self.lock_container(container).await?;
         container.0.require(&[Phase::Created, Phase::Running], "created or running")?;
-        let (what, old) = ("updating the container", container.resources());
+        let what = "updating the container";
+        let old = container.resources();
         let new = resources::merged(&old, request.linux().clone())?;
         let request = request.with_container_id(container.id()).with_linux(new.clone());
         self.hook(what, self.backend.update_container(container, &request)).await?;
@@ -254,14 +265,15 @@ impl Operation {
         Ok(())
     }
 
-    /// Takes no turn, so that rotation never waits behind another change.
+    /// Skips the container's operation lock, so that log rotation is not blocked by a slow change.
     pub(super) async fn reopen_log(&self, container: &Container) -> Result<()> {
         container.0.require_running()?;
         if container.log_path().is_some() {
             self.hook("reopening the log", self.backend.reopen_log(container)).await?;
             container.0.log.reopen().await?;
-            if let Some(mark) = container.0.log.mark().await
-                && let Err(error) = container.0.record.append(Part::LogMark, &json(&mark)).await
+            if let Some(rotated_time) = container.0.log.rotated_time().await
+                && let Err(error) =
+                    container.0.record.append(Part::RotatedLogTime, &json(&rotated_time)).await
             {
                 tracing::warn!(container = %container.id(), %error, "after reopening the log");
             }
@@ -281,7 +293,7 @@ impl Operation {
 }
 
 impl Core {
-    /// Takes no turn, so that a stop can cut a long checkpoint short.
+    /// Skips the container's operation lock, so that a stop is not blocked by a long checkpoint.
     pub(super) async fn checkpoint(&self, request: &CheckpointContainerRequest) -> Result<()> {
         let container = self.running_container(&request.container_id)?;
         if !request.location.starts_with('/') {
@@ -308,18 +320,21 @@ impl Core {
         });
         *lock(&container.0.live) = Some(live.clone());
 
-        let state = container.0.progress();
+        let state = container.0.lifecycle();
         if state.phase == Phase::Created {
             let started_at = time::to_nanos(started_at.unwrap_or(began));
-            let running = ContainerProgress { phase: Phase::Running, started_at, ..state };
+            let running = ContainerLifecycle { phase: Phase::Running, started_at, ..state };
             container.0.try_store(&running).await;
             self.announce(container, ContainerEventType::Started, running);
         }
 
-        let (core, container) = (self.clone(), container.clone());
-        // Not cut short when the shim closes: what it has read from the pipes exists nowhere else.
+        let core = self.clone();
+        let container = container.clone();
+        // Not `self.spawn`, which would drop the task when the shim closes. Output that it has read
+        // from the pipes must still be written to the log.
         self.tasks.spawn(async move {
-            let (ended, closed) = (CancellationToken::new(), &core.closed);
+            let ended = CancellationToken::new();
+            let closed = &core.closed;
             let wait = async {
                 let exit = closed.run_until_cancelled(wait_for_exit(&*live.process)).await;
                 ended.cancel();
@@ -335,7 +350,7 @@ impl Core {
                     }
                     return;
                 };
-                core.mark_exited(&container, container.0.progress().exited(&exit)).await;
+                core.mark_exited(&container, container.0.lifecycle().exited(&exit)).await;
                 lock(&container.0.live).take();
                 live.exited.cancel();
                 drop(live);
@@ -345,14 +360,20 @@ impl Core {
         });
     }
 
-    /// A log follower stops once the container has exited, so the log is finished first.
-    pub(super) async fn mark_exited(&self, container: &Container, state: ContainerProgress) {
+    /// Closes the log, then stores and publishes the exit. The log comes first because a client
+    /// that follows it stops reading once the container has exited.
+    pub(super) async fn mark_exited(&self, container: &Container, state: ContainerLifecycle) {
         container.0.log.close().await;
         container.0.try_store(&state).await;
         self.announce(container, ContainerEventType::Stopped, state);
     }
 
-    fn announce(&self, container: &Container, event: ContainerEventType, state: ContainerProgress) {
+    fn announce(
+        &self,
+        container: &Container,
+        event: ContainerEventType,
+        state: ContainerLifecycle,
+    ) {
         let change = || *lock(&container.0.state) = state;
         self.publish(container.sandbox(), container.id(), &[event], change);
     }

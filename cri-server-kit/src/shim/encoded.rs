@@ -1,10 +1,9 @@
 //! Lists served from bytes that were encoded once.
 //!
-//! The kubelet lists everything every second, and an item changes only with its state. Joining
-//! protobuf messages joins their repeated fields, so each item is kept as a reply of one. The
-//! unary and the streamed reply hold their items in the same field.
-
-use std::sync::Mutex;
+//! The kubelet lists everything every second, and an item changes only with its state. So each item
+//! is cached as an encoded reply that holds just that item. Concatenating protobuf messages appends
+//! their repeated fields, which gives the whole reply. The unary and the streamed reply use the
+//! same field number, so one cache serves both.
 
 use bytes::Bytes;
 use cri_api::Message;
@@ -13,25 +12,11 @@ use cri_api::v1::{
     ContainerFilter, ListContainersResponse, ListPodSandboxResponse, PodSandboxFilter,
 };
 
-use super::{Core, batch, lock, views};
-
-/// An item's encoding, and the state that it was made in.
-pub(super) struct Cached<S>(Mutex<Option<(S, Bytes)>>);
-
-impl<S: Copy + PartialEq> Cached<S> {
-    pub(super) fn new() -> Self {
-        Self(Mutex::new(None))
-    }
-
-    fn get(&self, state: S, encode: impl FnOnce() -> Bytes) -> Bytes {
-        let mut cached = lock(&self.0);
-        cached.take_if(|(made_in, _)| *made_in != state);
-        cached.get_or_insert_with(|| (state, encode())).1.clone()
-    }
-}
+use super::core::Core;
+use super::{batch, views};
 
 impl Core {
-    /// `None` leaves the call, and any error in it, to the typed path.
+    /// With `None`, the server makes the ordinary call, which also reports any error in the filter.
     pub(super) fn encoded_reply(&self, request: &Request) -> Option<Encoded> {
         let whole = |items: Vec<Bytes>| Encoded::Unary(items.concat().into());
         let batched = |items: Vec<Bytes>| {

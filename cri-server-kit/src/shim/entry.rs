@@ -1,29 +1,42 @@
 //! What the shim holds in memory for each sandbox and container.
 //!
-//! Locks are taken in this order: a sandbox's `changing`, a container's `changing`, `unadopted`,
-//! `publishing`, then any of the rest, which are never held together for long or across an await.
+//! Locks are taken in this order: a sandbox's `op_lock`, a container's `op_lock`, the sandbox's
+//! `needs_adoption`, `publishing`, then any of the rest, which are never held together for long or
+//! across an await.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, Weak};
 
+use bytes::Bytes;
 use cri_api::v1::{
     ContainerConfig, ContainerState, LinuxContainerResources, PodSandboxConfig, PodSandboxState,
 };
 use cri_api::{ContainerId, Error, Message, Result, SandboxId};
 use tokio_util::sync::CancellationToken;
 
-use super::attach::Console;
-use super::encoded::Cached;
+use super::console::Console;
 use super::journal::Part;
-use super::output::Log;
+use super::log::Log;
 use super::store::Record;
 use super::stored::{
-    ContainerOrigin, ContainerPhase, ContainerProgress, SandboxOrigin, SandboxPhase,
-    SandboxProgress, UsedImage, json,
+    ContainerLifecycle, ContainerOrigin, ContainerPhase, SandboxLifecycle, SandboxOrigin,
+    SandboxPhase, UsedImage, json,
 };
-use super::{lock, validate};
+use super::validate;
 use crate::backend::locals::Locals;
-use crate::backend::{Container, Process, Sandbox};
+use crate::backend::process::Process;
+use crate::util::lock;
+
+// The handles that a backend gets. Their public methods are in `backend/sandbox.rs` and
+// `backend/container.rs`.
+
+/// A pod sandbox. Cheap to clone.
+#[derive(Clone)]
+pub struct Sandbox(pub(crate) Arc<SandboxEntry>);
+
+/// A container. Cheap to clone.
+#[derive(Clone)]
+pub struct Container(pub(crate) Arc<ContainerEntry>);
 
 pub(crate) struct SandboxEntry {
     pub(crate) id: SandboxId,
@@ -32,13 +45,14 @@ pub(crate) struct SandboxEntry {
     pub(super) created_at: i64,
     pub(crate) record: Record,
     pub(crate) locals: Locals,
-    pub(crate) state: Mutex<SandboxProgress>,
+    pub(crate) state: Mutex<SandboxLifecycle>,
     pub(super) listing: Cached<PodSandboxState>,
     pub(super) containers: Mutex<Vec<Weak<ContainerEntry>>>,
-    /// Shared while a container is created or started, exclusive while the sandbox changes.
-    pub(super) changing: tokio::sync::RwLock<()>,
-    /// Whether it is from before a restart and the backend has yet to answer for it.
-    pub(super) unadopted: tokio::sync::Mutex<bool>,
+    /// The operation lock: shared while a container is created or started, and exclusive while the
+    /// sandbox changes.
+    pub(super) op_lock: tokio::sync::RwLock<()>,
+    /// True if it was loaded from a record and `adopt_sandbox` has not answered for it yet.
+    pub(super) needs_adoption: tokio::sync::Mutex<bool>,
     /// Keeps the pod's events in the order of its changes.
     pub(super) publishing: Mutex<()>,
     pub(super) stopping: CancellationToken,
@@ -49,7 +63,7 @@ impl SandboxEntry {
         id: SandboxId,
         config: PodSandboxConfig,
         origin: SandboxOrigin,
-        state: SandboxProgress,
+        state: SandboxLifecycle,
         record: Record,
     ) -> Sandbox {
         Sandbox(Arc::new(Self {
@@ -59,17 +73,17 @@ impl SandboxEntry {
             created_at: origin.created_at,
             record,
             locals: Locals::default(),
-            unadopted: (state.phase == SandboxPhase::Ready).into(),
+            needs_adoption: (state.phase == SandboxPhase::Ready).into(),
             state: Mutex::new(state),
             listing: Cached::new(),
             containers: Mutex::default(),
-            changing: Default::default(),
+            op_lock: Default::default(),
             publishing: Mutex::default(),
             stopping: CancellationToken::new(),
         }))
     }
 
-    /// What must be unique, in words fit for an error.
+    /// The key under which the sandbox's name is reserved. It is readable because errors quote it.
     pub(super) fn name(&self) -> String {
         format!("sandbox attempt {} of {}", self.config.metadata().attempt, self.pod_name())
     }
@@ -83,11 +97,11 @@ impl SandboxEntry {
         lock(&self.state).phase
     }
 
-    pub(super) fn progress(&self) -> SandboxProgress {
+    pub(super) fn lifecycle(&self) -> SandboxLifecycle {
         lock(&self.state).clone()
     }
 
-    /// Includes those still being made.
+    /// Its containers, including those that are still being created and so are not listed.
     pub(super) fn all_containers(&self) -> Vec<Container> {
         lock(&self.containers).iter().filter_map(Weak::upgrade).map(Container).collect()
     }
@@ -111,17 +125,18 @@ impl SandboxEntry {
         let parts = vec![
             (Part::Config, self.config.to_bytes().into()),
             (Part::Origin, json(&origin)),
-            (Part::State, json(&self.progress())),
+            (Part::State, json(&self.lifecycle())),
         ];
         self.record.create(parts).await
     }
 
-    pub(super) async fn store(&self, state: &SandboxProgress) -> Result<()> {
+    pub(super) async fn store(&self, state: &SandboxLifecycle) -> Result<()> {
         self.record.append(Part::State, &json(state)).await
     }
 
-    /// For changes that must go through on a full disk. After a restart the backend is asked again.
-    pub(super) async fn try_store(&self, state: &SandboxProgress) {
+    /// Stores the state, and only warns if that fails, so that stops and exits work on a full disk.
+    /// After a restart the backend is asked for the state again.
+    pub(super) async fn try_store(&self, state: &SandboxLifecycle) {
         if let Err(error) = self.store(state).await {
             tracing::warn!(sandbox = %self.id, %error, "the new state is in memory only");
         }
@@ -137,17 +152,18 @@ pub(crate) struct ContainerEntry {
     pub(crate) record: Record,
     pub(crate) locals: Locals,
     pub(crate) log: Log,
-    pub(crate) state: Mutex<ContainerProgress>,
+    pub(crate) state: Mutex<ContainerLifecycle>,
     pub(super) listing: Cached<ContainerState>,
-    /// Set once they differ from the config's.
+    /// The limits after the last update, or `None` while those of the config apply.
     pub(crate) resources: Mutex<Option<Box<LinuxContainerResources>>>,
     pub(super) live: Mutex<Option<Arc<Live>>>,
-    /// Held while the container changes, but not through a stop's grace period. The value says
-    /// whether it is from before a restart and the backend has yet to answer for it.
-    pub(super) changing: tokio::sync::Mutex<Unadopted>,
+    /// The operation lock: held while the container changes, but not during a stop's grace period.
+    pub(super) op_lock: tokio::sync::Mutex<NeedsAdoption>,
 }
 
-pub(super) struct Unadopted(pub(super) bool);
+/// True if the container was loaded from a record and `adopt_container` has not answered for it
+/// yet.
+pub(super) struct NeedsAdoption(pub(super) bool);
 
 /// What exists only while a container runs.
 pub(super) struct Live {
@@ -167,10 +183,11 @@ impl ContainerEntry {
         sandbox: Sandbox,
         config: ContainerConfig,
         origin: ContainerOrigin,
-        state: ContainerProgress,
+        state: ContainerLifecycle,
         record: Record,
     ) -> Container {
-        let unadopted = matches!(state.phase, ContainerPhase::Created | ContainerPhase::Running);
+        let needs_adoption =
+            matches!(state.phase, ContainerPhase::Created | ContainerPhase::Running);
         Container(Arc::new(Self {
             id,
             log: Log::new(validate::log_path(sandbox.config(), &config).ok().flatten()),
@@ -184,13 +201,15 @@ impl ContainerEntry {
             listing: Cached::new(),
             resources: Mutex::default(),
             live: Mutex::default(),
-            changing: Unadopted(unadopted).into(),
+            op_lock: NeedsAdoption(needs_adoption).into(),
         }))
     }
 
-    /// What must be unique, in words fit for an error. It spans all sandboxes of the pod.
+    /// The key under which the container's name is reserved. It names the pod and not the sandbox,
+    /// so a name is unique across all sandboxes of a pod. It is readable because errors quote it.
     pub(super) fn name(&self) -> String {
-        let (own, pod) = (self.config.metadata(), self.sandbox.0.pod_name());
+        let own = self.config.metadata();
+        let pod = self.sandbox.0.pod_name();
         format!("attempt {} of container {:?} in {pod}", own.attempt, own.name)
     }
 
@@ -198,7 +217,7 @@ impl ContainerEntry {
         lock(&self.state).phase
     }
 
-    pub(super) fn progress(&self) -> ContainerProgress {
+    pub(super) fn lifecycle(&self) -> ContainerLifecycle {
         lock(&self.state).clone()
     }
 
@@ -256,19 +275,34 @@ impl ContainerEntry {
         let parts = vec![
             (Part::Config, self.config.to_bytes().into()),
             (Part::Origin, json(&ContainerOrigin::new(self.created_at, &self.image))),
-            (Part::State, json(&self.progress())),
+            (Part::State, json(&self.lifecycle())),
         ];
         self.record.create(parts).await
     }
 
-    pub(super) async fn store(&self, state: &ContainerProgress) -> Result<()> {
+    pub(super) async fn store(&self, state: &ContainerLifecycle) -> Result<()> {
         self.record.append(Part::State, &json(state)).await
     }
 
-    /// For changes that must go through on a full disk. After a restart the backend is asked again.
-    pub(super) async fn try_store(&self, state: &ContainerProgress) {
+    /// As [`SandboxEntry::try_store`].
+    pub(super) async fn try_store(&self, state: &ContainerLifecycle) {
         if let Err(error) = self.store(state).await {
             tracing::warn!(container = %self.id, %error, "the new state is in memory only");
         }
+    }
+}
+
+/// An item's encoding, and the state that it was made in.
+pub(super) struct Cached<S>(Mutex<Option<(S, Bytes)>>);
+
+impl<S: Copy + PartialEq> Cached<S> {
+    pub(super) fn new() -> Self {
+        Self(Mutex::new(None))
+    }
+
+    pub(super) fn get(&self, state: S, encode: impl FnOnce() -> Bytes) -> Bytes {
+        let mut cached = lock(&self.0);
+        cached.take_if(|(made_in, _)| *made_in != state);
+        cached.get_or_insert_with(|| (state, encode())).1.clone()
     }
 }

@@ -1,73 +1,20 @@
 //! Container events: every subscriber gets every one, in order, or an error.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
-use bytes::Bytes;
 use cri_api::v1::{ContainerEventResponse, ContainerEventType};
-use cri_api::{Error, ErrorKind, Message, ResponseStream, Result, time};
-use tokio::sync::Notify;
+use cri_api::{Message, ResponseStream, time};
 
-use super::task::shutting_down;
-use super::{Core, lock, views};
+use super::core::Core;
+use super::error::shutting_down;
+use super::subscribers::Subscriber;
+use super::views;
 use crate::backend::Sandbox;
-
-/// Subscribers share each event's bytes, so this also bounds all their queues together.
-const MAX_UNREAD_BYTES: usize = 8 << 20;
-
-#[derive(Default)]
-pub(super) struct Subscribers(Mutex<Vec<Weak<Subscriber>>>);
-
-#[derive(Default)]
-struct Subscriber {
-    unread: Mutex<Unread>,
-    changed: Notify,
-}
-
-#[derive(Default)]
-struct Unread {
-    /// Encoded, since that is the form whose size is known.
-    events: VecDeque<Bytes>,
-    bytes: usize,
-    fell_behind: bool,
-}
-
-impl Subscriber {
-    /// Returns false once the subscriber has fallen behind, which frees its queue at once.
-    fn push(&self, event: &Bytes, max_events: usize) -> bool {
-        let mut unread = lock(&self.unread);
-        let too_large = unread.bytes > 0 && unread.bytes + event.len() > MAX_UNREAD_BYTES;
-        if too_large || unread.events.len() >= max_events {
-            *unread = Unread { fell_behind: true, ..Unread::default() };
-        } else {
-            unread.bytes += event.len();
-            unread.events.push_back(event.clone());
-        }
-        self.changed.notify_one();
-        !unread.fell_behind
-    }
-
-    fn pop(&self) -> Result<Option<Bytes>> {
-        let mut unread = lock(&self.unread);
-        if unread.fell_behind {
-            let problem = "the subscriber fell behind and missed events; list again";
-            return Err(Error::new(ErrorKind::ResourceExhausted, problem));
-        }
-        Ok(unread.events.pop_front().inspect(|event| unread.bytes -= event.len()))
-    }
-
-    async fn next(&self) -> Result<ContainerEventResponse> {
-        loop {
-            match self.pop()? {
-                Some(event) => return ContainerEventResponse::from_bytes(&event),
-                None => self.changed.notified().await,
-            }
-        }
-    }
-}
+use crate::util::lock;
 
 impl Core {
-    /// Makes a change in a pod visible, then sends its events about `id`.
+    /// Applies `change` and sends `events` about `id`, under the pod's `publishing` lock, so that
+    /// events go out in the order of the changes.
     pub(super) fn publish(
         &self,
         sandbox: &Sandbox,

@@ -10,10 +10,11 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::Core;
 use super::containers::wait_for_exit;
-use super::drain::Drain;
-use super::task::{no_panic, ok_if_gone, shutting_down};
+use super::core::Core;
+use super::error::{ok_if_gone, shutting_down};
+use super::output::Drain;
+use super::task::catch_panic;
 use crate::backend::{Container, ExecSpec, Exit, Process, Reader, Sandbox, Spawned};
 
 /// For both streams together, so that the reply fits the client's 16 MiB message limit.
@@ -58,11 +59,12 @@ impl Core {
         let (report, exit) = watch::channel(None);
         let command = Command { process: process.clone(), exit };
         let closed = self.closed.clone();
-        // Outlasts the shim's closing, because the next shim will know nothing of the command.
+        // Not `self.spawn`, which would drop the task when the shim closes. The command must be
+        // killed then, because the next shim will not know of it.
         self.tasks.spawn(async move {
             let kill_if_abandoned = async {
                 closed.run_until_cancelled(report.closed()).await;
-                if let Err(error) = ok_if_gone(no_panic(process.signal(Signal::Sigkill)).await) {
+                if let Err(error) = ok_if_gone(catch_panic(process.signal(Signal::Sigkill)).await) {
                     tracing::warn!(%error, "cannot kill an abandoned command");
                 }
                 std::future::pending().await
@@ -77,7 +79,8 @@ impl Core {
                 never = kill_if_abandoned => never,
                 () = out_of_time => return,
             };
-            // Our own kill must not pass for the command's result.
+            // If the shim is closing, the exit comes from our own `SIGKILL`, and is not reported as
+            // the command's result.
             if !closed.is_cancelled() {
                 report.send_replace(Some(exit));
             }
@@ -92,7 +95,7 @@ impl Core {
         let container = self.running_container(&request.container_id)?;
         let limit =
             if request.timeout > 0 { time::from_seconds(request.timeout) } else { Duration::MAX };
-        let late =
+        let timed_out =
             || Error::new(ErrorKind::TimedOut, format!("the command timed out after {limit:?}"));
         let expiry = tokio::time::sleep(limit);
         tokio::pin!(expiry);
@@ -100,10 +103,11 @@ impl Core {
         let Spawned { process, stdio, .. } = tokio::select! {
             biased;
             started = self.exec(&container, ExecSpec::new(request.cmd)) => started?,
-            () = &mut expiry => return Err(late()),
+            () = &mut expiry => return Err(timed_out()),
         };
         drop(stdio.stdin);
-        let (ended, room) = (CancellationToken::new(), AtomicUsize::new(OUTPUT_LIMIT));
+        let ended = CancellationToken::new();
+        let room = AtomicUsize::new(OUTPUT_LIMIT);
         let wait = async {
             let exit = tokio::select! {
                 biased;
@@ -112,7 +116,7 @@ impl Core {
                     let kill = async { process.signal(Signal::Sigkill).await.and(process.wait().await) };
                     // If this fails, dropping the process tries again in the background.
                     let _ = timeout(REAP_WAIT, kill).await;
-                    return Err(late());
+                    return Err(timed_out());
                 }
             };
             ended.cancel();
@@ -128,13 +132,15 @@ impl Core {
     }
 }
 
-/// Keeps what there is `room` for and reads on, so that the command never blocks on a full pipe.
+/// Collects output up to the `room` that both streams share. The rest is read and discarded, so
+/// that the command never blocks on a full pipe.
 async fn collect(
     reader: Option<Reader>,
     ended: &CancellationToken,
     room: &AtomicUsize,
 ) -> Result<Vec<u8>> {
-    let (mut drain, mut kept) = (Drain::new(reader, ended), Vec::new());
+    let mut drain = Drain::new(reader, ended);
+    let mut kept = Vec::new();
     while let Some(chunk) = drain.next().await {
         let fits = chunk.len().min(room.load(Ordering::Relaxed));
         room.fetch_sub(fits, Ordering::Relaxed);
@@ -143,7 +149,8 @@ async fn collect(
     Ok(kept)
 }
 
-/// A client's hold on a command, whose real wait runs in the shim's own task.
+/// The handle that a client gets on a command. The backend's `wait` runs in a task of the shim,
+/// which publishes the exit in `exit`.
 struct Command {
     process: Arc<dyn Process>,
     exit: watch::Receiver<Option<Exit>>,

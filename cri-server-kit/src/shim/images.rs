@@ -6,20 +6,56 @@ use cri_api::v1::{
     ListImagesResponse, PullImageRequest, PullImageResponse, RemoveImageRequest,
     RemoveImageResponse, StreamImagesRequest, StreamImagesResponse,
 };
-use cri_api::{Context, Error, ImageService, ResponseStream, Result, async_trait, time};
+use cri_api::{Context, Error, ImageId, ImageService, ResponseStream, Result, async_trait, time};
 use serde_json::json;
 
-use super::task::by_deadline;
-use super::{Core, Shim, batch, validate, views};
+use super::core::Core;
+use super::task::{Operation, with_deadline};
+use super::{Shim, batch, validate, views};
 use crate::backend::{Backend, ImageInfo};
 
 impl Core {
+    pub(super) async fn find_image(&self, name: &str) -> Result<Option<ImageInfo>> {
+        self.removals.consistent_lookup(|| self.backend.find_image(name), Option::as_slice).await
+    }
+
+    async fn list_images(&self) -> Result<Vec<ImageInfo>> {
+        self.removals.consistent_lookup(|| self.backend.list_images(), Vec::as_slice).await
+    }
+
+    /// Pulls a second time if a removal may have broken the first pull or taken its image.
+    async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {
+        let generation = self.removals.finished();
+        match self.backend.pull_image(request).await {
+            outcome if !self.removals.ran_since(generation) => return outcome,
+            Ok(id) if self.find_image(&id).await?.is_some() => return Ok(id),
+            _ => drop(self.removals.exclusive.lock().await),
+        }
+        self.backend.pull_image(request).await
+    }
+
     async fn select_images(&self, filter: &ImageFilter) -> Result<Vec<Image>> {
         let images = match filter.image().image.as_str() {
             "" => self.list_images().await?,
             name => self.find_image(name).await?.into_iter().collect(),
         };
         Ok(images.into_iter().map(ImageInfo::into_message).collect())
+    }
+}
+
+impl Operation {
+    async fn remove_image(&self, name: &str) -> Result<()> {
+        let _guard = self
+            .with_cancel_grace("waiting for another removal", self.removals.exclusive.lock())
+            .await?;
+        let find = |name| self.hook("finding the image", self.backend.find_image(name));
+        let Some(image) = find(name).await? else { return Ok(()) };
+        let _in_progress = self.removals.begin(image.id.clone());
+        match self.hook("removing the image", self.backend.remove_image(&image)).await {
+            // Another user of the backend's image store may have removed it first.
+            Err(_) if matches!(find(&image.id).await, Ok(None)) => Ok(()),
+            outcome => outcome,
+        }
     }
 }
 
@@ -39,8 +75,9 @@ impl<B: Backend> ImageService for Shim<B> {
     ) -> Result<PullImageResponse> {
         name(request.image())?;
         validate::handler(&self.core.info, &request.image().runtime_handler)?;
-        // The error stays as it is: the kubelet goes by how some messages start.
-        let id = by_deadline(cx, self.core.pull_image(&request)).await?;
+        // No context is added to the error, because the kubelet matches the start of some messages,
+        // such as `RegistryUnavailable`.
+        let id = with_deadline(cx, self.core.pull_image(&request)).await?;
         Ok(PullImageResponse::new().with_image_ref(id.as_str()))
     }
 
@@ -103,7 +140,7 @@ impl<B: Backend> ImageService for Shim<B> {
         if response.image_filesystems.is_empty() {
             response.image_filesystems.push(FilesystemUsage::new());
         }
-        // The kubelet reads all of these without checking that they are there.
+        // The kubelet dereferences these fields without checking that they are set.
         for usage in
             response.image_filesystems.iter_mut().chain(&mut response.container_filesystems)
         {

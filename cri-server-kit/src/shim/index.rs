@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use cri_api::{ContainerId, Error, ErrorKind, Result, SandboxId};
 
 use super::list_budget::Share;
-use super::lock;
 use crate::backend::{Container, Sandbox};
+use crate::util::lock;
 
 /// Its locks cover map operations only: a list copies the handles out and works on those.
 #[derive(Default)]

@@ -26,15 +26,15 @@ pub(super) enum Part {
     Resources = 4,
     /// The backend's own state, as JSON.
     Backend = 5,
-    /// The time of the last record before the log was rotated, as JSON.
-    LogMark = 6,
+    /// The time of the last log record before the latest rotation, as JSON.
+    RotatedLogTime = 6,
 }
 
 /// What could be read from a file.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Contents {
     parts: BTreeMap<u8, Vec<u8>>,
-    /// How many bytes were good.
+    /// How many bytes from the start of the file are valid.
     pub(super) length: usize,
     pub(super) flaw: Option<Flaw>,
 }
@@ -68,7 +68,8 @@ impl Contents {
             if rest.is_empty() {
                 return Ok(());
             }
-            // A power cut can leave a file longer than the data that reached it.
+            // After a power cut a file can have its new length but zeros in place of the last
+            // write.
             if rest.iter().all(|byte| *byte == 0) {
                 return Err(Flaw::Torn);
             }

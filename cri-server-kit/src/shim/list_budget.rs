@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cri_api::{Error, ErrorKind, Message, Result};
 
-/// Leaves a quarter of the kubelet's limit to items of an ordinary size.
+/// Three quarters of the kubelet's limit. The rest is for ordinary items, which are never refused.
 pub(super) const DEFAULT_MAX_LIST_SIZE: usize = 12 << 20;
-/// The API server allows a pod 256 KiB of annotations.
+/// Four times the 256 KiB of annotations that the API server allows a pod
+/// (`TotalAnnotationSizeLimitB`).
 const MAX_ITEM_SIZE: usize = 1 << 20;
 /// Items up to this size are never refused, so that large pods cannot keep the others off the node.
 const ORDINARY_ITEM_SIZE: usize = 8 << 10;
@@ -32,7 +33,8 @@ impl ListBudget {
         Self { used: Arc::default(), limit }
     }
 
-    /// Counts an item whatever its size, as those found at start must be.
+    /// Counts an item without checking the limits. Recovery uses it, since an item that already
+    /// exists cannot be refused.
     pub(super) fn count(&self, status: &impl Message) -> Share {
         let size = status.encoded_len();
         self.used.fetch_add(size, Ordering::Relaxed);

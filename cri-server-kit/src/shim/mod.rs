@@ -3,16 +3,20 @@
 #[cfg_attr(not(feature = "streaming"), allow(dead_code, reason = "only streaming attaches"))]
 mod attach;
 mod batch;
+#[cfg_attr(not(feature = "streaming"), allow(dead_code, reason = "only streaming attaches"))]
+mod console;
 mod containers;
-mod drain;
+mod core;
 mod encoded;
 pub(crate) mod entry;
+mod error;
 mod events;
 mod exec;
 mod images;
 mod index;
 mod journal;
 mod list_budget;
+mod log;
 mod output;
 mod recovery;
 mod removals;
@@ -25,34 +29,37 @@ mod store;
 mod stored;
 #[cfg(feature = "streaming")]
 mod streaming;
+mod subscribers;
 mod task;
 mod validate;
 mod views;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cri_api::{Context, Result};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::events::Subscribers;
+use self::core::{Core, Settings};
 use self::index::Index;
 use self::list_budget::ListBudget;
 use self::removals::Removals;
 use self::store::Store;
+use self::subscribers::Subscribers;
 #[cfg(feature = "fake")]
-pub(crate) use self::task::by_deadline;
-use crate::backend::{Backend, RuntimeInfo};
+pub(crate) use self::task::with_deadline;
+use crate::backend::Backend;
+use crate::util::lock;
 
 /// A CRI runtime made of a [`Backend`] and every rule that does not depend on it.
 ///
 /// It implements [`RuntimeService`](cri_api::RuntimeService) and
 /// [`ImageService`](cri_api::ImageService): hand it to a server, or call it in process. Clones
 /// share one runtime. Dropping the last one stops the shim's tasks and leaves its containers to be
-/// adopted by the next shim on the same root folder.
+/// adopted by the next shim on the same root directory.
 ///
 /// # Cancel safety
 ///
@@ -69,7 +76,7 @@ impl<B: Backend> Shim<B> {
     ///
     /// # Errors
     ///
-    /// If the root folder cannot be used.
+    /// If the root directory cannot be used.
     pub async fn open(backend: B, root: impl Into<PathBuf>) -> Result<Self> {
         Self::builder(backend, root).open().await
     }
@@ -79,7 +86,7 @@ impl<B: Backend> Shim<B> {
         Builder { backend, root: root.into(), settings: Settings::default() }
     }
 
-    /// A shim that writes no records and makes no folders.
+    /// A shim that writes no records and makes no directories.
     #[cfg(feature = "fake")]
     pub(crate) fn in_memory(backend: B) -> Self {
         let settings = Settings { max_list_size: usize::MAX, ..Settings::default() };
@@ -114,7 +121,7 @@ impl<B: Backend> Shim<B> {
         &self.backend
     }
 
-    /// The absolute path of the root folder.
+    /// The absolute path of the root directory.
     pub fn root(&self) -> &Path {
         self.core.store.root()
     }
@@ -139,8 +146,8 @@ impl<B: Backend> Shim<B> {
         futures::future::join_all(removals).await.into_iter().collect()
     }
 
-    /// Stops the shim's tasks, waits for them and releases the root folder. Containers are left as
-    /// they are, and unfinished changes are settled by the next shim. Later changes through any
+    /// Stops the shim's tasks, waits for them and releases the root directory. Containers are left
+    /// as they are, and unfinished changes are settled by the next shim. Later changes through any
     /// clone fail with `Unavailable`.
     ///
     /// Call it before the program ends: it kills the commands still running in containers, and logs
@@ -212,16 +219,16 @@ impl<B: Backend> Builder<B> {
         self
     }
 
-    /// Locks the root folder, loads its records, rolls back what was half made, and has the backend
-    /// adopt the rest. After ten seconds it returns anyway, and the adoptions go on.
+    /// Locks the root directory, loads its records, rolls back what was half made, and has the
+    /// backend adopt the rest. After ten seconds it returns anyway, and the adoptions go on.
     ///
-    /// The kit uses `records/`, `sandboxes/` and `containers/` in the root folder. The backend may
-    /// use any other name there.
+    /// The kit uses `records/`, `sandboxes/` and `containers/` in the root directory. The backend
+    /// may use any other name there.
     ///
     /// # Errors
     ///
-    /// If the folder cannot be made or read, or another shim is using it. A damaged record is not
-    /// an error: see [`Shim::damaged_records`].
+    /// If the directory cannot be made or read, or another shim is using it. A damaged record is
+    /// not an error: see [`Shim::damaged_records`].
     pub async fn open(self) -> Result<Shim<B>> {
         let store = Store::open(self.root, self.settings.sync_records).await?;
         let shim = Shim::assemble(self.backend, store, self.settings);
@@ -239,54 +246,8 @@ impl<B> fmt::Debug for Builder<B> {
     }
 }
 
-#[derive(Debug)]
-struct Settings {
-    cancel_grace: Duration,
-    event_buffer: usize,
-    max_list_size: usize,
-    sync_records: bool,
-    #[cfg(feature = "streaming")]
-    streaming: Mutex<Option<crate::streaming::StreamingServer>>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            cancel_grace: Duration::from_secs(60),
-            event_buffer: 1024,
-            max_list_size: list_budget::DEFAULT_MAX_LIST_SIZE,
-            sync_records: true,
-            #[cfg(feature = "streaming")]
-            streaming: Mutex::default(),
-        }
-    }
-}
-
-/// Everything behind a [`Shim`], free of its type parameter so that it is compiled once.
-pub(crate) struct Core {
-    backend: Arc<dyn Backend>,
-    info: RuntimeInfo,
-    settings: Settings,
-    store: Arc<Store>,
-    index: Index,
-    removals: Removals,
-    subscribers: Subscribers,
-    list_budget: ListBudget,
-    tasks: TaskTracker,
-    closed: CancellationToken,
-    damage: Mutex<Vec<String>>,
-}
-
-impl Core {
-    fn stop_tasks(&self) {
-        self.closed.cancel();
-        self.tasks.close();
-        #[cfg(feature = "streaming")]
-        self.stop_streaming();
-    }
-}
-
-/// Closes the core, which its own tasks keep alive, when the last [`Shim`] goes.
+/// Stops the core's tasks when the last [`Shim`] is dropped. `Core` cannot do that in its own
+/// `Drop`, because those tasks hold references to it.
 struct Owner(Arc<Core>);
 
 impl Drop for Owner {
@@ -294,9 +255,4 @@ impl Drop for Owner {
         self.0.stop_tasks();
         self.0.store.close();
     }
-}
-
-/// No critical section here can leave its data half changed, so poisoning is ignored.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

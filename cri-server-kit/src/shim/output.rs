@@ -1,169 +1,67 @@
-//! Getting a container's output into its log without blocking the executor.
+//! Reading a process's output to its end, without waiting for ever on children that hold the pipe.
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Duration;
 
 use bytes::Bytes;
-use cri_api::log::{Record, Stream};
-use cri_api::{Error, ErrorKind, Result};
-use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
+use cri_api::log::Stream;
+use tokio::io::AsyncReadExt;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::drain::Drain;
 use super::entry::Live;
-use super::task::blocking;
 use crate::backend::{Container, Reader};
-use crate::log::{self, LogWriter};
 
-/// A container's log, if it has one. Each write owns the lock until it is done, which keeps writes
-/// in order and at most one in flight.
-pub(crate) struct Log(Option<(PathBuf, Arc<Mutex<LogFile>>)>);
+/// The read buffer grows and shrinks between these sizes, so that an idle container holds little
+/// memory and a busy one reads a full pipe at a time.
+const SMALLEST_READ: usize = 256;
+const LARGEST_READ: usize = 256 * 1024;
+/// How long in all to wait for output once the process has ended.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How much to read once it has ended: far more than any pipe or socket holds.
+const MAX_DRAIN_BYTES: usize = 32 << 20;
 
-struct LogFile {
-    path: PathBuf,
-    writer: Option<Box<LogWriter>>,
-    last_write: Option<SystemTime>,
-    mark: Option<SystemTime>,
-    failing: bool,
-    closed: bool,
+/// Reads one output stream in chunks, and gives up on it soon after the process has exited.
+pub(super) struct Drain<'a> {
+    reader: Option<Reader>,
+    ended: &'a CancellationToken,
+    read_size: usize,
+    time_left: Duration,
+    bytes_left: usize,
 }
 
-impl LogFile {
-    fn writer(&mut self) -> io::Result<&mut LogWriter> {
-        let writer = match self.writer.take() {
-            Some(writer) => writer,
-            None => Box::new(LogWriter::open(&self.path)?),
-        };
-        Ok(self.writer.insert(writer))
+impl<'a> Drain<'a> {
+    /// `ended` is cancelled when the process has exited.
+    pub(super) fn new(reader: Option<Reader>, ended: &'a CancellationToken) -> Self {
+        let time_left = DRAIN_TIMEOUT;
+        let bytes_left = MAX_DRAIN_BYTES;
+        Self { reader, ended, read_size: SMALLEST_READ, time_left, bytes_left }
     }
 
-    /// Warns once for each run of failures.
-    fn note(&mut self, outcome: io::Result<()>) {
-        if let (Err(error), false) = (&outcome, self.failing) {
-            tracing::warn!(log = %self.path.display(), %error, "dropping container output");
+    pub(super) async fn next(&mut self) -> Option<Bytes> {
+        let chunk = self.read().await.filter(|chunk| !chunk.is_empty());
+        match &chunk {
+            Some(chunk) => self.read_size = (chunk.len() * 2).clamp(SMALLEST_READ, LARGEST_READ),
+            None => self.reader = None,
         }
-        self.failing = outcome.is_err();
-    }
-}
-
-impl Log {
-    pub(super) fn new(path: Option<PathBuf>) -> Self {
-        Self(path.map(|path| {
-            let file = LogFile {
-                path: path.clone(),
-                writer: None,
-                last_write: None,
-                mark: None,
-                failing: false,
-                closed: false,
-            };
-            (path, Arc::new(Mutex::new(file)))
-        }))
+        chunk
     }
 
-    pub(crate) fn path(&self) -> Option<&Path> {
-        self.0.as_ref().map(|(path, _)| path.as_path())
-    }
-
-    pub(super) async fn open(&self) -> Result<()> {
-        self.change("open", |file| file.writer().map(drop)).await
-    }
-
-    pub(super) async fn reopen(&self) -> Result<()> {
-        self.change("reopen", |file| match &mut file.writer {
-            Some(writer) => {
-                file.mark = writer.last_time().or(file.mark);
-                writer.reopen()
-            }
-            None if file.closed => Err(io::Error::other("the container has exited")),
-            None => file.writer().map(drop),
-        })
-        .await
-    }
-
-    /// Waits for every write, adds the unfinished last lines, and closes the file.
-    pub(super) async fn close(&self) {
-        let finish = self.change("close", |file| {
-            file.closed = true;
-            let time = file.last_write.unwrap_or_else(SystemTime::now);
-            file.writer.take().map_or(Ok(()), |mut writer| writer.finish(time))
-        });
-        if let Err(error) = finish.await {
-            tracing::warn!(%error, "dropping container output");
+    /// A read error counts as the end of the output, because a terminal reports its hang-up as
+    /// `EIO`.
+    async fn read(&mut self) -> Option<Bytes> {
+        let reader = self.reader.as_mut()?;
+        let mut chunk = Vec::with_capacity(self.read_size);
+        if let Some(read) = self.ended.run_until_cancelled(reader.read_buf(&mut chunk)).await {
+            return read.ok().map(|_| chunk.into());
         }
-    }
-
-    pub(crate) async fn write(&self, stream: Stream, time: SystemTime, output: Bytes) {
-        if let Some(write) = self.begin_write(stream, Some(time), output).await {
-            let _ = write.await;
-        }
-    }
-
-    pub(crate) async fn write_records(&self, records: &[Record<'_>]) {
-        let Some((_, file)) = self.0.as_ref().filter(|_| !records.is_empty()) else { return };
-        let encoded = log::encode(records);
-        let mut file = file.clone().lock_owned().await;
-        if file.closed {
-            return;
-        }
-        let write = tokio::task::spawn_blocking(move || {
-            let outcome = file.writer().and_then(|writer| writer.append(&encoded));
-            file.note(outcome);
-        });
-        let _ = write.await;
-    }
-
-    /// Returns once the write is under way, so that the next read overlaps it.
-    async fn begin_write(
-        &self,
-        stream: Stream,
-        time: Option<SystemTime>,
-        output: Bytes,
-    ) -> Option<JoinHandle<()>> {
-        let mut file = self.0.as_ref()?.1.clone().lock_owned().await;
-        if file.closed {
-            return None;
-        }
-        // Read under the lock, so that times in the file follow its order.
-        let time = time.unwrap_or_else(SystemTime::now);
-        file.last_write = Some(time);
-        Some(tokio::task::spawn_blocking(move || {
-            let outcome = file.writer().and_then(|writer| writer.write(stream, time, &output));
-            file.note(outcome);
-        }))
-    }
-
-    pub(crate) async fn last_time(&self) -> Option<SystemTime> {
-        let file = self.0.as_ref()?.1.clone().lock_owned().await;
-        let last = move || {
-            // The open file is the newest even if it has just been renamed.
-            let open = file.writer.as_ref().and_then(|writer| writer.last_time());
-            Ok(open.or_else(|| log::last_time_at(&file.path)).or(file.mark))
-        };
-        blocking(last).await.ok()?
-    }
-
-    /// The time of the last record in the files rotated away.
-    pub(super) async fn mark(&self) -> Option<SystemTime> {
-        self.0.as_ref()?.1.lock().await.mark
-    }
-
-    pub(super) async fn set_mark(&self, mark: Option<SystemTime>) {
-        if let Some((_, file)) = &self.0 {
-            file.lock().await.mark = mark;
-        }
-    }
-
-    async fn change(&self, verb: &str, work: fn(&mut LogFile) -> io::Result<()>) -> Result<()> {
-        let Some((path, file)) = &self.0 else { return Ok(()) };
-        let mut file = file.clone().lock_owned().await;
-        blocking(move || work(&mut file)).await.map_err(|error| {
-            let what = format!("cannot {verb} the log {}", path.display());
-            Error::caused_by(ErrorKind::Internal, what, error)
-        })
+        // Only time spent waiting in `read` counts against the timeout. Time spent writing the log
+        // does not, so a slow disk loses no output.
+        let began = Instant::now();
+        let read =
+            Box::pin(timeout(self.time_left, reader.read_buf(&mut chunk))).await.ok()?.ok()?;
+        self.time_left = self.time_left.saturating_sub(began.elapsed());
+        self.bytes_left = self.bytes_left.checked_sub(read)?;
+        Some(chunk.into())
     }
 }
 
@@ -182,7 +80,8 @@ pub(super) async fn pump(
             container.0.log.begin_write(stream, None, chunk.clone()).await;
             console.listeners(stream).send(&chunk, ended).await;
         }
-        // Clients would take an end for the container's own.
+        // If the shim is closing, the streams are left open. Attached clients would take their end
+        // for the container's exit.
         if !closed.is_cancelled() {
             console.listeners(stream).close();
         }

@@ -13,24 +13,27 @@ use futures::FutureExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
+use super::core::Core;
 use super::entry::{ContainerEntry, SandboxEntry};
 use super::journal::{Contents, Flaw, Part};
 use super::store::{Found, Key, Record};
 use super::stored::{
-    ContainerOrigin, ContainerPhase, ContainerProgress, SandboxOrigin, SandboxPhase,
-    SandboxProgress,
+    ContainerLifecycle, ContainerOrigin, ContainerPhase, SandboxLifecycle, SandboxOrigin,
+    SandboxPhase,
 };
 use super::task::{Operation, until_available};
-use super::{Core, lock, views};
+use super::views;
 use crate::backend::{Adopted, Container, Exit, ImageInfo, Sandbox};
 use crate::boot::boot_id;
+use crate::util::lock;
 
-/// One hung adoption must not keep the runtime from serving.
+/// How long `open` waits for adoptions, so that one that hangs cannot keep the runtime from
+/// serving.
 const ADOPTION_WAIT: Duration = Duration::from_secs(10);
-/// Stands in for the names that a damaged record has lost.
+/// The placeholder for the names that a damaged record has lost.
 const DAMAGED: &str = "damaged-record";
 
-/// A record that this shim takes on, whole or not.
+/// A record that this shim will load, even if it is damaged.
 struct Loaded {
     record: Record,
     contents: Contents,
@@ -49,12 +52,12 @@ impl Loaded {
 
 impl Core {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
-        // `None` for a sandbox that is left alone, as its containers then are.
+        // `None` marks a sandbox whose record is skipped. Its containers' records are skipped too.
         let mut sandboxes: HashMap<SandboxId, Option<Sandbox>> = HashMap::new();
         for found in self.store.load().await? {
             match found.key.clone() {
                 Key::Sandbox(id) => {
-                    let sandbox = match self.triage(found).await {
+                    let sandbox = match self.check_record(found).await {
                         Some(loaded) => Some(self.load_sandbox(id.clone(), loaded).await),
                         None => None,
                     };
@@ -62,22 +65,22 @@ impl Core {
                 }
                 Key::Container(id, sandbox_id) => {
                     if !sandboxes.contains_key(&sandbox_id) {
-                        let stand_in = self.stand_in_for(sandbox_id.clone()).await;
-                        sandboxes.insert(sandbox_id.clone(), Some(stand_in));
+                        let placeholder = self.placeholder_sandbox(sandbox_id.clone()).await;
+                        sandboxes.insert(sandbox_id.clone(), Some(placeholder));
                     }
                     if let Some(Some(sandbox)) = sandboxes.get(&sandbox_id)
-                        && let Some(loaded) = self.triage(found).await
+                        && let Some(loaded) = self.check_record(found).await
                     {
                         self.load_container(id, sandbox, loaded).await;
                     }
                 }
             }
         }
-        self.settle_all().await;
+        self.recover_all().await;
         Ok(())
     }
 
-    async fn triage(&self, found: Found) -> Option<Loaded> {
+    async fn check_record(&self, found: Found) -> Option<Loaded> {
         let Found { key, contents, has_dir } = found;
         let contents = contents
             .inspect_err(|error| self.report(&key, &format!("is left alone: {error}")))
@@ -89,7 +92,8 @@ impl Core {
             return None;
         }
         if !has_dir && !damaged && contents.get(Part::State).is_none() {
-            // The shim died writing it, before the backend had heard of it.
+            // The last shim died while it wrote this record, before it called the backend. There is
+            // nothing to roll back.
             warn_on(record.remove().await);
             return None;
         }
@@ -105,7 +109,7 @@ impl Core {
         lock(&self.damage).push(line);
     }
 
-    async fn stand_in_for(&self, id: SandboxId) -> Sandbox {
+    async fn placeholder_sandbox(&self, id: SandboxId) -> Sandbox {
         let contents = Contents::default();
         let record = Record::new(&self.store, Key::Sandbox(id.clone()), &contents);
         self.load_sandbox(id, Loaded { record, contents, damaged: true }).await
@@ -116,7 +120,7 @@ impl Core {
     async fn load_sandbox(&self, id: SandboxId, loaded: Loaded) -> Sandbox {
         let config: Option<PodSandboxConfig> = loaded.message(Part::Config);
         let origin: Option<SandboxOrigin> = loaded.json(Part::Origin);
-        let state: Option<SandboxProgress> = loaded.json(Part::State);
+        let state: Option<SandboxLifecycle> = loaded.json(Part::State);
         let intact = !loaded.damaged && config.is_some() && origin.is_some() && state.is_some();
 
         let config = config.unwrap_or_else(|| {
@@ -141,12 +145,13 @@ impl Core {
         sandbox
     }
 
-    /// A damaged container is listed as unknown, for the same reason.
+    /// A damaged container is listed as unknown, so that the client stops and removes it in the
+    /// usual way.
     async fn load_container(&self, id: ContainerId, sandbox: &Sandbox, loaded: Loaded) {
         let config: Option<ContainerConfig> = loaded.message(Part::Config);
         let origin: Option<ContainerOrigin> = loaded.json(Part::Origin);
-        let state: Option<ContainerProgress> = loaded.json(Part::State);
-        let log_mark: Option<SystemTime> = loaded.json(Part::LogMark);
+        let state: Option<ContainerLifecycle> = loaded.json(Part::State);
+        let rotated_time: Option<SystemTime> = loaded.json(Part::RotatedLogTime);
         let resources: Option<LinuxContainerResources> = loaded.message(Part::Resources);
         let intact = !loaded.damaged && config.is_some() && origin.is_some() && state.is_some();
 
@@ -165,7 +170,7 @@ impl Core {
         let container =
             ContainerEntry::build(id, sandbox.clone(), config, origin, state, loaded.record);
         *lock(&container.0.resources) = resources.map(Box::new);
-        container.0.log.set_mark(log_mark).await;
+        container.0.log.set_rotated_time(rotated_time).await;
         if !intact {
             let key = Key::Container(container.id().clone(), sandbox.id().clone());
             self.report(&key, "is damaged; the container is listed as unknown");
@@ -177,19 +182,21 @@ impl Core {
         self.index.add_container(&container);
     }
 
-    /// Settles everything at once, and returns when each has had one try.
-    async fn settle_all(self: &Arc<Self>) {
+    /// Adopts or rolls back every sandbox and container concurrently. Returns when each has had one
+    /// try, or after `ADOPTION_WAIT`. Retries go on in the background.
+    async fn recover_all(self: &Arc<Self>) {
         let (trying, mut all_tried) = mpsc::channel::<()>(1);
-        let sandboxes = self.index.all_sandboxes().into_iter().map(Unsettled::Sandbox);
-        let containers = self.index.all_containers().into_iter().map(Unsettled::Container);
+        let sandboxes = self.index.all_sandboxes().into_iter().map(Item::Sandbox);
+        let containers = self.index.all_containers().into_iter().map(Item::Container);
         for item in sandboxes.chain(containers) {
-            let (op, trying) = (Operation::unattended(self.clone()), trying.clone());
+            let op = Operation::unattended(self.clone());
+            let trying = trying.clone();
             self.spawn(async move {
-                let first = op.settle(&item).await;
+                let first = op.recover_item(&item).await;
                 drop(trying);
                 if let Err(error) = first {
                     tracing::warn!(?item, %error, "cannot adopt it yet");
-                    warn_on(until_available(|| op.settle(&item).boxed()).await);
+                    warn_on(until_available(|| op.recover_item(&item).boxed()).await);
                 }
             });
         }
@@ -201,24 +208,24 @@ impl Core {
 }
 
 #[derive(Debug)]
-enum Unsettled {
+enum Item {
     Sandbox(Sandbox),
     Container(Container),
 }
 
 impl Operation {
-    async fn settle(&self, item: &Unsettled) -> Result<()> {
+    async fn recover_item(&self, item: &Item) -> Result<()> {
         match item {
-            Unsettled::Sandbox(sandbox) if sandbox.0.phase() == SandboxPhase::Creating => {
-                let _changing = sandbox.0.changing.write().await;
+            Item::Sandbox(sandbox) if sandbox.0.phase() == SandboxPhase::Creating => {
+                let _guard = sandbox.0.op_lock.write().await;
                 if sandbox.0.phase() == SandboxPhase::Creating {
                     self.roll_back_sandbox(sandbox).await;
                 }
                 Ok(())
             }
-            Unsettled::Sandbox(sandbox) => self.adopt_sandbox(sandbox).await,
-            Unsettled::Container(container) => {
-                let _changing = self.lock_container(container).await?;
+            Item::Sandbox(sandbox) => self.adopt_sandbox(sandbox).await,
+            Item::Container(container) => {
+                let _guard = self.lock_container(container).await?;
                 if container.0.phase() == ContainerPhase::Creating {
                     self.adopt_sandbox(container.sandbox()).await?;
                     self.roll_back_container(container).await;
@@ -228,14 +235,16 @@ impl Operation {
         }
     }
 
-    /// Does nothing unless the sandbox is from before a restart and still unanswered for.
+    /// Asks the backend whether a sandbox from before a restart is still ready. Does nothing for a
+    /// new sandbox, or once the backend has answered.
     pub(super) async fn adopt_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
-        let mut unadopted = sandbox.0.unadopted.lock().await;
-        if *unadopted {
+        let mut needs_adoption = sandbox.0.needs_adoption.lock().await;
+        if *needs_adoption {
             // A pod that shares all of the node's namespaces looks intact after a reboot. It must
-            // still get a new sandbox, because only that makes the kubelet rerun its init containers.
-            let made_in = sandbox.0.progress().boot_id;
-            let intact = if made_in.is_empty() || made_in == boot_id() {
+            // still get a new sandbox, because only that makes the kubelet rerun its init
+            // containers.
+            let created_in_boot = sandbox.0.lifecycle().boot_id;
+            let intact = if created_in_boot.is_empty() || created_in_boot == boot_id() {
                 self.adoption("adopting the sandbox", self.backend.adopt_sandbox(sandbox)).await
             } else {
                 Ok(false)
@@ -248,17 +257,17 @@ impl Operation {
                     self.mark_not_ready(sandbox).await;
                 }
             }
-            *unadopted = false;
+            *needs_adoption = false;
         }
         Ok(())
     }
 
-    /// The caller holds the container's turn.
+    /// The caller holds the container's operation lock.
     pub(super) async fn adopt_container(&self, container: &Container) -> Result<()> {
         self.adopt_sandbox(container.sandbox()).await?;
         let hook = self.backend.adopt_container(container);
         let adopted = self.adoption("adopting the container", hook).await;
-        let state = container.0.progress();
+        let state = container.0.lifecycle();
         match adopted {
             Ok(Adopted::Created) if state.phase == ContainerPhase::Created => {}
             Ok(Adopted::Created) => {

@@ -1,22 +1,21 @@
-//! Keeping image removals apart, and keeping other calls from seeing half of one.
+//! Serializes image removals, and keeps other calls from seeing a half-removed image.
 //!
-//! A backend may take an image down in steps, and answer wrongly or fail in between. Removals
-//! therefore take turns. Lookups and pulls take none, so that neither waits for the other, and are
-//! repeated if a removal may have disturbed them.
+//! A backend may remove an image in several steps, and answer wrongly or fail in between. So
+//! removals hold a lock. Lookups and pulls do not take it, so that a long pull and a removal never
+//! wait for each other. Instead they are repeated if a removal ran at the same time.
 
 use std::sync::Mutex;
 
-use cri_api::v1::PullImageRequest;
 use cri_api::{ImageId, Result};
 use futures::future::BoxFuture;
 
-use super::task::Operation;
-use super::{Core, lock};
 use crate::backend::ImageInfo;
+use crate::util::lock;
 
 #[derive(Default)]
 pub(super) struct Removals {
-    turn: tokio::sync::Mutex<()>,
+    /// Held by each removal, and by a lookup that is repeated because of one.
+    pub(super) exclusive: tokio::sync::Mutex<()>,
     progress: Mutex<Progress>,
 }
 
@@ -27,83 +26,56 @@ struct Progress {
 }
 
 impl Removals {
-    fn finished(&self) -> u64 {
+    /// Marks the removal of `image` as in progress. The caller holds `exclusive`.
+    pub(super) fn begin(&self, image: ImageId) -> InProgress<'_> {
+        lock(&self.progress).current = Some(image);
+        InProgress(self)
+    }
+
+    /// How many removals have ended.
+    pub(super) fn finished(&self) -> u64 {
         lock(&self.progress).finished
     }
 
-    /// Whether one has been under way since [`finished`](Self::finished) gave `mark`.
-    fn ran_since(&self, mark: u64) -> bool {
+    /// Whether a removal has been in progress since [`finished`](Self::finished) returned
+    /// `generation`.
+    pub(super) fn ran_since(&self, generation: u64) -> bool {
         let progress = lock(&self.progress);
-        progress.current.is_some() || progress.finished != mark
+        progress.current.is_some() || progress.finished != generation
     }
 
-    /// Whether an answer asked for at `mark` may show half an image.
-    fn may_have_touched(&self, mark: u64, images: &[ImageInfo]) -> bool {
+    /// Whether a lookup that began at `generation` and found `images` may have seen a half-removed
+    /// image.
+    fn may_have_touched(&self, generation: u64, images: &[ImageInfo]) -> bool {
         let progress = lock(&self.progress);
-        progress.finished != mark
+        progress.finished != generation
             || images.iter().any(|image| Some(&image.id) == progress.current.as_ref())
     }
 
-    async fn look<'a, T>(
+    /// Calls `hook`, and calls it again with removals locked out if one may have disturbed it.
+    pub(super) async fn consistent_lookup<'a, T>(
         &self,
         hook: impl Fn() -> BoxFuture<'a, Result<T>>,
         images: fn(&T) -> &[ImageInfo],
     ) -> Result<T> {
-        let mark = self.finished();
+        let generation = self.finished();
         match hook().await {
-            Ok(answer) if !self.may_have_touched(mark, images(&answer)) => Ok(answer),
-            Err(error) if !self.ran_since(mark) => Err(error),
+            Ok(answer) if !self.may_have_touched(generation, images(&answer)) => Ok(answer),
+            Err(error) if !self.ran_since(generation) => Err(error),
             _ => {
-                let _turn = self.turn.lock().await;
+                let _guard = self.exclusive.lock().await;
                 hook().await
             }
         }
     }
 }
 
-/// Marks a removal as under way until it is dropped.
-struct UnderWay<'a>(&'a Removals);
+/// Marks a removal as in progress until it is dropped.
+pub(super) struct InProgress<'a>(&'a Removals);
 
-impl Drop for UnderWay<'_> {
+impl Drop for InProgress<'_> {
     fn drop(&mut self) {
         let mut progress = lock(&self.0.progress);
         *progress = Progress { finished: progress.finished + 1, current: None };
-    }
-}
-
-impl Core {
-    pub(super) async fn find_image(&self, name: &str) -> Result<Option<ImageInfo>> {
-        self.removals.look(|| self.backend.find_image(name), Option::as_slice).await
-    }
-
-    pub(super) async fn list_images(&self) -> Result<Vec<ImageInfo>> {
-        self.removals.look(|| self.backend.list_images(), Vec::as_slice).await
-    }
-
-    /// Pulls a second time if a removal may have broken the first pull or taken its image.
-    pub(super) async fn pull_image(&self, request: &PullImageRequest) -> Result<ImageId> {
-        let mark = self.removals.finished();
-        match self.backend.pull_image(request).await {
-            outcome if !self.removals.ran_since(mark) => return outcome,
-            Ok(id) if self.find_image(&id).await?.is_some() => return Ok(id),
-            _ => drop(self.removals.turn.lock().await),
-        }
-        self.backend.pull_image(request).await
-    }
-}
-
-impl Operation {
-    pub(super) async fn remove_image(&self, name: &str) -> Result<()> {
-        let _turn =
-            self.patiently("waiting for another removal", self.removals.turn.lock()).await?;
-        let find = |name| self.hook("finding the image", self.backend.find_image(name));
-        let Some(image) = find(name).await? else { return Ok(()) };
-        lock(&self.removals.progress).current = Some(image.id.clone());
-        let _under_way = UnderWay(&self.removals);
-        match self.hook("removing the image", self.backend.remove_image(&image)).await {
-            // Whoever else uses the backend's store may have got there first.
-            Err(_) if matches!(find(&image.id).await, Ok(None)) => Ok(()),
-            outcome => outcome,
-        }
     }
 }

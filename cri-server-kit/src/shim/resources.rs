@@ -15,7 +15,8 @@ pub(super) fn merged(
     mut changes: LinuxContainerResources,
 ) -> Result<LinuxContainerResources> {
     changes.unified = current.unified.clone().into_iter().chain(changes.unified).collect();
-    let (current, changes) = (current.to_bytes(), changes.to_bytes());
+    let current = current.to_bytes();
+    let changes = changes.to_bytes();
     let changed: BTreeSet<_> = fields(&changes).map(|(number, _)| number).collect();
     let kept = fields(&current).filter(|(number, _)| !changed.contains(number));
     let parts: Vec<_> = kept.map(|(_, field)| field).chain([&changes[..]]).collect();

@@ -7,9 +7,11 @@ use cri_api::v1::{
 use cri_api::{Result, conditions};
 use serde_json::json;
 
-use super::{Core, lock, views};
+use super::core::Core;
+use super::views;
+use crate::util::lock;
 
-/// The kubelet starts on no other value.
+/// The kubelet's `kubeRuntimeAPIVersion`. It refuses to start on any other value.
 const KUBELET_API_VERSION: &str = "0.1.0";
 const RECORDS_INTACT: &str = "RecordsIntact";
 
@@ -50,7 +52,8 @@ impl Core {
 
     pub(super) async fn runtime_config(&self) -> Result<RuntimeConfigResponse> {
         let mut response = RuntimeConfigResponse::new();
-        // Left absent unless the backend chooses: present and empty would mean systemd.
+        // `linux` stays absent unless the backend chooses a driver. An empty message would mean
+        // systemd, which is the enum's zero.
         let driver = self.backend.cgroup_driver().await?;
         response.linux = driver.map(|it| LinuxRuntimeConfiguration::new().with_cgroup_driver(it));
         Ok(response)

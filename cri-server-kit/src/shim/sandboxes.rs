@@ -6,15 +6,18 @@ use cri_api::v1::{ContainerEventType, RunPodSandboxRequest, UpdatePodSandboxReso
 use cri_api::{Result, SandboxId, time};
 use futures::future::join_all;
 
+use super::core::Core;
 use super::entry::SandboxEntry;
+use super::error::ok_if_gone;
 use super::index::new_id;
 use super::journal::Contents;
 use super::store::{Key, Record};
-use super::stored::{SandboxOrigin, SandboxPhase, SandboxProgress};
-use super::task::{Operation, ok_if_gone, until_available};
-use super::{Core, lock, validate, views};
+use super::stored::{SandboxLifecycle, SandboxOrigin, SandboxPhase};
+use super::task::{Operation, until_available};
+use super::{validate, views};
 use crate::backend::Sandbox;
 use crate::boot::boot_id;
+use crate::util::lock;
 
 impl Operation {
     pub(super) async fn run_sandbox(&self, request: RunPodSandboxRequest) -> Result<SandboxId> {
@@ -27,14 +30,15 @@ impl Operation {
             SandboxOrigin { created_at: time::now_nanos(), handler: request.runtime_handler };
         let record = Record::new(&self.store, Key::Sandbox(id.clone()), &Contents::default());
         let sandbox =
-            SandboxEntry::build(id.clone(), config, origin, SandboxProgress::default(), record);
-        let _changing = sandbox.0.changing.write().await;
+            SandboxEntry::build(id.clone(), config, origin, SandboxLifecycle::default(), record);
+        let _guard = sandbox.0.op_lock.write().await;
         let share = self.list_budget.admit(&views::sandbox_status(&sandbox))?;
         self.index.reserve(sandbox.0.name(), &id, share)?;
         self.index.add_sandbox(&sandbox);
 
         if let Err(error) = sandbox.0.create_record().await {
-            // A leftover file has no folder, so the next start discards it.
+            // If this fails too, the record file is left with no directory beside it, and the next
+            // start cleans it up.
             let _ = sandbox.0.record.remove().await;
             self.forget_sandbox(&sandbox);
             return Err(error);
@@ -48,7 +52,7 @@ impl Operation {
 
     async fn make_ready(&self, sandbox: &Sandbox) -> Result<()> {
         let info = self.hook("running the sandbox", self.backend.run_sandbox(sandbox)).await?;
-        let ready = SandboxProgress {
+        let ready = SandboxLifecycle {
             phase: SandboxPhase::Ready,
             ips: info.ips,
             pid: info.pid,
@@ -72,7 +76,7 @@ impl Operation {
             Ok(()) => self.forget_sandbox(sandbox),
             Err(error) => {
                 tracing::warn!(sandbox = %sandbox.id(), %error, "cannot roll back; keeping it");
-                let kept = SandboxProgress { phase: SandboxPhase::NotReady, ..Default::default() };
+                let kept = SandboxLifecycle { phase: SandboxPhase::NotReady, ..Default::default() };
                 sandbox.0.try_store(&kept).await;
                 let events = [ContainerEventType::Created];
                 self.publish(sandbox, sandbox.id(), &events, || *lock(&sandbox.0.state) = kept);
@@ -81,7 +85,8 @@ impl Operation {
     }
 
     pub(super) async fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
-        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        let _guard =
+            self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
         self.finish_stopping(sandbox).await
     }
 
@@ -96,7 +101,7 @@ impl Operation {
         self.mark_not_ready(sandbox).await;
         if sandbox.0.phase() == SandboxPhase::NotReady {
             self.stop_in_backend(sandbox).await?;
-            let stopped = SandboxProgress { phase: SandboxPhase::Stopped, ..Default::default() };
+            let stopped = SandboxLifecycle { phase: SandboxPhase::Stopped, ..Default::default() };
             sandbox.0.try_store(&stopped).await;
             *lock(&sandbox.0.state) = stopped;
         }
@@ -104,10 +109,12 @@ impl Operation {
     }
 
     pub(super) async fn remove_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
-        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        let _guard =
+            self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
         match sandbox.0.phase() {
             SandboxPhase::Removed => return Ok(()),
-            // Left by an earlier shim, and its rollback has not had its turn yet.
+            // An earlier shim died while it created this sandbox, and recovery has not rolled it
+            // back yet.
             SandboxPhase::Creating => lock(&sandbox.0.state).phase = SandboxPhase::NotReady,
             _ => {}
         }
@@ -127,7 +134,8 @@ impl Operation {
         sandbox: &Sandbox,
         request: &UpdatePodSandboxResourcesRequest,
     ) -> Result<()> {
-        let _changing = self.patiently("waiting for the pod", sandbox.0.changing.write()).await?;
+        let _guard =
+            self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
         self.adopt_sandbox(sandbox).await?;
         sandbox.0.require_ready()?;
         self.hook("updating the sandbox", self.backend.update_sandbox(sandbox, request)).await
@@ -145,7 +153,8 @@ impl Operation {
 
 impl Core {
     pub(super) fn watch_sandbox(self: &Arc<Self>, sandbox: &Sandbox) {
-        let (core, sandbox) = (self.clone(), sandbox.clone());
+        let core = self.clone();
+        let sandbox = sandbox.clone();
         self.spawn(async move {
             let outcome = tokio::select! {
                 biased;
@@ -159,12 +168,12 @@ impl Core {
     }
 
     pub(super) async fn mark_not_ready(&self, sandbox: &Sandbox) {
-        let state = sandbox.0.progress();
+        let state = sandbox.0.lifecycle();
         if state.phase != SandboxPhase::Ready {
             return;
         }
-        sandbox.0.try_store(&SandboxProgress { phase: SandboxPhase::NotReady, ..state }).await;
-        // A death and a stop may race to get here.
+        sandbox.0.try_store(&SandboxLifecycle { phase: SandboxPhase::NotReady, ..state }).await;
+        // `watch_sandbox` and a stop can both get here. Only the first publishes the event.
         self.publish_if(sandbox, sandbox.id(), &[ContainerEventType::Stopped], || {
             let mut state = lock(&sandbox.0.state);
             let was_ready = state.phase == SandboxPhase::Ready;

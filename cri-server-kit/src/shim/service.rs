@@ -10,7 +10,7 @@ use cri_api::{
 };
 use serde_json::json;
 
-use super::task::by_deadline;
+use super::task::with_deadline;
 use super::{Shim, batch, views};
 use crate::backend::Backend;
 
@@ -210,8 +210,8 @@ impl<B: Backend> RuntimeService for Shim<B> {
     ) -> Result<CheckpointContainerResponse> {
         let checkpoint = self.core.checkpoint(&request);
         let limit = seconds(request.timeout).unwrap_or(Duration::MAX);
-        let late = |_| Error::new(ErrorKind::TimedOut, "the checkpoint timed out");
-        tokio::time::timeout(limit, by_deadline(cx, checkpoint)).await.map_err(late)??;
+        let timed_out = |_| Error::new(ErrorKind::TimedOut, "the checkpoint timed out");
+        tokio::time::timeout(limit, with_deadline(cx, checkpoint)).await.map_err(timed_out)??;
         Ok(CheckpointContainerResponse::new())
     }
 
@@ -261,7 +261,7 @@ impl<B: Backend> RuntimeService for Shim<B> {
     }
 
     async fn exec_sync(&self, cx: &Context, request: ExecSyncRequest) -> Result<ExecSyncResponse> {
-        by_deadline(cx, self.core.exec_sync(request)).await
+        with_deadline(cx, self.core.exec_sync(request)).await
     }
 
     #[cfg(feature = "streaming")]

@@ -12,13 +12,15 @@ use cri_api::{Error, Result, time};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 
-use super::task::no_panic;
-use super::{Core, lock};
+use super::core::Core;
+use super::task::catch_panic;
 use crate::backend::{Container, Sandbox, Stats};
+use crate::util::lock;
 
-const AT_ONCE: usize = 16;
-/// One hung measurement must not cost the kubelet all the others.
-const MEASURE_WAIT: Duration = Duration::from_secs(10);
+const CONCURRENCY: usize = 16;
+/// An item that takes longer is left out of a list, so that one that hangs does not fail the whole
+/// list.
+const STATS_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Core {
     fn stats(&self) -> Result<&dyn Stats> {
@@ -33,14 +35,15 @@ impl Core {
         &self,
         filter: Option<ContainerStatsFilter>,
     ) -> Result<Vec<ContainerStats>> {
-        let (stats, filter) = (self.stats()?, filter.unwrap_or_default());
+        let stats = self.stats()?;
+        let filter = filter.unwrap_or_default();
         let filter = ContainerFilter::new()
             .with_id(filter.id)
             .with_pod_sandbox_id(filter.pod_sandbox_id)
             .with_label_selector(filter.label_selector)
             .with_state(ContainerState::Running);
         let running: Vec<_> = self.select_containers(&filter)?.into_iter().map(|it| it.0).collect();
-        Ok(each(&running, MEASURE_WAIT, |it| measure_container(stats, it).boxed()).await)
+        Ok(measure_each(&running, STATS_TIMEOUT, |it| measure_container(stats, it).boxed()).await)
     }
 
     pub(super) async fn sandbox_stats(&self, id: &str) -> Result<PodSandboxStats> {
@@ -51,11 +54,12 @@ impl Core {
         &self,
         filter: Option<PodSandboxStatsFilter>,
     ) -> Result<Vec<PodSandboxStats>> {
-        let (stats, filter) = (self.stats()?, filter.unwrap_or_default());
+        let stats = self.stats()?;
+        let filter = filter.unwrap_or_default();
         let filter =
             PodSandboxFilter::new().with_id(filter.id).with_label_selector(filter.label_selector);
         let ready = self.ready_sandboxes(filter)?;
-        Ok(each(&ready, MEASURE_WAIT * 2, |it| measure_sandbox(stats, it).boxed()).await)
+        Ok(measure_each(&ready, STATS_TIMEOUT * 2, |it| measure_sandbox(stats, it).boxed()).await)
     }
 
     pub(super) fn metric_descriptors(&self) -> Result<Vec<MetricDescriptor>> {
@@ -68,8 +72,9 @@ impl Core {
 
     pub(super) async fn list_metrics(&self) -> Result<Vec<PodSandboxMetrics>> {
         self.metric_descriptors()?;
-        let (stats, ready) = (self.stats()?, self.ready_sandboxes(PodSandboxFilter::new())?);
-        Ok(each(&ready, MEASURE_WAIT * 2, |it| sandbox_metrics(stats, it).boxed()).await)
+        let stats = self.stats()?;
+        let ready = self.ready_sandboxes(PodSandboxFilter::new())?;
+        Ok(measure_each(&ready, STATS_TIMEOUT * 2, |it| sandbox_metrics(stats, it).boxed()).await)
     }
 
     fn ready_sandboxes(&self, filter: PodSandboxFilter) -> Result<Vec<Sandbox>> {
@@ -78,21 +83,23 @@ impl Core {
     }
 }
 
-/// Measures several items at a time and leaves out those that fail, as one that has just exited will.
-async fn each<'a, I, T>(
+/// Measures several items at a time. Those that fail, such as a container that has just exited, are
+/// left out.
+async fn measure_each<'a, I, T>(
     items: &'a [I],
     wait: Duration,
     measure: impl Fn(&'a I) -> BoxFuture<'a, Result<T>>,
 ) -> Vec<T> {
     let attempts: Vec<_> = items.iter().map(measure).collect();
     let mut pending = futures::stream::FuturesUnordered::new();
-    let (mut attempts, mut measured) = (attempts.into_iter(), Vec::new());
+    let mut attempts = attempts.into_iter();
+    let mut measured = Vec::new();
     loop {
-        for attempt in attempts.by_ref().take(AT_ONCE - pending.len()) {
-            pending.push(tokio::time::timeout(wait, no_panic(attempt)));
+        for attempt in attempts.by_ref().take(CONCURRENCY - pending.len()) {
+            pending.push(tokio::time::timeout(wait, catch_panic(attempt)));
         }
         match pending.next().await {
-            Some(Ok(Ok(figures))) => measured.push(figures),
+            Some(Ok(Ok(usage))) => measured.push(usage),
             Some(Ok(Err(error))) => tracing::debug!(%error, "leaving an item out of the stats"),
             Some(Err(_)) => tracing::warn!("leaving an item out of the stats after {wait:?}"),
             None => return measured,
@@ -108,7 +115,7 @@ fn running_in(sandbox: &Sandbox) -> Vec<Container> {
 
 async fn measure_container(stats: &dyn Stats, container: &Container) -> Result<ContainerStats> {
     let live = container.0.live();
-    let mut figures = match live {
+    let mut usage = match live {
         Some(_) => stats.container_stats(container).await?,
         None => ContainerStats::new(),
     };
@@ -117,23 +124,23 @@ async fn measure_container(stats: &dyn Stats, container: &Container) -> Result<C
     attributes.metadata = config.metadata.clone();
     attributes.labels = config.labels.clone();
     attributes.annotations = config.annotations.clone();
-    figures.attributes = Some(attributes);
+    usage.attributes = Some(attributes);
 
-    stamp([
-        Some(&mut figures.cpu.get_or_insert_default().timestamp),
-        Some(&mut figures.memory.get_or_insert_default().timestamp),
-        figures.writable_layer.as_mut().map(|usage| &mut usage.timestamp),
-        figures.swap.as_mut().map(|usage| &mut usage.timestamp),
-        figures.io.as_mut().map(|usage| &mut usage.timestamp),
+    fill_timestamps([
+        Some(&mut usage.cpu.get_or_insert_default().timestamp),
+        Some(&mut usage.memory.get_or_insert_default().timestamp),
+        usage.writable_layer.as_mut().map(|usage| &mut usage.timestamp),
+        usage.swap.as_mut().map(|usage| &mut usage.timestamp),
+        usage.io.as_mut().map(|usage| &mut usage.timestamp),
     ]);
-    if let (Some(live), Some(cpu)) = (live, &mut figures.cpu)
+    if let (Some(live), Some(cpu)) = (live, &mut usage.cpu)
         && let Some(used) = cpu.usage_core_nano_seconds.as_ref().map(|used| used.value)
     {
         let now = (cpu.timestamp, used);
         let rate = lock(&live.cpu_sample).replace(now).and_then(|before| nano_cores(before, now));
         cpu.usage_nano_cores = cpu.usage_nano_cores.take().or(rate.map(number));
     }
-    Ok(figures)
+    Ok(usage)
 }
 
 fn nano_cores((then, used_then): (i64, u64), (now, used_now): (i64, u64)) -> Option<u64> {
@@ -143,46 +150,48 @@ fn nano_cores((then, used_then): (i64, u64), (now, used_now): (i64, u64)) -> Opt
 }
 
 async fn measure_sandbox(stats: &dyn Stats, sandbox: &Sandbox) -> Result<PodSandboxStats> {
-    let mut figures = stats.sandbox_stats(sandbox).await?;
+    let mut usage = stats.sandbox_stats(sandbox).await?;
     let running = running_in(sandbox);
-    let parts = each(&running, MEASURE_WAIT, |it| measure_container(stats, it).boxed()).await;
-    let total = |figure: fn(&ContainerStats) -> &Option<UInt64Value>| {
-        let known = parts.iter().filter_map(|part| figure(part).as_ref().map(|it| it.value));
+    let parts =
+        measure_each(&running, STATS_TIMEOUT, |it| measure_container(stats, it).boxed()).await;
+    let total = |field: fn(&ContainerStats) -> &Option<UInt64Value>| {
+        let known = parts.iter().filter_map(|part| field(part).as_ref().map(|it| it.value));
         known.reduce(u64::saturating_add).map(number)
     };
-    let cpu = figures.cpu.get_or_insert_with(|| {
+    let cpu = usage.cpu.get_or_insert_with(|| {
         let mut cpu = CpuUsage::new();
         cpu.usage_core_nano_seconds = total(|part| &part.cpu().usage_core_nano_seconds);
         cpu.usage_nano_cores = total(|part| &part.cpu().usage_nano_cores);
         cpu
     });
-    let memory = figures.memory.get_or_insert_with(|| {
+    let memory = usage.memory.get_or_insert_with(|| {
         let mut memory = MemoryUsage::new();
         memory.working_set_bytes = total(|part| &part.memory().working_set_bytes);
         memory.usage_bytes = total(|part| &part.memory().usage_bytes);
         memory.rss_bytes = total(|part| &part.memory().rss_bytes);
         memory
     });
-    stamp([
+    fill_timestamps([
         Some(&mut cpu.timestamp),
         Some(&mut memory.timestamp),
-        figures.network.as_mut().map(|usage| &mut usage.timestamp),
-        figures.process.as_mut().map(|usage| &mut usage.timestamp),
-        figures.io.as_mut().map(|usage| &mut usage.timestamp),
+        usage.network.as_mut().map(|usage| &mut usage.timestamp),
+        usage.process.as_mut().map(|usage| &mut usage.timestamp),
+        usage.io.as_mut().map(|usage| &mut usage.timestamp),
     ]);
-    figures.containers = parts;
+    usage.containers = parts;
 
     let config = sandbox.config();
     let mut attributes = PodSandboxAttributes::new().with_id(sandbox.id().as_str());
     attributes.metadata = config.metadata.clone();
     attributes.labels = config.labels.clone();
     attributes.annotations = config.annotations.clone();
-    Ok(PodSandboxStats::new().with_attributes(attributes).with_linux(figures))
+    Ok(PodSandboxStats::new().with_attributes(attributes).with_linux(usage))
 }
 
 async fn sandbox_metrics(stats: &dyn Stats, sandbox: &Sandbox) -> Result<PodSandboxMetrics> {
-    let (own, running) = (stats.sandbox_metrics(sandbox).await?, running_in(sandbox));
-    let parts = each(&running, MEASURE_WAIT, |container| {
+    let own = stats.sandbox_metrics(sandbox).await?;
+    let running = running_in(sandbox);
+    let parts = measure_each(&running, STATS_TIMEOUT, |container| {
         Box::pin(async move {
             let metrics = stats.container_metrics(container).await?;
             let id = container.id().as_str();
@@ -194,7 +203,7 @@ async fn sandbox_metrics(stats: &dyn Stats, sandbox: &Sandbox) -> Result<PodSand
     Ok(metrics.with_metrics(own).with_container_metrics(parts))
 }
 
-fn stamp<const N: usize>(timestamps: [Option<&mut i64>; N]) {
+fn fill_timestamps<const N: usize>(timestamps: [Option<&mut i64>; N]) {
     let now = time::now_nanos();
     timestamps.into_iter().flatten().filter(|time| **time == 0).for_each(|time| *time = now);
 }

@@ -1,32 +1,37 @@
-//! The root folder: its lock, one record file for each sandbox and container, and their folders.
+//! The root directory: its lock, one record file for each sandbox and container, and their
+//! directories.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind as Io, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cri_api::{ContainerId, Error, ErrorKind, Result, SandboxId};
 use serde::de::DeserializeOwned;
 
+use super::error::shutting_down;
 use super::journal::{self, Contents, Part};
-use super::lock;
-use super::task::{blocking, shutting_down};
+use crate::util::{lock, unblock_io};
 
 /// A shim that was just killed may hold the lock a moment longer.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
-/// How much a record may grow before its outdated frames are dropped.
-const SLACK: u64 = 64 * 1024;
+/// A record is compacted when it is this much over twice its size at the last rewrite.
+const COMPACTION_SLACK: u64 = 64 * 1024;
 const MAX_BACKEND_STATE: usize = 16 << 20;
-/// Pods in user namespaces must be able to reach their own files.
+/// The mode of the directories of sandboxes and containers. Other users may pass through them,
+/// because the root of a pod's user namespace is such a user.
 const TRAVERSABLE: u32 = 0o711;
+/// Records hold environment values, so only their owner may read them.
+const RECORD_MODE: u32 = 0o600;
 
 pub(super) struct Store {
     root: PathBuf,
     on_disk: bool,
     sync: bool,
-    /// Each write holds a clone, so that the next shim cannot start under it.
+    /// The lock on `records/`. Each write holds a clone, so that the next shim cannot open the
+    /// store while a write is still running.
     lock: Mutex<Option<Arc<File>>>,
 }
 
@@ -68,13 +73,13 @@ pub(super) struct Found {
 impl Store {
     pub(super) async fn open(root: PathBuf, sync: bool) -> Result<Arc<Self>> {
         let what = format!("cannot use the root folder {}", root.display());
-        let opened = blocking(move || {
+        let opened = unblock_io(move || {
             fs::create_dir_all(&root)?;
             let root = root.canonicalize()?;
             make_dir(&root.join("records"), 0o700)?;
             make_dir(&root.join("sandboxes"), TRAVERSABLE)?;
             make_dir(&root.join("containers"), TRAVERSABLE)?;
-            let lock = Mutex::new(Some(Arc::new(lock_folder(&root.join("records"))?)));
+            let lock = Mutex::new(Some(Arc::new(lock_dir(&root.join("records"))?)));
             Ok(Arc::new(Self { root, on_disk: true, sync, lock }))
         });
         opened.await.map_err(|error| Error::caused_by(ErrorKind::FailedPrecondition, what, error))
@@ -90,7 +95,7 @@ impl Store {
         &self.root
     }
 
-    /// A folder that exists, to name the filesystem by.
+    /// A path on the store's file system, for `ImageFsInfo`. It exists even for an in-memory store.
     pub(super) fn mountpoint(&self) -> &Path {
         if self.on_disk { &self.root } else { Path::new("/") }
     }
@@ -102,7 +107,7 @@ impl Store {
     /// Reads every record, sandboxes first.
     pub(super) async fn load(self: &Arc<Self>) -> Result<Vec<Found>> {
         let store = self.clone();
-        let found = blocking(move || {
+        let found = unblock_io(move || {
             let mut found = Vec::new();
             for file in fs::read_dir(store.root.join("records"))? {
                 let file = file?;
@@ -132,7 +137,8 @@ impl Store {
 pub(crate) struct Record {
     store: Arc<Store>,
     key: Key,
-    /// Held across each write, even one whose caller has been dropped, which keeps them in order.
+    /// Locked for each write until the write has ended, even if its caller has been dropped. That
+    /// keeps writes in order.
     extent: Arc<tokio::sync::Mutex<Extent>>,
     backend: Mutex<Option<Box<[u8]>>>,
 }
@@ -160,10 +166,12 @@ impl Record {
         self.store.dir(&self.key)
     }
 
-    /// Writes the file, and only then makes the folder: no folder, no side effects yet.
+    /// Writes the record file, and then makes the directory. The backend is called only after both,
+    /// so recovery knows that a file with no directory has had no side effects.
     pub(super) async fn create(&self, mut parts: Vec<(Part, Vec<u8>)>) -> Result<()> {
         parts.extend(lock(&self.backend).as_ref().map(|state| (Part::Backend, state.to_vec())));
-        let (dir, sync) = (self.dir(), self.store.sync);
+        let dir = self.dir();
+        let sync = self.store.sync;
         self.write("create", move |path, extent| {
             let bytes = journal::file(&parts);
             let mut file = create_private(path)?;
@@ -179,7 +187,8 @@ impl Record {
     }
 
     pub(super) async fn append(&self, part: Part, payload: &[u8]) -> Result<()> {
-        let (frame, sync) = (journal::frame(part, payload), self.store.sync);
+        let frame = journal::frame(part, payload);
+        let sync = self.store.sync;
         self.write("write", move |path, extent| {
             let file = OpenOptions::new().write(true).open(path)?;
             if file.metadata()?.len() > extent.length {
@@ -190,7 +199,7 @@ impl Record {
                 file.sync_data()?;
             }
             extent.length += frame.len() as u64;
-            if extent.length > extent.base * 2 + SLACK
+            if extent.length > extent.base * 2 + COMPACTION_SLACK
                 && let Err(error) = compact(path, extent)
             {
                 tracing::warn!(%error, path = %path.display(), "cannot compact a record");
@@ -205,11 +214,11 @@ impl Record {
         if self.store.on_disk && !self.store.sync {
             let path = self.store.file(&self.key);
             // The record may have been removed by now, and nothing else could be done anyway.
-            let _ = blocking(move || File::open(path)?.sync_data()).await;
+            let _ = unblock_io(move || File::open(path)?.sync_data()).await;
         }
     }
 
-    /// Deletes the folder, then the file.
+    /// Deletes the directory, then the file.
     pub(super) async fn remove(&self) -> Result<()> {
         let dir = self.dir();
         self.write("remove", move |path, _| {
@@ -228,7 +237,7 @@ impl Record {
         .await
     }
 
-    /// Makes the folder again after a removal that was cut short.
+    /// Makes the directory again after a removal that was cut short.
     pub(super) async fn restore_dir(&self) -> Result<()> {
         let dir = self.dir();
         self.write("restore", move |_, _| make_dir(&dir, TRAVERSABLE)).await
@@ -262,10 +271,10 @@ impl Record {
             return Ok(());
         }
         let mut extent = self.extent.clone().lock_owned().await;
-        let folder_lock = lock(&self.store.lock).clone().ok_or_else(shutting_down)?;
+        let dir_lock = lock(&self.store.lock).clone().ok_or_else(shutting_down)?;
         let path = self.store.file(&self.key);
-        let written = blocking(move || {
-            let _held = folder_lock;
+        let written = unblock_io(move || {
+            let _held = dir_lock;
             work(&path, &mut extent)
         });
         written.await.map_err(|error| {
@@ -281,40 +290,33 @@ fn failure(what: String, error: io::Error) -> Error {
     Error::caused_by(kind, what, error)
 }
 
-fn lock_folder(path: &Path) -> io::Result<File> {
-    let (folder, began) = (File::open(path)?, Instant::now());
-    loop {
-        match folder.try_lock() {
-            Ok(()) => return Ok(folder),
-            Err(TryLockError::Error(error)) => return Err(error),
-            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_WAIT => {
-                return Err(io::Error::other("another shim is using it"));
-            }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
-        }
+fn lock_dir(path: &Path) -> io::Result<File> {
+    let dir = File::open(path)?;
+    match cri_fs::try_lock_for(&dir, LOCK_WAIT) {
+        Ok(()) => Ok(dir),
+        Err(TryLockError::Error(error)) => Err(error),
+        Err(TryLockError::WouldBlock) => Err(io::Error::other("another shim is using it")),
     }
 }
 
+/// Rewrites a record without its outdated frames.
 fn compact(path: &Path, extent: &mut Extent) -> io::Result<()> {
     let contents = Contents::parse(&fs::read(path)?);
     if contents.flaw.is_some() {
         return Err(io::Error::other("it was changed from outside"));
     }
-    let (bytes, temporary) = (contents.compacted(), path.with_added_extension("new"));
-    let replace = || {
-        let mut file = create_private(&temporary)?;
-        file.write_all(&bytes)?;
-        file.sync_all()?;
-        fs::rename(&temporary, path)
-    };
-    replace().inspect_err(|_| drop(fs::remove_file(&temporary)))?;
-    *extent = Extent { length: bytes.len() as u64, base: bytes.len() as u64 };
-    sync_parent(path)
+    let bytes = contents.compacted();
+    let length = bytes.len() as u64;
+    let replaced = cri_fs::Replace::new().mode(RECORD_MODE).write(path, &bytes);
+    // If only the flush of the directory failed, the shorter file is in place all the same.
+    if replaced.is_ok() || fs::metadata(path)?.len() == length {
+        *extent = Extent { length, base: length };
+    }
+    replaced
 }
 
-/// Records hold environment values.
 fn create_private(path: &Path) -> io::Result<File> {
-    OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)
+    OpenOptions::new().write(true).create(true).truncate(true).mode(RECORD_MODE).open(path)
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {

@@ -6,10 +6,13 @@ use cri_api::v1::{ContainerState, PodSandboxState, Signal};
 use cri_api::{ImageId, reasons, time};
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{Exit, ImageDefaults, ImageInfo};
+use crate::backend::image::{ImageDefaults, ImageInfo};
+use crate::backend::process::Exit;
 
+/// The exit code of a container that could not start: containerd's `errorStartExitCode`.
 const START_FAILED: i32 = 128;
 
+/// What is fixed when a sandbox is created, besides its config.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct SandboxOrigin {
@@ -17,9 +20,10 @@ pub(super) struct SandboxOrigin {
     pub(super) handler: String,
 }
 
+/// What changes during the life of a sandbox.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct SandboxProgress {
+pub(crate) struct SandboxLifecycle {
     pub(super) phase: SandboxPhase,
     pub(crate) ips: Vec<IpAddr>,
     pub(crate) pid: Option<u32>,
@@ -36,7 +40,7 @@ pub(super) enum SandboxPhase {
     /// The backend has yet to stop it.
     NotReady,
     Stopped,
-    /// Never stored: tells those who still hold the entry.
+    /// Never stored. It tells tasks that still hold the entry that it is gone.
     Removed,
 }
 
@@ -50,6 +54,7 @@ impl SandboxPhase {
     }
 }
 
+/// What is fixed when a container is created, besides its config: the time and the image.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct ContainerOrigin {
@@ -112,9 +117,10 @@ impl ContainerOrigin {
     }
 }
 
+/// What changes during the life of a container.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct ContainerProgress {
+pub(crate) struct ContainerLifecycle {
     pub(crate) phase: ContainerPhase,
     pub(super) started_at: i64,
     pub(super) finished_at: i64,
@@ -131,13 +137,14 @@ pub(super) struct User {
     pub(super) groups: Vec<i64>,
 }
 
-impl ContainerProgress {
+impl ContainerLifecycle {
     pub(super) fn exited(self, exit: &Exit) -> Self {
         let started_at = match self.started_at {
             0 => exit.started_at.map_or(0, time::to_nanos),
             known => known,
         };
-        // A short process can end before the kit has noted its start.
+        // A short process can end before the kit has noted its start, so `finished_at` is raised to
+        // `started_at` below.
         let finished_at = exit.finished_at.map_or_else(time::now_nanos, time::to_nanos);
         Self {
             phase: ContainerPhase::Exited,
@@ -156,7 +163,8 @@ impl ContainerProgress {
     }
 
     pub(super) fn lost(self, message: &str) -> Self {
-        let (reason, message) = (reasons::UNKNOWN.to_owned(), message.to_owned());
+        let reason = reasons::UNKNOWN.to_owned();
+        let message = message.to_owned();
         Self { phase: ContainerPhase::Unknown, reason, message, ..self }
     }
 }
@@ -170,7 +178,7 @@ pub(crate) enum ContainerPhase {
     Running,
     Exited,
     Unknown,
-    /// Never stored: tells those who still hold the entry.
+    /// Never stored. It tells tasks that still hold the entry that it is gone.
     Removed,
 }
 

@@ -11,10 +11,13 @@ use cri_api::{Error, Result};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::task::{no_panic, shutting_down};
-use super::{Builder, Core, lock};
+use super::Builder;
+use super::core::Core;
+use super::error::shutting_down;
+use super::task::catch_panic;
 use crate::backend::{ExecSpec, Process, Spawned};
 use crate::streaming::{Attachment, Execution, StreamingServer};
+use crate::util::lock;
 
 impl<B> Builder<B> {
     /// Serves exec, attach and port-forward on this server. By default the first such call starts
@@ -32,9 +35,10 @@ impl Core {
         self.streaming().await?.exec(request, |request| async move {
             let spec = ExecSpec::new(request.cmd).with_stdin(request.stdin).with_tty(request.tty);
             let Spawned { process, stdio, .. } = upgrade(&core)?.exec(&container, spec).await?;
-            let (resize, victim) = (resizer(process.clone()), process.clone());
+            let resize = resizer(process.clone());
+            let to_kill = process.clone();
             // If this fails, dropping the process tries again.
-            let kill = async move { drop(victim.signal(Signal::Sigkill).await) };
+            let kill = async move { drop(to_kill.signal(Signal::Sigkill).await) };
             let exit = async move { Ok(process.wait().await?.code) };
             Ok(Execution::new(stdio, exit).on_resize(resize).on_disconnect(kill))
         })
@@ -48,7 +52,7 @@ impl Core {
         let core = Arc::downgrade(self);
         self.streaming().await?.attach(request, |request| async move {
             let Spawned { process, stdio, .. } =
-                no_panic(upgrade(&core)?.attach(&container, request.stdin).boxed()).await?;
+                catch_panic(upgrade(&core)?.attach(&container, request.stdin).boxed()).await?;
             Ok(Attachment::new(stdio)
                 .stdin_once(container.config().stdin_once)
                 .on_resize(resizer(process)))
@@ -62,10 +66,11 @@ impl Core {
         let id = self.ready_sandbox(&request.pod_sandbox_id)?.id().clone();
         let core = Arc::downgrade(self);
         self.streaming().await?.port_forward(request, move |port| {
-            let (core, id) = (upgrade(&core), id.clone());
+            let core = upgrade(&core);
+            let id = id.clone();
             async move {
                 let core = core?;
-                no_panic(core.backend.dial(&core.ready_sandbox(&id)?, port)).await
+                catch_panic(core.backend.dial(&core.ready_sandbox(&id)?, port)).await
             }
         })
     }
@@ -93,7 +98,8 @@ impl Core {
     }
 }
 
-/// The core owns the server, so what the server keeps must not own the core.
+/// The core owns the streaming server, so the server's callbacks hold a `Weak` to avoid a reference
+/// cycle.
 fn upgrade(core: &Weak<Core>) -> Result<Arc<Core>> {
     core.upgrade().ok_or_else(shutting_down)
 }

@@ -13,11 +13,12 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::Core;
+use super::core::Core;
+use super::error::shutting_down;
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LAST_RETRY: Duration = Duration::from_secs(1);
-const LEAST_ADOPTION_GRACE: Duration = Duration::from_secs(60);
+const INITIAL_RETRY_DELAY: Duration = Duration::from_millis(50);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MIN_ADOPTION_GRACE: Duration = Duration::from_secs(60);
 
 /// One change in progress, which knows whether its caller still waits.
 pub(super) struct Operation {
@@ -26,7 +27,7 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    /// Work that nobody waits for.
+    /// An operation with no caller, as in recovery. Its steps have only the cancel grace.
     pub(super) fn unattended(core: Arc<Core>) -> Self {
         let caller_left = CancellationToken::new();
         caller_left.cancel();
@@ -37,8 +38,9 @@ impl Operation {
         self.caller_left.cancelled().await;
     }
 
-    /// Awaits a step, but no longer than the grace period once the caller has left.
-    pub(super) async fn patiently<T>(
+    /// Awaits a step without limit while the caller waits, and for at most `cancel_grace` after it
+    /// has left.
+    pub(super) async fn with_cancel_grace<T>(
         &self,
         what: &str,
         step: impl Future<Output = T>,
@@ -65,20 +67,23 @@ impl Operation {
         }
     }
 
-    /// Calls a backend hook [patiently](Self::patiently).
+    /// Calls a backend hook under [`with_cancel_grace`](Self::with_cancel_grace). A panic becomes
+    /// an error, and `what` is added to any error.
     pub(super) async fn hook<T>(&self, what: &str, hook: BoxFuture<'_, Result<T>>) -> Result<T> {
-        self.patiently(what, no_panic(hook)).await?.map_err(|error| error.context(what.to_owned()))
+        self.with_cancel_grace(what, catch_panic(hook))
+            .await?
+            .map_err(|error| error.context(what.to_owned()))
     }
 
-    /// Calls an adoption hook. Giving up on one costs a running pod, so a short grace period does
-    /// not apply.
+    /// As [`hook`](Self::hook), but with at least `MIN_ADOPTION_GRACE`, because giving up on an
+    /// adoption loses a running pod.
     pub(super) async fn adoption<T>(
         &self,
         what: &str,
         hook: BoxFuture<'_, Result<T>>,
     ) -> Result<T> {
-        let grace = self.settings.cancel_grace.max(LEAST_ADOPTION_GRACE);
-        let outcome = self.within_grace(grace, what, no_panic(hook)).await?;
+        let grace = self.settings.cancel_grace.max(MIN_ADOPTION_GRACE);
+        let outcome = self.within_grace(grace, what, catch_panic(hook)).await?;
         outcome.map_err(|error| error.context(what.to_owned()))
     }
 }
@@ -123,30 +128,27 @@ impl Core {
         let change = Box::pin(change(Operation { core: self.clone(), caller_left }));
         let (reply, outcome) = oneshot::channel();
         let task = async move {
-            if let Err(Err(error)) = reply.send(no_panic(change).await) {
+            if let Err(Err(error)) = reply.send(catch_panic(change).await) {
                 tracing::warn!(%error, "a change failed after its caller had left");
             }
         };
         self.spawn(task.in_current_span());
-        by_deadline(cx, async { outcome.await.unwrap_or_else(|_| Err(shutting_down())) }).await
+        with_deadline(cx, async { outcome.await.unwrap_or_else(|_| Err(shutting_down())) }).await
     }
 }
 
-pub(super) fn shutting_down() -> Error {
-    Error::unavailable("the runtime is shutting down")
-}
-
-/// A server enforces the deadline too, but an in-process caller has none.
-pub(crate) async fn by_deadline<T>(
+/// Fails `call` at the context's deadline. `Server` does that too, but an in-process caller has no
+/// server.
+pub(crate) async fn with_deadline<T>(
     cx: &Context,
     call: impl Future<Output = Result<T>>,
 ) -> Result<T> {
     let Some(deadline) = cx.deadline() else { return call.await };
-    let late = |_| Error::new(ErrorKind::TimedOut, "the call's deadline passed");
-    timeout_at(Instant::from_std(deadline), call).await.map_err(late)?
+    let timed_out = |_| Error::new(ErrorKind::TimedOut, "the call's deadline passed");
+    timeout_at(Instant::from_std(deadline), call).await.map_err(timed_out)?
 }
 
-pub(super) async fn no_panic<T>(work: BoxFuture<'_, Result<T>>) -> Result<T> {
+pub(super) async fn catch_panic<T>(work: BoxFuture<'_, Result<T>>) -> Result<T> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(Error::internal("the backend panicked")))
 }
@@ -155,26 +157,15 @@ pub(super) async fn no_panic<T>(work: BoxFuture<'_, Result<T>>) -> Result<T> {
 pub(super) async fn until_available<'a, T>(
     mut hook: impl FnMut() -> BoxFuture<'a, Result<T>>,
 ) -> Result<T> {
-    let mut pause = FIRST_RETRY;
+    let mut pause = INITIAL_RETRY_DELAY;
     loop {
-        match no_panic(hook()).await {
+        match catch_panic(hook()).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 tracing::debug!(%error, "asking the backend again in {pause:?}");
             }
             outcome => return outcome,
         }
         sleep(pause).await;
-        pause = LAST_RETRY.min(pause * 2);
+        pause = MAX_RETRY_DELAY.min(pause * 2);
     }
-}
-
-/// For steps whose goal is that something be gone.
-pub(super) fn ok_if_gone(outcome: Result<()>) -> Result<()> {
-    outcome.or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
-}
-
-pub(super) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
-) -> std::io::Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?
 }

@@ -7,7 +7,7 @@ use cri_api::v1::{
 };
 use cri_api::{Error, Result};
 
-use crate::backend::RuntimeInfo;
+use crate::backend::info::RuntimeInfo;
 
 fn require(holds: bool, problem: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid_argument(problem.to_owned())) }
@@ -62,8 +62,9 @@ pub(super) fn container(
     })
 }
 
-/// `kubectl debug --profile=sysadmin` adds a privileged container to a pod that started without one.
-/// The kubelet keeps the sandbox, and says "privileged" only in the config that it sends along.
+/// `kubectl debug --profile=sysadmin` adds a privileged container to a pod that started without
+/// one. The kubelet keeps the sandbox, and says "privileged" only in the config that it sends
+/// along.
 pub(super) fn privilege(
     sandbox: &PodSandboxConfig,
     request: &CreateContainerRequest,
@@ -82,7 +83,8 @@ fn mount(runtime: &RuntimeInfo, mount: &Mount) -> Result<()> {
         mount.mount_options.is_empty() || runtime.features.mount_options,
         "this runtime does not apply mount_options",
     )?;
-    // Others, such as `rw` or `rshared`, could undo what the mount's own fields say.
+    // Other options, such as `rw` or `rshared`, could override the mount's `readonly` and
+    // `propagation`.
     require(
         mount.mount_options.iter().all(|it| matches!(it.as_str(), "noexec" | "nodev" | "nosuid")),
         "mount_options can hold only noexec, nodev and nosuid",
@@ -98,7 +100,8 @@ fn mount(runtime: &RuntimeInfo, mount: &Mount) -> Result<()> {
     )
 }
 
-/// The kubelet deletes `<log path>*` with the container, so it must name a file in the log folder.
+/// The kubelet deletes `<log path>*` with the container, so it must name a file in the log
+/// directory.
 pub(super) fn log_path(
     sandbox: &PodSandboxConfig,
     config: &ContainerConfig,

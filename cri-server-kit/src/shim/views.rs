@@ -9,9 +9,10 @@ use cri_api::v1::{
     PodSandboxNetworkStatus, PodSandboxState, PodSandboxStatus,
 };
 
-use super::stored::SandboxProgress;
-use super::{Core, lock};
+use super::core::Core;
+use super::stored::SandboxLifecycle;
 use crate::backend::{Container, Sandbox};
+use crate::util::lock;
 
 type Labels = BTreeMap<String, String>;
 
@@ -82,7 +83,7 @@ pub(super) fn sandbox_item((sandbox, state): (Sandbox, PodSandboxState)) -> PodS
 }
 
 pub(super) fn sandbox_status(sandbox: &Sandbox) -> PodSandboxStatus {
-    let (config, SandboxProgress { phase, ips, .. }) = (sandbox.config(), sandbox.0.progress());
+    let (config, SandboxLifecycle { phase, ips, .. }) = (sandbox.config(), sandbox.0.lifecycle());
     let namespaces = Namespace::new().with_options(sandbox.namespaces().clone());
     let mut status = PodSandboxStatus::new()
         .with_id(sandbox.id().as_str())
@@ -93,7 +94,8 @@ pub(super) fn sandbox_status(sandbox: &Sandbox) -> PodSandboxStatus {
     status.metadata = config.metadata.clone();
     status.labels = config.labels.clone();
     status.annotations = config.annotations.clone();
-    // The kubelet recreates a ready pod-network sandbox that has this field but no address in it.
+    // If a ready sandbox with its own network has `network` set but no IP in it, the kubelet
+    // recreates the sandbox. So the field is left out then.
     status.network = match ips.split_first() {
         Some((primary, others)) if !sandbox.host_network() => {
             let others = others.iter().map(|ip| PodIp::new().with_ip(ip.to_string()));
@@ -123,13 +125,17 @@ pub(super) fn container_item((container, state): (Container, ContainerState)) ->
 }
 
 pub(super) fn container_status(container: &Container) -> ContainerStatus {
-    let (config, image, state) = (container.config(), &container.0.image, container.0.progress());
+    let config = container.config();
+    let image = &container.0.image;
+    let state = container.0.lifecycle();
     let mut spec = config.image().clone();
-    // The kubelet names images by id, and shows this field to people.
+    // The kubelet creates containers by image id, but shows this field in the pod's status. A tag
+    // is more readable there.
     if let Some(tag) = image.tag.as_ref().filter(|_| spec.image == *image.id) {
         spec.image.clone_from(tag);
     }
-    // Never empty: the kubelet deletes `<log_path>*` with the container.
+    // The kubelet deletes `<log_path>*` with the container, so the path is never empty, even if
+    // there is no log.
     let log_path = container.log_path().map_or_else(|| container.dir().join("no.log"), Into::into);
     let mut status = ContainerStatus::new()
         .with_id(container.id().as_str())

@@ -7,9 +7,8 @@ use std::time::Duration;
 use cri_api::{Error, ErrorKind, Result};
 use tokio::net::TcpListener;
 
-use super::StreamingServer;
 use super::listener::Listener;
-use super::server::Running;
+use super::server::{Running, StreamingServer};
 use super::session::Timeouts;
 use super::tokens::Tokens;
 
@@ -26,6 +25,22 @@ pub struct Builder {
     idle_timeout: Duration,
     #[cfg(feature = "streaming-tls")]
     identity: Option<super::tls::Identity>,
+}
+
+impl StreamingServer {
+    /// Starts a server on a free port of 127.0.0.1, with the default limits.
+    ///
+    /// # Errors
+    ///
+    /// If no port can be bound.
+    pub async fn bind() -> Result<Self> {
+        Self::builder().bind().await
+    }
+
+    /// Chooses the address, limits or TLS.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 impl Default for Builder {
@@ -60,13 +75,15 @@ impl Builder {
         self
     }
 
-    /// How long a URL can wait to be opened. The default is 60 s.
+    /// How long a URL can wait to be opened. The default is 60 s, as is `cacheTTL` in Kubernetes'
+    /// streaming server.
     pub fn token_lifetime(mut self, lifetime: Duration) -> Self {
         self.token_lifetime = lifetime;
         self
     }
 
-    /// How many URLs can wait to be opened. The default is 1,000.
+    /// How many URLs can wait to be opened. The default is 1,000, as is `maxInFlight` in
+    /// Kubernetes' streaming server.
     pub fn max_tokens(mut self, count: usize) -> Self {
         self.max_tokens = count;
         self
@@ -79,7 +96,7 @@ impl Builder {
     }
 
     /// How long a client may take to send its request, and then to open its streams. The default is
-    /// 30 s.
+    /// Kubernetes' `DefaultStreamCreationTimeout` of 30 s.
     pub fn setup_timeout(mut self, timeout: Duration) -> Self {
         self.setup_timeout = timeout;
         self
@@ -140,7 +157,8 @@ fn reachable(address: SocketAddr) -> SocketAddr {
     }
 }
 
-/// A kubelet takes a URL with no scheme for HTTPS, and then every exec fails.
+/// Requires a scheme and a host. The kubelet treats a URL with no scheme as HTTPS, and every exec
+/// would then fail.
 fn check_base_url(url: &str) -> Result<String> {
     let usable = |uri: http::Uri| {
         matches!(uri.scheme_str(), Some("http" | "https"))

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::pump::{self, Client};
 use super::session::{Session, Timeouts};
 
+/// A longer failure message is cut to this.
 const MAX_MESSAGE_LEN: usize = 8 * 1024;
 
 /// The streams that a request asks for.
@@ -92,8 +93,8 @@ impl Command {
             close_ends_stdin: websocket && protocol.version() < 5,
             idle_timeout: timeouts.idle,
         };
-        // Declared after the streams and so dropped before them: a v1 client stops listening once
-        // its output ends.
+        // Declared after `client`, so that it is dropped first. A v1 client stops reading once its
+        // output streams end, and would miss the status.
         let mut report = Report { writer: error.map(|stream| stream.writer), protocol };
         if let Err(error) = gathered {
             report.send(Status::Failed(error.to_string()));

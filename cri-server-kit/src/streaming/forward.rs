@@ -213,7 +213,8 @@ impl Relay {
         };
         let abandoned = async {
             stopped.await;
-            // What the client had sent before it left is still owed to a pod that reads slowly.
+            // The client has left, but the pod may still be reading what it sent. The upload gets
+            // the idle timeout to finish.
             sleep(self.timeouts.idle).await;
         };
         tokio::select! {
@@ -226,8 +227,8 @@ impl Relay {
     async fn join(&self, data: Stream, mut errors: Writer, pod: Pod) {
         let Stream { mut reader, mut writer, .. } = data;
         if self.form == Form::Spdy {
-            // Clients wait for the end of this stream before they close theirs. A later failure
-            // shows as a reset of the data stream.
+            // Clients wait for the error stream to end before they close the data stream, so it is
+            // closed now. A later failure shows as a reset of the data stream.
             let _ = errors.shutdown().await;
         }
         let (mut from_pod, mut to_pod) = tokio::io::split(pod);
@@ -245,7 +246,8 @@ impl Relay {
             };
             if let Err(error) = &copied {
                 writer.reset();
-                // A channel cannot be reset, so without a word the cut data would look whole.
+                // A WebSocket channel cannot be reset. Without this message the client would take
+                // the truncated data for complete.
                 if self.form != Form::Spdy {
                     let _ = errors.send_now(format!("the forward broke: {error}").as_bytes());
                 }

@@ -81,7 +81,7 @@ impl Listener {
                     Ok((tcp, _)) if connections.len() >= self.max_connections => {
                         tracing::warn!(limit = self.max_connections, "too many streaming connections");
                         if refusals.len() < MAX_REFUSALS {
-                            refusals.spawn(self.clone().turn_away(tcp));
+                            refusals.spawn(self.clone().refuse(tcp));
                         }
                     }
                     Ok((tcp, _)) => drop(connections.spawn(self.clone().serve(tcp))),
@@ -94,7 +94,7 @@ impl Listener {
         }
     }
 
-    async fn turn_away(self: Arc<Self>, tcp: TcpStream) {
+    async fn refuse(self: Arc<Self>, tcp: TcpStream) {
         let limit = self.max_connections;
         let reason = format!("{limit} streaming connections are open, which is the limit");
         let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
@@ -141,8 +141,8 @@ impl Listener {
         })
     }
 
-    /// Whatever comes before the route is a base URL's path, which a proxy may or may not have
-    /// removed.
+    /// Takes the job that the URL's token stands for. Only the last two path segments are read,
+    /// since a proxy may or may not have removed the base URL's path before them.
     fn redeem(&self, request: &Request<()>) -> Result<Job, Refusal> {
         if ![Method::GET, Method::POST].contains(request.method()) {
             let refusal = Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "use GET or POST");

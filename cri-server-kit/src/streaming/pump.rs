@@ -17,9 +17,11 @@ use crate::backend::{Reader, Stdio, Writer};
 /// How long a terminal may be silent, after its command has exited, before its output counts as
 /// ended.
 const TERMINAL_QUIET: Duration = Duration::from_secs(1);
-/// How long an attached client may take no output. The container and its log wait meanwhile.
-const ATTACH_PATIENCE: Duration = Duration::from_secs(10);
-/// The time for each step that follows a client's departure.
+/// An attached client is detached if one write takes this long, because the container and its log
+/// are blocked meanwhile.
+const ATTACH_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for each step after a client has left: a start that hangs, the kill, or the
+/// close of stdin.
 pub(super) const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct Client {
@@ -43,9 +45,9 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
         Kind::Attach { stdin_once } => stdin_once && !tty && client.stdin.is_some(),
     };
     let is_attach = matches!(kind, Kind::Attach { .. });
-    let patience = is_attach.then_some(ATTACH_PATIENCE);
-    // A client that closed only to end its input has not given up on the command, which may need
-    // long to work through that input. Closing a terminal is a hang-up.
+    let write_timeout = is_attach.then_some(ATTACH_WRITE_TIMEOUT);
+    // Before v5 a WebSocket client closes the connection to end its input, and the command may
+    // still need long to process that input. On a terminal, closing is a hang-up.
     let time_after_close = if tty { GRACE } else { client.idle_timeout };
     let exited = CancellationToken::new();
 
@@ -74,15 +76,15 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
         };
         let ended = tokio::try_join!(
             exit,
-            drain(&mut stdout, &mut client.stdout, tty, patience, &exited),
-            drain(&mut stderr, &mut client.stderr, tty, patience, &exited)
+            drain(&mut stdout, &mut client.stdout, tty, write_timeout, &exited),
+            drain(&mut stderr, &mut client.stderr, tty, write_timeout, &exited)
         );
         Some(ended.map_or_else(
             |error| Status::Failed(error.message().to_owned()),
             |(code, (), ())| Status::Exited(code),
         ))
     };
-    let departure = async {
+    let client_left = async {
         connection.closed().await;
         if close_ends_stdin && connection.failure().is_none() {
             sleep(time_after_close).await;
@@ -90,7 +92,7 @@ pub(super) async fn run(session: Session, client: &mut Client, connection: &Conn
     };
     let status = tokio::select! {
         biased;
-        () = departure => None,
+        () = client_left => None,
         error = apply_sizes(&mut client.resize, resize) => Some(Status::Failed(error.to_string())),
         status = input => status,
         status = output => status,
@@ -139,13 +141,13 @@ async fn close(stdin: &mut Option<Writer>) {
     *stdin = None;
 }
 
-/// Copies one output to its end. What the client will not take is discarded, so that the process is
-/// not held up. Fails if one write takes longer than `patience`.
+/// Copies one output to its end. If the client has gone, the output is discarded, so that the
+/// process is not blocked. Fails if one write takes longer than `write_timeout`.
 async fn drain(
     output: &mut Option<Reader>,
     stream: &mut Option<Stream>,
     tty: bool,
-    patience: Option<Duration>,
+    write_timeout: Option<Duration>,
     exited: &CancellationToken,
 ) -> cri_api::Result<()> {
     let Some(output) = output else { return Ok(()) };
@@ -169,7 +171,7 @@ async fn drain(
             Err(error) => {
                 return Err(cri_api::Error::from(error).context("reading the command's output"));
             }
-            Ok(_) => match (&mut *stream, patience) {
+            Ok(_) => match (&mut *stream, write_timeout) {
                 (Some(open), None) => drop(open.writer.write_all(&buffer).await),
                 (Some(open), Some(limit)) => {
                     if timeout(limit, open.writer.write_all(&buffer)).await.is_err() {
@@ -189,7 +191,8 @@ async fn apply_sizes(stream: &mut Option<Stream>, mut resize: Option<Resize>) ->
     while let Some(Stream { reader, .. }) = stream
         && let Ok(data @ [_, ..]) = reader.fill_buf().await
     {
-        let (sizes, len) = (decoder.decode(data), data.len());
+        let sizes = decoder.decode(data);
+        let len = data.len();
         reader.consume(len);
         match (sizes.map(|mut sizes| sizes.pop()), &mut resize) {
             (Err(error), _) => return error.into(),

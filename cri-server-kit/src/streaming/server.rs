@@ -15,8 +15,7 @@ use tokio::task::AbortHandle;
 use super::command::{Command, Wanted};
 use super::forward::Forward;
 use super::listener::{Job, Listener};
-use super::session::Session;
-use super::{Attachment, Builder, Execution};
+use super::session::{Attachment, Execution, Session};
 use crate::backend::Connection;
 
 /// Serves exec, attach and port-forward over SPDY and WebSocket.
@@ -40,20 +39,6 @@ impl Drop for Running {
 }
 
 impl StreamingServer {
-    /// Starts a server on a free port of 127.0.0.1, with the default limits.
-    ///
-    /// # Errors
-    ///
-    /// If no port can be bound.
-    pub async fn bind() -> Result<Self> {
-        Self::builder().bind().await
-    }
-
-    /// Chooses the address, limits or TLS.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     /// The address that the server listens on, with its real port.
     pub fn local_addr(&self) -> SocketAddr {
         self.0.address

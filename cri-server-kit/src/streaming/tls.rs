@@ -45,7 +45,7 @@ impl fmt::Debug for Identity {
     }
 }
 
-/// The one that the program has installed, if any.
+/// The crypto provider that the program has installed, or else ring.
 #[allow(deprecated, reason = "ring has no post-quantum algorithms, but builds without CMake")]
 fn provider() -> Arc<crypto::CryptoProvider> {
     let installed = crypto::CryptoProvider::get_default().cloned();

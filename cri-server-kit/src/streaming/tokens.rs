@@ -1,13 +1,15 @@
 //! The single-use tokens in the URLs, which are a client's only credential.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cri_api::{Error, ErrorKind, Result};
 use tokio::time::Instant;
+
+use crate::util::lock;
 
 /// The most that the requests behind unopened URLs may add up to.
 const MAX_TOTAL_LEN: usize = 64 << 20;
@@ -37,7 +39,7 @@ impl<T> Tokens<T> {
         })?;
         let token = URL_SAFE_NO_PAD.encode(random);
         self.purge();
-        let mut issued = self.lock();
+        let mut issued = lock(&self.issued);
         if issued.len() >= self.limit {
             return Err(Error::new(
                 ErrorKind::ResourceExhausted,
@@ -58,20 +60,18 @@ impl<T> Tokens<T> {
     }
 
     pub(super) fn redeem(&self, token: &str) -> Option<T> {
-        let Issued { since, value, .. } = self.lock().remove(token)?;
+        let Issued { since, value, .. } = lock(&self.issued).remove(token)?;
         (since.elapsed() < self.lifetime).then_some(value)
     }
 
     pub(super) fn purge(&self) {
         let now = Instant::now();
-        // The values are users' closures, so they are dropped after the lock.
-        let expired: Vec<_> =
-            self.lock().extract_if(|_, issued| now - issued.since >= self.lifetime).collect();
+        // The values hold users' closures, whose `Drop` must not run under the lock. So they are
+        // collected first.
+        let expired: Vec<_> = lock(&self.issued)
+            .extract_if(|_, issued| now - issued.since >= self.lifetime)
+            .collect();
         drop(expired);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Issued<T>>> {
-        self.issued.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

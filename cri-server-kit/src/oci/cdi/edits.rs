@@ -109,7 +109,8 @@ impl DeviceNode {
     fn add_to(&self, linux: &mut Linux, user: &User) -> Result<()> {
         let bad = |why: &str| Error::failed_precondition(format!("{}: {why}", self.path.display()));
         let mut node = self.describe().map_err(|why| bad(&why))?;
-        // Without an owner in the spec it belongs to the container's user, who could not open it otherwise.
+        // If the CDI spec names no owner, the device belongs to the container's user. A user other
+        // than root could not open it otherwise.
         node.set_uid(self.uid.or(Some(user.uid()))).set_gid(self.gid.or(Some(user.gid())));
 
         if node.typ() != LinuxDeviceType::P && self.permissions != "none" {
@@ -124,7 +125,8 @@ impl DeviceNode {
         Ok(())
     }
 
-    /// What the spec leaves out comes from the node's own device.
+    /// Builds the OCI device. Whatever the CDI spec leaves out is read from the device file on the
+    /// node.
     fn describe(&self) -> Result<LinuxDevice, String> {
         let source = if self.host_path.is_empty() { &*self.path } else { self.host_path.as_ref() };
         let file = fs::metadata(source);
@@ -160,7 +162,8 @@ impl Mount {
     fn add_to(&self, mounts: &mut Vec<oci::Mount>, has_user_namespace: bool) {
         let mut options = self.options.clone();
         let has = |wanted: &str| self.options.iter().any(|option| option == wanted);
-        // Without the mapping, the driver's files would belong to nobody in the container.
+        // In a user namespace, a bind mount is id-mapped. Otherwise the driver's files would show
+        // as owned by `nobody`.
         if has_user_namespace && !has("idmap") && !has("ridmap") {
             if has("rbind") {
                 options.push("ridmap".into());

@@ -15,7 +15,8 @@ use oci_spec::runtime::Spec;
 
 use self::specs::Specs;
 
-/// Device plugins named devices in such annotations before the CRI had a field for them.
+/// CDI's `AnnotationPrefix`. Device plugins named devices in such annotations before the CRI had a
+/// field for them.
 const ANNOTATION_PREFIX: &str = "cdi.k8s.io/";
 
 /// Applies the edits of each device that `config` names.

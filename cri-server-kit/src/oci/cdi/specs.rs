@@ -35,9 +35,10 @@ pub(super) struct SpecFile {
 }
 
 pub(super) struct Specs {
-    /// For each folder, in rising priority.
+    /// For each directory, in rising priority.
     files: Vec<Vec<SpecFile>>,
-    /// One vendor's broken file must not keep another's devices from working.
+    /// Why files could not be read. They are skipped, so that one vendor's broken file does not
+    /// disable another's devices, and are named only if a device is not found.
     problems: Vec<String>,
 }
 
@@ -64,11 +65,10 @@ impl Specs {
                 "the CDI device {name:?} is not of the form vendor.com/class=name"
             )));
         };
-        for folder in self.files.iter().rev() {
-            let mut found =
-                folder.iter().filter(|file| file.spec.kind == kind).filter_map(|file| {
-                    Some((file, file.spec.devices.iter().find(|device| device.name == wanted)?))
-                });
+        for dir in self.files.iter().rev() {
+            let mut found = dir.iter().filter(|file| file.spec.kind == kind).filter_map(|file| {
+                Some((file, file.spec.devices.iter().find(|device| device.name == wanted)?))
+            });
             match (found.next(), found.next()) {
                 (None, _) => {}
                 (Some(only), None) => return Ok(only),

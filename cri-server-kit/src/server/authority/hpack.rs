@@ -84,8 +84,11 @@ impl Literal<'_> {
             return self.bytes.len();
         }
         let bits = self.bytes.iter().flat_map(|byte| (0..8).rev().map(move |n| byte >> n & 1));
-        // `rank` orders the bits read so far among all prefixes of that length that end no shorter code.
-        let (mut symbols, mut length, mut rank) = (0, 0, 0);
+        // `rank` orders the bits read so far among all prefixes of that length that end no shorter
+        // code.
+        let mut symbols = 0;
+        let mut length = 0;
+        let mut rank = 0;
         for bit in bits {
             rank = rank * 2 + u32::from(bit);
             match CODES_OF_LENGTH.get(length).and_then(|&codes| rank.checked_sub(codes)) {

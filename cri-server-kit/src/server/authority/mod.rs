@@ -19,7 +19,8 @@ const PREFACE_LEN: usize = 24;
 const FRAME_HEAD_LEN: usize = 9;
 /// The protocol's default, which this server does not raise.
 const MAX_FRAME_LEN: usize = 16 << 10;
-/// Far more than the server accepts as headers.
+/// The most of one header block that is buffered. It is far above `MAX_HEADER_LIST_SIZE`, so h2
+/// refuses any larger block anyway.
 const MAX_HELD: usize = 128 << 10;
 
 const HEADERS: u8 = 0x1;
@@ -101,7 +102,7 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for MaskedAuthority<T> {
 /// At the first breach of the protocol it hands over what it holds and stops filtering, so that h2
 /// gives its usual answer.
 struct Filter {
-    /// How many of the coming bytes pass unread.
+    /// How many of the next bytes are passed through without being parsed.
     passing: u64,
     /// The frames of the header block being collected, as they arrived.
     held: Vec<u8>,
@@ -219,7 +220,8 @@ impl FrameHead {
 
 /// Frames `block` afresh, without padding or priority, neither of which h2 uses.
 fn write_block(first: FrameHead, block: &[u8], output: &mut BytesMut) {
-    let (mut kind, mut flags) = (HEADERS, first.flags & END_STREAM);
+    let mut kind = HEADERS;
+    let mut flags = first.flags & END_STREAM;
     let mut fragments = block.chunks(MAX_FRAME_LEN).peekable();
     while let Some(fragment) = fragments.next() {
         if fragments.peek().is_none() {

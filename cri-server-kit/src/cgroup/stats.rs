@@ -1,6 +1,5 @@
-//! Which file holds which figure, in each version.
+//! Reads a cgroup's stats. Most files and keys are named differently in v1 and v2.
 
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cri_api::time::now_nanos;
@@ -9,18 +8,11 @@ use cri_api::v1::{
 };
 use cri_api::{Error, Result};
 
-use super::{Hierarchy, read};
+use super::hierarchy::{Cgroup, read};
 
-/// v1 writes "no limit" as a number just under 2^63.
+/// A limit at or above this counts as none, since v1 reports "no limit" as a number just under
+/// 2^63.
 const UNLIMITED: u64 = 1 << 62;
-
-/// One cgroup. Its figures include those of the cgroups below it, and what the kernel does not
-/// report is left absent.
-#[derive(Clone, Debug)]
-pub struct Cgroup {
-    hierarchy: Hierarchy,
-    path: PathBuf,
-}
 
 /// How much a cgroup's CPU quota has held it back.
 #[derive(Clone, Debug, Default)]
@@ -35,20 +27,6 @@ pub struct Throttling {
 }
 
 impl Cgroup {
-    pub(super) fn new(hierarchy: Hierarchy, path: PathBuf) -> Self {
-        Self { hierarchy, path }
-    }
-
-    /// Its path from the root of the hierarchy.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// The cgroup above, unless this is the root.
-    pub fn parent(&self) -> Option<Self> {
-        Some(Self::new(self.hierarchy.clone(), self.path.parent()?.to_owned()))
-    }
-
     /// The cgroups directly below; on v1, those of the memory controller.
     pub fn children(&self) -> Vec<Self> {
         let mut dir = self.hierarchy.root.join(self.pick("memory", ""));
@@ -88,7 +66,8 @@ impl Cgroup {
         let table = self.read("memory.stat")?;
         let stat = |v1, v2| field(&table, self.pick(v1, v2));
         let usage = match self.number(self.pick("memory.usage_in_bytes", "memory.current")) {
-            // The root of v2 has no such file. This is the sum that runc and the kubelet take there.
+            // On v2 the root cgroup has no `memory.current`. runc and the kubelet use `anon` +
+            // `file` there.
             Err(_) if self.hierarchy.unified && self.parent().is_none() => {
                 field(&table, "anon").zip(field(&table, "file")).map(|(anon, file)| anon + file)
             }
@@ -99,7 +78,7 @@ impl Cgroup {
         let mut memory = MemoryUsage::new().with_timestamp(now_nanos());
         memory.usage_bytes = wrap(usage);
         memory.working_set_bytes = wrap(working_set);
-        memory.available_bytes = wrap(less(limit, working_set));
+        memory.available_bytes = wrap(subtract(limit, working_set));
         memory.rss_bytes = wrap(stat("total_rss", "anon"));
         memory.page_faults = wrap(stat("total_pgfault", "pgfault"));
         memory.major_page_faults = wrap(stat("total_pgmajfault", "pgmajfault"));
@@ -112,7 +91,7 @@ impl Cgroup {
         let (usage, limit) = if self.hierarchy.unified {
             (self.number("memory.swap.current").ok()??, self.limit("memory.swap.max"))
         } else {
-            let limit = less(
+            let limit = subtract(
                 self.limit("memory.memsw.limit_in_bytes"),
                 self.limit("memory.limit_in_bytes"),
             );
@@ -120,7 +99,7 @@ impl Cgroup {
         };
         let mut swap = SwapUsage::new().with_timestamp(now_nanos());
         swap.swap_usage_bytes = wrap(Some(usage));
-        swap.swap_available_bytes = wrap(less(limit, Some(usage)));
+        swap.swap_available_bytes = wrap(subtract(limit, Some(usage)));
         Some(swap)
     }
 
@@ -171,7 +150,8 @@ impl Cgroup {
     fn read(&self, file: &str) -> Result<String> {
         let mut path = self.hierarchy.root.clone();
         if !self.hierarchy.unified {
-            // Each v1 controller has its own tree, and names its files after itself.
+            // On v1 each controller has its own tree, named like the prefix of its files:
+            // `memory.stat` is under `memory/`.
             path.extend(file.split('.').next());
         }
         path.extend(self.path.components().skip(1));
@@ -207,7 +187,7 @@ fn field(table: &str, key: &str) -> Option<u64> {
     table.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
-fn less(whole: Option<u64>, part: Option<u64>) -> Option<u64> {
+fn subtract(whole: Option<u64>, part: Option<u64>) -> Option<u64> {
     Some(whole?.saturating_sub(part?))
 }
 
