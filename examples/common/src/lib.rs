@@ -1,4 +1,6 @@
-//! Start-up code that the example programs share: flags, logging, signals and the exit status.
+//! What the example programs share: flags, logging, signals, the exit status and a few helpers.
+
+mod util;
 
 use std::fmt;
 use std::io::Write;
@@ -15,6 +17,8 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+pub use self::util::{if_present, lock, unblock};
 
 /// How long the exit waits for blocking tasks that are still running.
 const BLOCKING_TASK_GRACE: Duration = Duration::from_secs(2);
@@ -53,9 +57,11 @@ impl fmt::Debug for Shutdown {
     }
 }
 
-/// Runs `program` on a multi-threaded runtime, logging to stderr as `RUST_LOG` says (default `info`).
+/// Runs `program` on a multi-threaded runtime, logging to stderr as `RUST_LOG` says (default
+/// `info`).
 ///
-/// A bad flag gives one line on stderr and status 2; an error from `program`, one line and status 1.
+/// A bad flag gives one line on stderr and status 2; an error from `program`, one line and status
+/// 1.
 pub fn run<A, F>(program: impl FnOnce(A, Shutdown) -> F) -> ExitCode
 where
     A: Parser,
