@@ -21,7 +21,8 @@ use tokio::task::JoinHandle;
 use tower::ServiceExt;
 
 const FORMAT_VERSION: u32 = 1;
-/// Each call in progress holds a place, so this is above the server's limit on calls.
+/// Each call in progress reserves a slot, so this must be above the server's limit of 4096
+/// concurrent calls.
 const QUEUE_LEN: usize = 8192;
 const MAX_TEXT_LEN: usize = 256;
 
@@ -76,8 +77,8 @@ impl AuditFile {
     }
 }
 
-/// A full disk does not stop the calls, as the kubelet needs them to free space. The lines go to the
-/// log instead.
+/// A full disk does not stop the calls, as the kubelet needs them to free space. The lines go to
+/// the log instead.
 fn write_lines(mut file: File, mut lines: mpsc::Receiver<Line>) {
     let mut after_failure = false;
     while let Some(line) = lines.blocking_recv() {
@@ -96,12 +97,13 @@ fn write_lines(mut file: File, mut lines: mpsc::Receiver<Line>) {
 pub struct Audit(mpsc::Sender<Line>);
 
 impl Audit {
-    /// Takes a place in the queue first, so a slow disk delays calls and loses no line.
+    /// Runs the call and logs it. A slot in the queue is reserved first, so a slow disk delays
+    /// calls but loses no line.
     pub async fn record(self, call: Call, inner: Next) -> Result<Response> {
-        let place =
+        let slot =
             self.0.reserve_owned().await.map_err(|_| Error::internal("auditing has ended"))?;
         let mut pending =
-            Pending { line: describe(&call), place: Some(place), start: Instant::now() };
+            Pending { line: describe(&call), slot: Some(slot), start: Instant::now() };
         let outcome = inner.oneshot(call).await;
         let line = &mut pending.line;
         line.code = outcome.as_ref().map_or_else(|e| format!("{:?}", e.kind()), |_| "Ok".into());
@@ -117,15 +119,15 @@ impl Audit {
 /// Sends its line when dropped, which covers calls that are cancelled.
 struct Pending {
     line: Line,
-    place: Option<mpsc::OwnedPermit<Line>>,
+    slot: Option<mpsc::OwnedPermit<Line>>,
     start: Instant,
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
         self.line.micros = self.start.elapsed().as_micros();
-        if let Some(place) = self.place.take() {
-            place.send(std::mem::take(&mut self.line));
+        if let Some(slot) = self.slot.take() {
+            slot.send(std::mem::take(&mut self.line));
         }
     }
 }
@@ -166,7 +168,8 @@ fn pod(config: &PodSandboxConfig) -> String {
     clip(&name.unwrap_or_default())
 }
 
-/// A malformed name could be a URL with a password in it.
+/// The image's name, if it is a valid id or reference. Other text could be a URL with a password in
+/// it.
 fn image(spec: &ImageSpec) -> String {
     let is_id = spec.image.trim_start_matches("sha256:").bytes().all(|b| b.is_ascii_hexdigit());
     clip(if is_id || spec.image.parse::<ImageRef>().is_ok() { &spec.image } else { "(malformed)" })

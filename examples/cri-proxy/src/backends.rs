@@ -52,7 +52,8 @@ impl Backends {
                     earlier.handler
                 );
             }
-            // Callers choose between a list and its streamed twin, as they would without us.
+            // The client must not turn a list into a `Stream*` RPC. The proxy forwards whichever
+            // form its caller chose.
             let client = Client::builder(endpoint.clone()).streamed_lists(false).connect_lazy()?;
             backends.push(Backend { index, name: handler.clone(), client });
         }
@@ -79,11 +80,11 @@ impl Backends {
     }
 }
 
-/// Sees through links such as `/var/run`, also before the socket exists.
+/// The socket's path with links such as `/var/run` resolved, even if the socket does not exist yet.
 fn real_path(endpoint: &Endpoint) -> PathBuf {
     let path = endpoint.path();
-    let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.to_owned())
+    let in_real_dir = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_real_dir).unwrap_or_else(|| path.to_owned())
 }
 
 pub struct Backend {

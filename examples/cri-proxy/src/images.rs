@@ -1,7 +1,8 @@
 //! Routes image calls. Each runtime has its own images, and a pod needs them in its own runtime.
 //!
-//! The kubelet names the handler in image calls only under an alpha feature gate. But it makes the
-//! sandbox first, so without a handler the proxy looks for the sandbox of the pod that is asking.
+//! The kubelet names the handler in image calls only under the alpha feature gate
+//! `RuntimeClassInImageCriApi`. But it creates a pod's sandbox before it pulls, so without a
+//! handler the proxy looks for the runtime that has the pod's sandbox.
 
 use cri_api::rpc::{Request, Response};
 use cri_api::v1::{
@@ -12,8 +13,8 @@ use cri_api::{Context, Error, Result};
 use crate::backends::{Backend, Backends};
 use crate::merge;
 
-/// The nanosecond at which the kubelet first saw a pod. It is among the annotations of both the
-/// sandbox and `ImageStatus`, which says nothing else about the pod.
+/// The kubelet's `ConfigFirstSeenAnnotationKey`: the nanosecond at which it first saw a pod. Both
+/// the sandbox and an `ImageStatus` request carry it, and it is all that links the two.
 const FIRST_SEEN: &str = "kubernetes.io/config.seen";
 
 pub async fn route(backends: &Backends, cx: &Context, request: Request) -> Result<Response> {

@@ -1,10 +1,11 @@
 //! Finds the runtime that owns an id. The runtimes are the only record, so a restart loses nothing.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use cri_api::v1::{ContainerStatusRequest, PodSandboxStatusRequest};
 use cri_api::{Context, Error, Result};
+use examples_common::lock;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
@@ -19,21 +20,21 @@ pub enum Kind {
     Container,
 }
 
-/// Remembers full ids only: what a prefix means can change.
+/// Caches the owner of each id. Prefixes are not cached, since what one matches can change.
 #[derive(Default)]
 pub struct Locator(Mutex<HashMap<(Kind, String), usize>>);
 
 impl Locator {
     pub fn remember(&self, kind: Kind, id: &str, owner: &Backend) {
-        let mut owners = self.owners();
+        let mut owners = lock(&self.0);
         if owners.len() >= CACHE_SIZE {
             owners.clear();
         }
         owners.insert((kind, id.to_owned()), owner.index);
     }
 
-    /// Gives `None` only if every runtime denies knowing the id. Otherwise a stop meant for one that
-    /// is down would be reported as done by another.
+    /// Gives `None` only if every runtime answers `NotFound`. If one is down, that is an error: a
+    /// stop meant for it would otherwise go to another runtime, which would report it as done.
     pub async fn find<'a>(
         &self,
         backends: &'a Backends,
@@ -41,12 +42,13 @@ impl Locator {
         kind: Kind,
         id: &str,
     ) -> Result<Option<&'a Backend>> {
-        if let Some(&index) = self.owners().get(&(kind, id.to_owned())) {
+        if let Some(&index) = lock(&self.0).get(&(kind, id.to_owned())) {
             return Ok(backends.all().get(index));
         }
         let ask = |backend| async move { (backend, full_id(backend, cx, kind, id).await) };
         let mut answers: FuturesUnordered<_> = backends.all().iter().map(ask).collect();
-        let (mut by_prefix, mut failure) = (Vec::new(), None);
+        let mut by_prefix = Vec::new();
+        let mut failure = None;
         while let Some((backend, answer)) = answers.next().await {
             match answer {
                 Ok(full) if full == id => {
@@ -64,10 +66,6 @@ impl Locator {
             )));
         }
         failure.map_or(Ok(by_prefix.pop()), Err)
-    }
-
-    fn owners(&self) -> MutexGuard<'_, HashMap<(Kind, String), usize>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

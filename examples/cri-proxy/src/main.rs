@@ -58,7 +58,8 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let router = Router::new(Backends::new(args.backends, &args.listen)?);
     let mut server = Server::new(router).health().reflection().systemd();
 
-    // First, so that it sees the refused calls too.
+    // The audit layer is added first, which makes it outermost, so that it also logs the calls that
+    // `--read-only` refuses.
     let audit_file = args.audit.as_deref().map(AuditFile::open).transpose()?;
     if let Some(audit) = audit_file.as_ref().map(AuditFile::audit) {
         server = server.layer(layer_fn(move |inner: Next| {

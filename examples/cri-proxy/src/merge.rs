@@ -17,7 +17,8 @@ use crate::backends::Backend;
 /// Joins unary replies. Protobuf reads messages laid end to end as one with their lists appended,
 /// which holds for lists newer than our schema too.
 pub fn all(replies: Vec<Result<Response>>) -> Result<Response> {
-    let (mut rpc, mut joined) = (None, Vec::new());
+    let mut rpc = None;
+    let mut joined = Vec::new();
     for reply in replies {
         let reply = reply?;
         rpc = reply.rpc();
@@ -47,8 +48,8 @@ pub fn metric_descriptors(replies: Vec<Result<Response>>) -> Result<Response> {
     Ok(list.into())
 }
 
-/// Hears from every runtime before sending anything, because a client falls back to plain lists
-/// only if `Unimplemented` comes first.
+/// Chains the runtimes' streamed lists. It reads each one's first message before it sends any,
+/// because a client falls back to unary lists only if `Unimplemented` comes before all data.
 pub async fn streamed_lists(rpc: Rpc, replies: Vec<Result<Response>>) -> Result<Response> {
     let mut lists = Vec::new();
     for reply in replies {

@@ -30,7 +30,8 @@ impl Router {
         let container = request.container_id().map(|id| (Kind::Container, id));
         if let Some((kind, id)) = container.or(request.sandbox_id().map(|id| (Kind::Sandbox, id))) {
             let owner = self.locator.find(&self.backends, cx, kind, id).await?;
-            // What an unknown id means depends on the RPC, and any runtime knows the answer.
+            // No runtime has the id. The default one gives the answer that this RPC requires: OK
+            // for a stop, `NotFound` for a status.
             return Ok(Some(owner.unwrap_or(self.backends.default())));
         }
         Ok(match request {
@@ -42,7 +43,8 @@ impl Router {
         })
     }
 
-    /// Each CRI request that acts on a container or sandbox has its id as field 1.
+    /// Routes an RPC that is newer than our schema. CRI requests for a container or sandbox have
+    /// its id in field 1, so the body is decoded as a `ContainerStatusRequest` to read that field.
     async fn guess_target(&self, cx: &Context, request: &RawRequest) -> &Backend {
         let id = ContainerStatusRequest::from_bytes(request.body()).map(|read| read.container_id);
         for kind in [Kind::Container, Kind::Sandbox] {
