@@ -15,7 +15,11 @@ use rustix::process::{self as os, Pid};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpStream, unix::pipe};
 
-use crate::{IMAGE, RUNTIME_NAME};
+/// The name that `Version` reports.
+pub const RUNTIME_NAME: &str = "process-shim";
+
+/// The only image: the host's own files.
+pub const IMAGE: &str = "host";
 
 /// Runs containers as host processes.
 #[derive(Debug)]
@@ -166,8 +170,8 @@ fn read_fifos(container: &Container) -> std::io::Result<Stdio> {
     Ok(Stdio::new().with_stdout(open(".stdout")?).with_stderr(open(".stderr")?))
 }
 
-/// A pipe's contents go when its last user does. So a sleeper joins the container's group and holds
-/// both pipes, in case the container ends while the shim is away.
+/// A FIFO's buffered data is lost when its last descriptor closes. So a `sleep` process joins the
+/// container's group and holds both FIFOs open, in case the container exits while the shim is down.
 fn hold_fifos(container: &Container, group: i32) -> Option<i32> {
     let open = |name| {
         let receiver = pipe::OpenOptions::new().open_receiver(container.dir().join(name));
@@ -179,7 +183,8 @@ fn hold_fifos(container: &Container, group: i32) -> Option<i32> {
     Some(sleeper.spawn().ok()?.id()?.cast_signed())
 }
 
-/// An adopted container is a child of an earlier shim: only that could have learned its exit code.
+/// An adopted container. It was the child of an earlier shim, so this one cannot learn its exit
+/// code, and polls for its end.
 #[async_trait]
 impl Process for Leader {
     async fn wait(&self) -> Result<Exit> {
@@ -205,7 +210,8 @@ impl Process for Leader {
     }
 }
 
-/// What the record keeps of a container. Ids are reused, so the time of birth goes with it.
+/// The container's first process, as it is saved in the record. Pids are reused, so `birth` holds
+/// its boot id and start time.
 #[derive(Serialize, Deserialize)]
 struct Leader {
     version: u32,
@@ -219,7 +225,7 @@ impl Leader {
     const VERSION: u32 = 1;
 
     fn of(pid: i32) -> Self {
-        Self { version: Self::VERSION, pid, birth: birth(pid), holder: None }
+        Self { version: Self::VERSION, pid, birth: start_time(pid), holder: None }
     }
 
     /// Reads the version first, as a newer shim's state need not have this shape.
@@ -238,28 +244,31 @@ impl Leader {
         }
     }
 
-    /// The id of its group, which nobody else can be given while one member lives.
+    /// The id of its process group, if the leader or the holder is alive. Only then is the id sure
+    /// not to have been reused.
     fn group(&self) -> Option<Pid> {
         let held = || self.holder.as_ref()?.alive().and(Pid::from_raw(self.pid));
         self.alive().or_else(held)
     }
 
     fn kill_group(&self) {
-        // This fails when nobody is left in it.
+        // This fails, harmlessly, if the group is empty.
         let _ = Pid::from_raw(self.pid).map(|id| os::kill_process_group(id, os::Signal::KILL));
     }
 
     fn alive(&self) -> Option<Pid> {
-        Pid::from_raw(self.pid).filter(|_| self.birth.is_some() && birth(self.pid) == self.birth)
+        Pid::from_raw(self.pid)
+            .filter(|_| self.birth.is_some() && start_time(self.pid) == self.birth)
     }
 }
 
-fn birth(pid: i32) -> Option<String> {
+fn start_time(pid: i32) -> Option<String> {
     let stat = proc_stat(pid as u32).filter(|stat| stat.get(STATE).is_some_and(|it| it != "Z"))?;
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Some(format!("{}/{}", boot.trim(), stat.get(START_TIME)?))
 }
 
+// Indexes into `proc_stat`: the field numbers of `proc_pid_stat(5)`, less 3.
 const STATE: usize = 0;
 const CPU_TICKS: std::ops::Range<usize> = 11..15;
 const START_TIME: usize = 19;

@@ -9,13 +9,7 @@ use std::path::PathBuf;
 
 use cri_server_kit::Shim;
 
-pub use backend::ProcessBackend;
-
-/// The name that `Version` reports.
-pub const RUNTIME_NAME: &str = "process-shim";
-
-/// The only image: the host's own files.
-pub const IMAGE: &str = "host";
+pub use backend::{IMAGE, ProcessBackend, RUNTIME_NAME};
 
 /// Opens the runtime, with its records in `root`.
 ///
