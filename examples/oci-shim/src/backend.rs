@@ -18,11 +18,11 @@ use cri_server_kit::{Backend, netns};
 
 use crate::args::Args;
 use crate::container::Containers;
-use crate::folders;
+use crate::dirs;
 use crate::handlers::Handlers;
 use crate::keeper::Keeper;
 use crate::sandbox::Sandboxes;
-use crate::stats::Meter;
+use crate::stats::StatsCollector;
 
 pub const NAME: &str = "oci-shim";
 
@@ -30,18 +30,19 @@ pub struct Oci {
     images: ImageStore,
     containers: Arc<Containers>,
     sandboxes: Sandboxes,
-    meter: Meter,
-    /// Whether `/run` has been emptied since a shim last ran. The kit notices most reboots, but not
-    /// that of a node which is itself a container, nor one since a record without a boot id.
+    collector: StatsCollector,
+    /// Whether `/run` has been emptied since a shim last ran. The kit detects a reboot by the boot
+    /// id, but that does not change on a node that is itself a container, and older records have
+    /// none.
     rebooted: bool,
     _lock: std::fs::File,
 }
 
 impl Oci {
     pub async fn open(args: &Args, host: Host) -> Result<Self> {
-        let root = folders::create_root(&args.root)?;
-        let lock = folders::lock(&root).await?;
-        let volatile = folders::create_volatile(&root)?;
+        let root = dirs::create_root(&args.root)?;
+        let lock = dirs::lock(&root).await?;
+        let volatile = dirs::create_volatile(&root)?;
         let handlers = Handlers::find(args.handlers()?, &volatile, &host).await?;
         let images = ImageStore::open(&root.join("images"), args.registry.clone()).await?;
         images.pin(&args.pause_image)?;
@@ -60,7 +61,7 @@ impl Oci {
                 cni,
                 pause_image: args.pause_image.clone(),
             },
-            meter: Meter::new(containers.clone()),
+            collector: StatsCollector::new(containers.clone()),
             images,
             containers,
             rebooted,
@@ -112,7 +113,7 @@ impl Backend for Oci {
         Ok(!self.rebooted && self.sandboxes.is_intact(sandbox).await?)
     }
 
-    /// The pod's cgroup is the kubelet's, and nothing of ours depends on its size.
+    /// Nothing to do: the kubelet resizes the pod's cgroup itself.
     async fn update_sandbox(
         &self,
         _: &Sandbox,
@@ -167,6 +168,6 @@ impl Backend for Oci {
     }
 
     fn stats(&self) -> Option<&dyn Stats> {
-        Some(&self.meter)
+        Some(&self.collector)
     }
 }

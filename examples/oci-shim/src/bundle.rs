@@ -1,4 +1,4 @@
-//! A container's folder: its spec, its writable layer, and the overlays made of its images.
+//! A container's directory: its spec, its writable layer, and the overlays made of its images.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 use cri_api::Result;
 use cri_images::Overlay;
 use cri_server_kit::oci::UserMapping;
+use examples_common::if_present;
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
-use crate::error::{Cannot, if_present};
-use crate::folders::{self, BUNDLES};
+use crate::dirs::{self, BUNDLES};
+use crate::error::Cannot;
 use crate::sys;
 
 /// Holds every mount but the root file system, each directly below it.
@@ -22,9 +23,9 @@ const MOUNTS: &str = "mounts";
 #[derive(Clone, Debug)]
 pub struct Bundle(PathBuf);
 
-/// How an image's files are to appear.
+/// How to mount an image's layers: with which id mapping and SELinux label.
 #[derive(Clone, Copy)]
-pub struct View<'a> {
+pub struct LayerOptions<'a> {
     /// The pod's ids, and its pinned user namespace.
     pub users: Option<(UserMapping, &'a Path)>,
     pub selinux_label: Option<&'a str>,
@@ -43,7 +44,7 @@ impl Bundle {
         self.0.join("upper")
     }
 
-    /// Holds the folders that the image declares as `VOLUME`.
+    /// Holds the directories that the image declares as `VOLUME`.
     pub fn volumes(&self) -> PathBuf {
         self.0.join("volumes")
     }
@@ -55,29 +56,35 @@ impl Bundle {
         Ok(mounts.join(name))
     }
 
-    /// Makes the folder and mounts the root file system from `layers`, the top one first.
-    pub fn create(&self, layers: &[PathBuf], view: View<'_>) -> Result<PathBuf> {
-        folders::create_for(&self.0, view.users.map(|(users, _)| users))?;
-        let (rootfs, upper, work) =
-            (self.0.join("rootfs"), self.writable_layer(), self.0.join("work"));
+    /// Makes the directory and mounts the root file system from `layers`, the top one first.
+    pub fn create(&self, layers: &[PathBuf], options: LayerOptions<'_>) -> Result<PathBuf> {
+        dirs::create_for(&self.0, options.users.map(|(users, _)| users))?;
+        let rootfs = self.0.join("rootfs");
+        let upper = self.writable_layer();
+        let work = self.0.join("work");
         let mount = || {
             [&rootfs, &upper, &work].into_iter().try_for_each(fs::create_dir)?;
             // The overlay's root takes its owner from the writable layer.
             let (uid, gid) =
-                view.users.map_or((0, 0), |(users, _)| (users.uids.root, users.gids.root));
+                options.users.map_or((0, 0), |(users, _)| (users.uids.root, users.gids.root));
             chown(&upper, Some(uid), Some(gid))?;
-            self.overlay(&rootfs, layers, Some([&upper, &work]), view)
+            self.overlay(&rootfs, layers, Some([&upper, &work]), options)
         };
         mount().cannot("mount the root file system")?;
         Ok(rootfs)
     }
 
     /// Mounts an image read-only.
-    pub fn mount_volume(&self, name: &str, layers: &[PathBuf], view: View<'_>) -> Result<PathBuf> {
+    pub fn mount_volume(
+        &self,
+        name: &str,
+        layers: &[PathBuf],
+        options: LayerOptions<'_>,
+    ) -> Result<PathBuf> {
         let volume = self.mount_point(name)?;
         let mount = || {
             fs::create_dir_all(&volume)?;
-            self.overlay(&volume, layers, None, view)
+            self.overlay(&volume, layers, None, options)
         };
         mount().cannot("mount an image volume")?;
         Ok(volume)
@@ -90,11 +97,11 @@ impl Bundle {
     }
 
     pub fn remove(&self) -> Result<()> {
-        folders::unmount(&self.0.join("rootfs"))?;
+        dirs::unmount(&self.0.join("rootfs"))?;
         for entry in if_present(fs::read_dir(self.0.join(MOUNTS)))?.into_iter().flatten() {
-            folders::unmount(&entry?.path())?;
+            dirs::unmount(&entry?.path())?;
         }
-        folders::remove(&self.0)
+        dirs::remove(&self.0)
     }
 
     fn overlay(
@@ -102,14 +109,15 @@ impl Bundle {
         at: &Path,
         layers: &[PathBuf],
         writable: Option<[&Path; 2]>,
-        view: View<'_>,
+        options: LayerOptions<'_>,
     ) -> io::Result<()> {
-        let Some((_, userns)) = view.users else {
-            return mount_overlay(at, layers, writable, view.selinux_label);
+        let Some((_, userns)) = options.users else {
+            return mount_overlay(at, layers, writable, options.selinux_label);
         };
-        // Shifted views of the shared layers spare a copy with other owners.
+        // Each layer gets an id-mapped bind mount, so that the shared layers need not be copied and
+        // chowned for each pod.
         let userns = File::open(userns)?;
-        let shift = |(index, layer): (usize, &PathBuf)| {
+        let id_map = |(index, layer): (usize, &PathBuf)| {
             let point = self.mount_point(&format!("layer-{index}")).map_err(io::Error::other)?;
             fs::create_dir_all(&point)?;
             let tree = open_tree(
@@ -121,9 +129,9 @@ impl Bundle {
             move_mount(&tree, "", CWD, &point, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
             Ok(point)
         };
-        let shifted = layers.iter().enumerate().map(shift).collect::<io::Result<Vec<_>>>()?;
-        mount_overlay(at, &shifted, writable, view.selinux_label)?;
-        shifted.iter().try_for_each(|point| folders::unmount(point)).map_err(io::Error::other)
+        let id_mapped = layers.iter().enumerate().map(id_map).collect::<io::Result<Vec<_>>>()?;
+        mount_overlay(at, &id_mapped, writable, options.selinux_label)?;
+        id_mapped.iter().try_for_each(|point| dirs::unmount(point)).map_err(io::Error::other)
     }
 }
 

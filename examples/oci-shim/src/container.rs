@@ -10,9 +10,9 @@ use cri_api::{Error, Result};
 use cri_images::{ImageStore, LeasedImage};
 use cri_server_kit::backend::{Adopted, Container, Exit, ImageDefaults, Sandbox, Spawned};
 use cri_server_kit::oci::{self, Host, PodNamespaces, SelinuxLabels, SpecBuilder};
+use examples_common::unblock;
 
-use crate::bundle::{Bundle, View};
-use crate::error::unblock;
+use crate::bundle::{Bundle, LayerOptions};
 use crate::handlers::Handlers;
 use crate::keeper::{Keeper, Launch};
 use crate::pod::{Pod, namespaces};
@@ -25,8 +25,8 @@ pub struct Containers {
     pub keeper: Keeper,
 }
 
-/// What to make a bundle of.
-pub struct Recipe<'a> {
+/// What `Containers::prepare` needs to make a bundle.
+pub struct BundleInput<'a> {
     pub id: &'a str,
     pub config: &'a ContainerConfig,
     pub image: LeasedImage,
@@ -47,7 +47,7 @@ impl Containers {
     }
 
     pub async fn create(&self, container: &Container) -> Result<LinuxContainerUser> {
-        let recipe = Recipe {
+        let input = BundleInput {
             id: container.id(),
             config: container.config(),
             image: self.images.lease(container.id(), container.image_id()).await?,
@@ -55,15 +55,15 @@ impl Containers {
             pod_files: self.pod(container.sandbox()).files().mounts(container.config()),
             target: target_of(container)?,
         };
-        self.prepare(container.sandbox(), recipe).await
+        self.prepare(container.sandbox(), input).await
     }
 
     pub async fn prepare(
         &self,
         sandbox: &Sandbox,
-        recipe: Recipe<'_>,
+        input: BundleInput<'_>,
     ) -> Result<LinuxContainerUser> {
-        let Recipe { id, config, image, defaults, pod_files, target } = recipe;
+        let BundleInput { id, config, image, defaults, pod_files, target } = input;
         let pod = self.pod(sandbox);
         let bundle = self.bundle(id);
         let mut spec = SpecBuilder::new(&self.host, id, sandbox.config(), config, defaults)
@@ -79,14 +79,14 @@ impl Containers {
         let new = bundle.clone();
         let (rootfs, spec) = unblock(move || {
             let userns = pod.namespace("user");
-            let view = View {
+            let options = LayerOptions {
                 users: users.map(|users| (users, userns.as_path())),
                 selinux_label: labels.as_ref().map(|labels| labels.files.as_str()),
             };
-            let rootfs = new.create(&image.lower_dirs, view)?;
+            let rootfs = new.create(&image.lower_dirs, options)?;
             for (index, (mount, image)) in image_mounts.iter().enumerate() {
                 let volume =
-                    new.mount_volume(&format!("volume-{index}"), &image.lower_dirs, view)?;
+                    new.mount_volume(&format!("volume-{index}"), &image.lower_dirs, options)?;
                 spec = spec.mounts([bind_image(mount, &volume)?]);
             }
             if let Some(pid) = target {
@@ -193,7 +193,8 @@ fn target_of(container: &Container) -> Result<Option<u32>> {
     pid.map(Some).ok_or_else(|| Error::failed_precondition("the target container is not running"))
 }
 
-/// By the time of the start, the pid could be another process's.
+/// Pins the target's PID namespace with a bind mount. By the time this container starts, the
+/// target's pid could belong to another process.
 fn pin_pid_namespace(bundle: &Bundle, pid: u32) -> Result<PathBuf> {
     let pin = bundle.mount_point("pid")?;
     namespaces::pin(format!("/proc/{pid}/ns/pid").as_ref(), &pin)?;

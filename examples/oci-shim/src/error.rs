@@ -29,23 +29,8 @@ impl<T, E: Into<io::Error>> Cannot<T> for Result<T, E> {
     }
 }
 
-/// Turns "no such file" into `None`.
-pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Runs file and mount work off the executor.
-pub async fn unblock<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.cannot("finish a blocking task")?
-}
-
 /// Turns a panic in `work` into an error. The panic hook has logged it.
-pub async fn caught<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(Error::internal("a task panicked")))
 }

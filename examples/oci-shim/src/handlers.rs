@@ -16,7 +16,7 @@ pub struct Handler {
 }
 
 impl Handlers {
-    /// Each runtime keeps its state in a folder of its own in `volatile`.
+    /// Each runtime keeps its state in a directory of its own in `volatile`.
     pub async fn find(
         programs: BTreeMap<String, PathBuf>,
         volatile: &Path,

@@ -4,8 +4,8 @@ mod args;
 mod backend;
 mod bundle;
 mod container;
+mod dirs;
 mod error;
-mod folders;
 mod handlers;
 mod keeper;
 mod metrics;
@@ -46,7 +46,8 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     if let Some((soft, hard)) = limit.current.zip(limit.maximum) {
         host = host.with_nofile_limit(soft, hard);
     }
-    // Mount points and folders in a bundle are made with the usual modes, whoever starts the shim.
+    // Mount points and directories in a bundle are made with the usual modes, whoever starts the
+    // shim.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
     let shim = Shim::open(Oci::open(&args, host).await?, &args.root).await?;

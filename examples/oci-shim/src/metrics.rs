@@ -1,4 +1,4 @@
-//! The usage figures again, under cAdvisor's names and labels.
+//! The stats as `ListPodSandboxMetrics` reports them, under cAdvisor's names and labels.
 
 use cri_api::v1::MetricType::{self, Counter, Gauge};
 use cri_api::v1::{
@@ -84,11 +84,9 @@ pub fn of_container(container: &Container, cgroup: &Cgroup, stats: ContainerStat
         oom_kills: cgroup.oom_kills().ok(),
         memory_limit: container.resources().memory_limit_in_bytes,
     };
-    let (config, pod, id) = (
-        container.config(),
-        container.sandbox().config().metadata(),
-        cgroup.path().to_string_lossy(),
-    );
+    let config = container.config();
+    let pod = container.sandbox().config().metadata();
+    let id = cgroup.path().to_string_lossy();
     let image = config.image();
     let image = if image.user_specified_image.is_empty() {
         &image.image
@@ -103,7 +101,8 @@ pub fn of_container(container: &Container, cgroup: &Cgroup, stats: ContainerStat
 }
 
 pub fn of_network(sandbox: &Sandbox, usage: &NetworkUsage) -> Vec<Metric> {
-    let (pod, id) = (sandbox.config().metadata(), &sandbox.config().linux().cgroup_parent);
+    let pod = sandbox.config().metadata();
+    let id = &sandbox.config().linux().cgroup_parent;
     let interfaces = usage.default_interface.iter().chain(&usage.interfaces);
     interfaces
         .flat_map(|it| {
@@ -128,6 +127,6 @@ fn evaluate<T>(definitions: &[Definition<T>], sample: &T, labels: &[&str]) -> Ve
     definitions.iter().filter_map(one).collect()
 }
 
-fn value(figure: &Option<UInt64Value>) -> Option<u64> {
-    figure.as_ref().map(|figure| figure.value)
+fn value(field: &Option<UInt64Value>) -> Option<u64> {
+    field.as_ref().map(|field| field.value)
 }

@@ -1,4 +1,4 @@
-//! Usage figures: from the cgroups, the pod's network namespace and the writable layer.
+//! Stats: from the cgroups, the pod's network namespace and the writable layer.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,16 +11,17 @@ use cri_api::{Result, async_trait};
 use cri_server_kit::backend::{Container, Sandbox, Stats};
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use cri_server_kit::netns;
+use examples_common::unblock;
 
 use crate::bundle::Bundle;
 use crate::container::Containers;
-use crate::error::{Cannot, unblock};
+use crate::error::Cannot;
 use crate::metrics;
 
 /// Walking a writable layer can take long, so it is done this often at most.
 const LAYER_PERIOD: Duration = Duration::from_secs(10);
 
-pub struct Meter {
+pub struct StatsCollector {
     containers: Arc<Containers>,
     cgroups: Hierarchy,
 }
@@ -33,7 +34,7 @@ struct LayerSample {
 }
 
 #[async_trait]
-impl Stats for Meter {
+impl Stats for StatsCollector {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
         let cgroup = self.cgroup(container)?;
         let mut stats = unblock(move || {
@@ -73,13 +74,14 @@ impl Stats for Meter {
     }
 
     async fn container_metrics(&self, container: &Container) -> Result<Vec<Metric>> {
-        let (stats, cgroup) = (self.container_stats(container).await?, self.cgroup(container)?);
+        let stats = self.container_stats(container).await?;
+        let cgroup = self.cgroup(container)?;
         let container = container.clone();
         unblock(move || Ok(metrics::of_container(&container, &cgroup, stats))).await
     }
 }
 
-impl Meter {
+impl StatsCollector {
     pub fn new(containers: Arc<Containers>) -> Self {
         Self { containers, cgroups: Hierarchy::detect() }
     }
@@ -96,9 +98,10 @@ impl Meter {
         netns::usage(&self.containers.pod(sandbox).namespace("net")).await.map(Some)
     }
 
-    /// Starts a new walk if one is due. One that takes long serves a later call.
+    /// The last measured size. If a new walk is due it is started, and waited for only briefly: a
+    /// slow one serves a later call.
     async fn writable_layer(&self, container: &Container) -> Option<FilesystemUsage> {
-        const PATIENCE: Duration = Duration::from_millis(100);
+        const WALK_WAIT: Duration = Duration::from_millis(100);
         let last = container.local::<LayerSample>();
         if last.as_ref().is_none_or(|last| last.next.is_some_and(|next| next <= Instant::now())) {
             container.set_local(LayerSample {
@@ -115,13 +118,14 @@ impl Meter {
                 container
                     .set_local(LayerSample { usage, next: Some(Instant::now() + LAYER_PERIOD) });
             });
-            let _ = tokio::time::timeout(PATIENCE, walk).await;
+            let _ = tokio::time::timeout(WALK_WAIT, walk).await;
         }
         container.local::<LayerSample>()?.usage.clone()
     }
 }
 
-/// The image's volumes count too: they are the container's own disk space, which eviction should see.
+/// The image's volumes count too: they are the container's own disk space, which eviction should
+/// see.
 fn measure(bundle: &Bundle, filesystem: Option<FilesystemIdentifier>) -> Result<FilesystemUsage> {
     let mut bytes = 0;
     let mut inodes = 0;

@@ -37,7 +37,8 @@ pub fn map_ids(mount: BorrowedFd<'_>, userns: BorrowedFd<'_>) -> io::Result<()> 
         propagation: 0,
         userns_fd: userns.as_raw_fd() as u64,
     };
-    let (fd, size) = (mount.as_raw_fd(), size_of_val(&attributes));
+    let fd = mount.as_raw_fd();
+    let size = size_of_val(&attributes);
     // SAFETY: the call reads an empty C string and `size` bytes of `attributes`, which outlive it.
     check(unsafe {
         libc::syscall(

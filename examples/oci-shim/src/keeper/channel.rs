@@ -19,7 +19,8 @@ use tokio::net::UnixStream;
 const MAX_MESSAGE: usize = 32 << 20;
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
-/// Each message is a big-endian length, which carries the descriptors, and then its text.
+/// Each message is a big-endian `u32` length and then that many bytes of JSON. Descriptors travel
+/// with the first bytes.
 pub struct Channel(pub UnixStream);
 
 impl Channel {
@@ -39,7 +40,8 @@ impl Channel {
         self.0.write_all(&frame[sent..]).await
     }
 
-    /// Sends the keeper's answer. A shim that has died meanwhile asks again after its restart.
+    /// Sends the keeper's answer. A failure is ignored: a shim that has died meanwhile asks again
+    /// after its restart.
     pub async fn reply<T: Serialize>(&mut self, outcome: cri_api::Result<T>, fds: &[OwnedFd]) {
         let _ = self.send(&outcome.map_err(|error| error.message().to_owned()), fds).await;
     }
@@ -57,7 +59,7 @@ impl Channel {
         Ok((serde_json::from_slice(&text)?, fds))
     }
 
-    /// Returns when a peer that has no more to say has gone.
+    /// Waits until the peer closes the connection. The peer must have nothing more to send.
     pub async fn closed(&mut self) {
         let _ = self.0.read_u8().await;
     }
@@ -88,7 +90,8 @@ pub async fn receive_fds(
     socket.async_io(Interest::READABLE, receive).await
 }
 
-/// Names sockets in a folder of any depth within the 108 bytes that an address may have.
+/// An open directory, through which sockets in it get a short `/proc/PID/fd/N/NAME` address. A Unix
+/// socket's path is limited to 108 bytes.
 pub struct SocketDir(File);
 
 impl SocketDir {

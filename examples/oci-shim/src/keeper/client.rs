@@ -108,8 +108,8 @@ impl Keeper {
                 stdio = stdio.with_stdin(Pipe::new(master.try_clone()?)?);
             }
         }
-        let line = std::os::fd::AsFd::as_fd(&channel.0).try_clone_to_owned()?;
-        Ok(Spawned::new(Exec { pid, terminal, line, channel: Mutex::new(channel) })
+        let socket = std::os::fd::AsFd::as_fd(&channel.0).try_clone_to_owned()?;
+        Ok(Spawned::new(Exec { pid, terminal, socket, channel: Mutex::new(channel) })
             .with_stdio(stdio))
     }
 
@@ -142,7 +142,8 @@ impl Keeper {
         Ok((answer, fds, channel))
     }
 
-    /// Makes sure that there is a keeper, and that it stays.
+    /// Starts a keeper if there is none, and opens the `Hold` connection that keeps it from
+    /// exiting.
     async fn hold(&self) -> Result<()> {
         let mut hold = self.0.hold.lock().await;
         if hold.as_ref().is_some_and(|channel| !channel.is_closed()) {
@@ -154,7 +155,8 @@ impl Keeper {
                 if let Ok((version, _, channel)) = self.exchange::<u32>(Request::Hold).await {
                     return Ok((version, channel));
                 }
-                // A new keeper leaves without complaint if the last one still holds the lock.
+                // A new keeper exits with status 0 if the old one still holds the lock. Another is
+                // then started.
                 match child.as_mut().map(Child::try_wait).transpose()? {
                     Some(None) => {}
                     Some(Some(status)) if !status.success() => {
@@ -224,8 +226,9 @@ struct Exec {
     pid: u32,
     terminal: Option<OwnedFd>,
     channel: Mutex<Channel>,
-    /// The channel's socket again, to hang up on while `wait` reads.
-    line: OwnedFd,
+    /// A duplicate of the channel's socket, so that `signal` can shut it down while `wait` holds
+    /// the channel's lock.
+    socket: OwnedFd,
 }
 
 #[async_trait]
@@ -239,7 +242,7 @@ impl Process for Exec {
         if signal != Signal::Sigkill {
             return Err(Error::unimplemented("an exec can only be killed"));
         }
-        let _ = rustix::net::shutdown(&self.line, rustix::net::Shutdown::Write);
+        let _ = rustix::net::shutdown(&self.socket, rustix::net::Shutdown::Write);
         Ok(())
     }
 
@@ -280,7 +283,7 @@ fn exit_of(ended: Ended) -> Exit {
     exit.with_finished_at(ended.at).with_oom_killed(ended.oom_killed).with_message(ended.message)
 }
 
-/// The kit asks again after `Unavailable`, which starts a new keeper.
+/// The error is `Unavailable`, so that the kit calls the hook again, which starts a new keeper.
 fn unreachable(error: io::Error) -> Error {
     Error::caused_by(ErrorKind::Unavailable, "cannot reach the keeper", error)
 }

@@ -11,18 +11,19 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use super::launch::{Launcher, Streams, Wiring};
+use super::launch::{Launcher, StdioOptions, Streams};
 use super::oom::{OomCounters, OomWatch};
 use super::output::Output;
 use super::pipe::{self, Pipe};
 use super::protocol::{Ended, Launch, Started};
 use super::reaper::ExitCode;
 use super::record::{Process, Record};
-use crate::error::{Cannot, caught};
+use crate::error::{Cannot, catch_panic};
 use crate::sys;
 
-/// Attached clients that may wait for their turn at stdin.
+/// How many attached clients' stdin sockets can be queued for `feed`.
 const STDIN_QUEUE: usize = 16;
+/// The exit code of a container that could not start: containerd's `errorStartExitCode`.
 const START_ERROR: i32 = 128;
 
 pub struct Running {
@@ -31,7 +32,7 @@ pub struct Running {
     pub output: Output,
     pidfd: Option<OwnedFd>,
     terminal: Option<OwnedFd>,
-    typists: mpsc::Sender<UnixStream>,
+    stdin_clients: mpsc::Sender<UnixStream>,
     ended: watch::Sender<Option<Ended>>,
 }
 
@@ -42,7 +43,7 @@ pub struct Supervision {
     code: Option<ExitCode>,
     oom: OomWatch,
     pipes: [Option<OwnedFd>; 3],
-    typists: mpsc::Receiver<UnixStream>,
+    stdin_clients: mpsc::Receiver<UnixStream>,
 }
 
 /// Starts a container. If that fails, it is on record as ended.
@@ -56,11 +57,12 @@ pub async fn start(
     let oom = oom.watch(&launch.cgroup);
     let attempt = async {
         let output = Output::open(launch.log.clone()).await?;
-        // Not `run`: wrappers such as NVIDIA's edit the spec only when they see `create`.
+        // `create` and `start`, not `run`: wrappers such as NVIDIA's edit the spec only when they
+        // see `create`.
         let verb = ["create".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
-        let wiring = Wiring { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
+        let stdio = StdioOptions { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
         let launched =
-            launcher.call(&launch.runtime).await?.launch(&verb, &launch.id, wiring).await?;
+            launcher.call(&launch.runtime).await?.launch(&verb, &launch.id, stdio).await?;
         let (terminal, pipes) = match launched.streams {
             Streams::Pipes { stdout, stderr, stdin } => (None, [Some(stdout), Some(stderr), stdin]),
             Streams::Terminal(master) => {
@@ -75,18 +77,26 @@ pub async fn start(
         let started = Started { pid: launched.pid, at: SystemTime::now() };
         let process = Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]);
         launcher.call(&launch.runtime).await?.start(&launch.id).await?;
-        // Only now, or the next keeper could adopt a process that waits for `start` for ever.
+        // The process is recorded only after `start`. If the keeper died before that, the next one
+        // would adopt a process that waits for `start` for ever.
         record.process = Some(process);
         record.save().await?;
-        let (running, typists) = Running::new(launch, started, output, launched.pidfd, terminal);
+        let (running, stdin_clients) =
+            Running::new(launch, started, output, launched.pidfd, terminal);
         Ok((
             running,
-            Supervision { record: record.clone(), code: Some(launched.code), oom, pipes, typists },
+            Supervision {
+                record: record.clone(),
+                code: Some(launched.code),
+                oom,
+                pipes,
+                stdin_clients,
+            },
         ))
     };
     let outcome: Result<_> = attempt.await;
     if let Err(error) = &outcome {
-        conclude(launcher, &mut record, Some(START_ERROR), error.message()).await;
+        record_exit(launcher, &mut record, Some(START_ERROR), error.message()).await;
     }
     outcome
 }
@@ -100,7 +110,7 @@ pub async fn adopt(
     let Some((pidfd, process)) =
         record.process.as_ref().and_then(|process| Some((process.find()?, process)))
     else {
-        conclude(launcher, record, None, "the container ended while nothing watched it").await;
+        record_exit(launcher, record, None, "the container ended while nothing watched it").await;
         return Ok(None);
     };
     let launch = record.launch.clone();
@@ -109,7 +119,7 @@ pub async fn adopt(
         .await
         .inspect_err(|error| tracing::warn!(%error, "not logging"));
     let oom = oom.watch(&launch.cgroup);
-    let (running, typists) =
+    let (running, stdin_clients) =
         Running::new(launch, process.started, output.unwrap_or_default(), Some(pidfd), None);
     Ok(Some((
         running,
@@ -118,12 +128,12 @@ pub async fn adopt(
             code: None,
             oom,
             pipes: [stdout, stderr, None],
-            typists,
+            stdin_clients,
         },
     )))
 }
 
-async fn conclude(launcher: &Launcher, record: &mut Record, code: Option<i32>, message: &str) {
+async fn record_exit(launcher: &Launcher, record: &mut Record, code: Option<i32>, message: &str) {
     record.end(code, message);
     warn(&record.launch.id.clone(), release(launcher, record).await);
     warn(&record.launch.id, record.save().await);
@@ -152,7 +162,7 @@ impl Running {
         pidfd: Option<OwnedFd>,
         terminal: Option<OwnedFd>,
     ) -> (Self, mpsc::Receiver<UnixStream>) {
-        let (typists, queue) = mpsc::channel(STDIN_QUEUE);
+        let (stdin_clients, queue) = mpsc::channel(STDIN_QUEUE);
         (
             Self {
                 launch,
@@ -160,7 +170,7 @@ impl Running {
                 output,
                 pidfd,
                 terminal,
-                typists,
+                stdin_clients,
                 ended: watch::Sender::new(None),
             },
             queue,
@@ -170,36 +180,44 @@ impl Running {
     /// Runs until the container has ended, its log is complete and its cgroup is gone.
     pub async fn supervise(&self, launcher: &Launcher, parts: Supervision) -> Record {
         let mut at_start = parts.record.clone();
-        if let Ok(ended) = caught(async { Ok(self.follow(launcher, parts).await) }).await {
+        if let Ok(ended) = catch_panic(async { Ok(self.follow(launcher, parts).await) }).await {
             return ended;
         }
-        // Nothing reads the container's output any more, so it is ended, for the kubelet to restart.
+        // `follow` panicked, so nothing reads the container's output any more. The container is
+        // killed, and the kubelet restarts it.
         let _ = self.signal(libc::SIGKILL);
         at_start.end(None, "the keeper failed while it ran the container");
         at_start
     }
 
     async fn follow(&self, launcher: &Launcher, parts: Supervision) -> Record {
-        let Supervision { mut record, code, oom, pipes, typists } = parts;
+        let Supervision { mut record, code, oom, pipes, stdin_clients } = parts;
         let [stdout, stderr, stdin] = pipes.map(|fd| Pipe::new(fd?).ok());
-        let feeder = stdin.map(|stdin| tokio::spawn(feed(stdin, typists, self.launch.stdin_once)));
+        let feeder =
+            stdin.map(|stdin| tokio::spawn(feed(stdin, stdin_clients, self.launch.stdin_once)));
         let gone = watch::Sender::new(false);
-        let life = async {
+        let exit = async {
             let code = match code {
                 Some(code) => code.await.ok(),
-                None => self.vanished().await.ok().and(None),
+                None => self.wait_for_adopted().await.ok().and(None),
             };
             let message =
                 if code.is_none() { "the exit code was lost with the previous keeper" } else { "" };
-            let (started_at, at) = (Some(self.started.at), SystemTime::now());
-            let ended =
-                Ended { code, oom_killed: oom.struck(), started_at, at, message: message.into() };
+            let started_at = Some(self.started.at);
+            let at = SystemTime::now();
+            let ended = Ended {
+                code,
+                oom_killed: oom.oom_killed(),
+                started_at,
+                at,
+                message: message.into(),
+            };
             warn(&self.launch.id, release(launcher, &mut record).await);
             gone.send_replace(true);
             ended
         };
         let (ended, (), ()) = tokio::join!(
-            life,
+            exit,
             self.output.pump(Stream::Stdout, stdout, gone.subscribe()),
             self.output.pump(Stream::Stderr, stderr, gone.subscribe()),
         );
@@ -248,33 +266,35 @@ impl Running {
             theirs.push(client.into_std()?.into());
             io::Result::Ok(ours)
         };
-        self.output.show(Stream::Stdout, connect()?);
-        self.output.show(Stream::Stderr, connect()?);
+        self.output.attach(Stream::Stdout, connect()?);
+        self.output.attach(Stream::Stderr, connect()?);
         if stdin {
-            // With stdin closed, the client's writes fail but it still sees the output.
-            let _ = self.typists.try_send(connect()?);
+            // This fails if the container has no stdin. The client's writes then fail, but it still
+            // gets the output.
+            let _ = self.stdin_clients.try_send(connect()?);
         }
         Ok(theirs)
     }
 
-    /// Waits for a process that is not our child.
-    async fn vanished(&self) -> io::Result<()> {
+    /// Waits for the exit of an adopted process. It is not our child, so there is no exit code.
+    async fn wait_for_adopted(&self) -> io::Result<()> {
         let Some(pidfd) = &self.pidfd else { return Ok(()) };
         sys::watch(pidfd.try_clone()?)?.readable().await.map(drop)
     }
 }
 
-/// Copies what any attached client types. With `once`, the first one's end closes stdin.
-async fn feed(stdin: Pipe, mut typists: mpsc::Receiver<UnixStream>, once: bool) {
+/// Copies every attached client's input to the container's stdin. With `once`, stdin is closed when
+/// the first client's input ends.
+async fn feed(stdin: Pipe, mut stdin_clients: mpsc::Receiver<UnixStream>, once: bool) {
     let stdin = Arc::new(tokio::sync::Mutex::new(stdin));
     let mut copies = tokio::task::JoinSet::new();
     loop {
         tokio::select! {
-            Some(mut typist) = typists.recv() => {
+            Some(mut client) = stdin_clients.recv() => {
                 let stdin = stdin.clone();
                 copies.spawn(async move {
                     let mut buffer = vec![0; 16 * 1024];
-                    while let Ok(count @ 1..) = typist.read(&mut buffer).await
+                    while let Ok(count @ 1..) = client.read(&mut buffer).await
                         && stdin.lock().await.write_all(&buffer[..count]).await.is_ok()
                     {}
                 });

@@ -8,11 +8,12 @@ use cri_server_kit::oci;
 use rustix::process::{Signal, kill_process, kill_process_group};
 
 use super::channel::Channel;
-use super::launch::{Launched, Launcher, Streams, Wiring, to_pid};
+use super::launch::{Launched, Launcher, StdioOptions, Streams, to_pid};
 use super::protocol::Launch;
 use crate::error::Cannot;
 
-/// Fewer, larger reads for a command with much to say. The kernel allocates only what is used.
+/// A larger pipe allows fewer, larger reads of a command with much output. The kernel allocates
+/// only what is used.
 const STDOUT_CAPACITY: usize = 1 << 20;
 
 pub async fn start(launcher: &Launcher, launch: &Launch, exec: &ExecSpec) -> Result<Launched> {
@@ -22,8 +23,8 @@ pub async fn start(launcher: &Launcher, launch: &Launch, exec: &ExecSpec) -> Res
     let text = serde_json::to_vec(&process).cannot_at("encode", &file)?;
     tokio::fs::write(&file, text).await.cannot_at("write", &file)?;
     let verb = ["exec".as_ref(), "--detach".as_ref(), "--process".as_ref(), file.as_os_str()];
-    let wiring = Wiring { tty: exec.tty, stdin: exec.stdin, outlives_reader: false };
-    call.launch(&verb, &launch.id, wiring).await
+    let stdio = StdioOptions { tty: exec.tty, stdin: exec.stdin, outlives_reader: false };
+    call.launch(&verb, &launch.id, stdio).await
 }
 
 /// Hands the streams over and reports the exit. Kills the process if the shim hangs up first.

@@ -1,4 +1,5 @@
-//! Has the OCI runtime start a process and leave, which makes the process the keeper's child.
+//! Calls the OCI runtime. It starts a process and exits, and the process is then reparented to the
+//! keeper, which is a subreaper.
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use cri_api::{Error, Result};
 use cri_server_kit::oci::Runtime;
+use examples_common::unblock;
 use rustix::fs::{Mode, fchmod};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
 use tempfile::TempDir;
@@ -18,13 +20,13 @@ use tokio::net::UnixListener;
 
 use super::channel::{SocketDir, receive_fds};
 use super::reaper::{ExitCode, Reaper};
-use crate::error::{Cannot, unblock};
+use crate::error::Cannot;
 
 /// A call of the runtime takes milliseconds. One that hangs, as on a dead NFS mount, is killed.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(240);
 
 #[derive(Clone, Copy)]
-pub struct Wiring {
+pub struct StdioOptions {
     pub tty: bool,
     pub stdin: bool,
     /// Whether the process should block, not die of `SIGPIPE`, while nobody reads its output.
@@ -44,13 +46,14 @@ pub struct Launched {
     pub streams: Streams,
 }
 
-/// Makes every call of an OCI runtime, since the reaper collects every child.
+/// All calls of an OCI runtime go through this. The reaper waits for any child, so `Child::wait`
+/// elsewhere would lose the race for the exit status.
 pub struct Launcher {
     reaper: Arc<Reaper>,
     scratch: PathBuf,
 }
 
-/// One call of the runtime, with a folder for the files that it reads and writes.
+/// One call of the runtime, with a directory for the files that it reads and writes.
 pub struct Call<'a> {
     runtime: &'a Runtime,
     reaper: &'a Reaper,
@@ -91,11 +94,11 @@ impl Call<'_> {
     }
 
     /// `verb` is `create` or `exec`, with its own flags.
-    pub async fn launch(self, verb: &[&OsStr], id: &str, wiring: Wiring) -> Result<Launched> {
+    pub async fn launch(self, verb: &[&OsStr], id: &str, stdio: StdioOptions) -> Result<Launched> {
         let mut command = self.command();
         command.args(verb).arg("--pid-file").arg(self.file("pid"));
-        let net = self.reaper.net();
-        let streams = if wiring.tty {
+        let early_exits = self.reaper.record_early_exits();
+        let streams = if stdio.tty {
             let dir = SocketDir::open(self.scratch.path())?;
             let console =
                 UnixListener::bind(dir.address("console")).cannot("listen for the terminal")?;
@@ -103,7 +106,7 @@ impl Call<'_> {
             self.run(command).await?;
             Streams::Terminal(receive_terminal(console).await.cannot("receive the terminal")?)
         } else {
-            let streams = connect_pipes(&mut command, wiring).cannot("make pipes")?;
+            let streams = connect_pipes(&mut command, stdio).cannot("make pipes")?;
             command.arg(id);
             self.run(command).await?;
             streams
@@ -111,7 +114,7 @@ impl Call<'_> {
         let pid =
             fs::read_to_string(self.file("pid")).ok().and_then(|text| text.trim().parse().ok());
         let pid = pid.ok_or_else(|| Error::internal("the OCI runtime wrote no pid"))?;
-        let code = self.reaper.claim(net, pid);
+        let code = self.reaper.claim(early_exits, pid);
         let pidfd =
             code.is_empty().then(|| open_pidfd(pid)).transpose().cannot("open the new process")?;
         Ok(Launched { pid, pidfd, code, streams })
@@ -138,7 +141,7 @@ impl Call<'_> {
     }
 }
 
-fn connect_pipes(command: &mut Command, wiring: Wiring) -> io::Result<Streams> {
+fn connect_pipes(command: &mut Command, stdio: StdioOptions) -> io::Result<Streams> {
     let pipe = || {
         let (reader, writer) = io::pipe()?;
         // Lets any user of the container, also in a user namespace, open /dev/stdout.
@@ -147,22 +150,24 @@ fn connect_pipes(command: &mut Command, wiring: Wiring) -> io::Result<Streams> {
     };
     let output = || {
         let (reader, writer) = pipe()?;
-        if !wiring.outlives_reader {
+        if !stdio.outlives_reader {
             return io::Result::Ok((reader, writer));
         }
-        // A pipe that its writer could also read never lacks a reader.
+        // The process gets the pipe opened for reading and writing. The pipe then always has a
+        // reader, so if the keeper dies, writes block and do not raise `SIGPIPE`.
         Ok((reader, File::options().read(true).write(true).open(path_of(&writer))?.into()))
     };
     let ((stdout, their_stdout), (stderr, their_stderr)) = (output()?, output()?);
     command.stdout(their_stdout).stderr(their_stderr);
-    let stdin = wiring.stdin.then(pipe).transpose()?.map(|(theirs, ours)| {
+    let stdin = stdio.stdin.then(pipe).transpose()?.map(|(theirs, ours)| {
         command.stdin(theirs);
         ours
     });
     Ok(Streams::Pipes { stdout, stderr, stdin })
 }
 
-/// The runtime has sent it and ended, so it is waiting in the socket.
+/// Receives the terminal's master side from the console socket. The runtime has already sent it and
+/// exited.
 async fn receive_terminal(console: UnixListener) -> io::Result<OwnedFd> {
     let receive = async {
         let (_, mut fds) = receive_fds(&console.accept().await?.0, &mut [0; 256]).await?;

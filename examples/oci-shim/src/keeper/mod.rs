@@ -9,7 +9,6 @@ mod client;
 mod container;
 mod exec;
 mod launch;
-mod lock;
 mod oom;
 mod output;
 mod pipe;

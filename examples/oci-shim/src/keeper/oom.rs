@@ -1,16 +1,15 @@
-//! Finds out whether the OOM killer struck in a container.
+//! Finds out whether the OOM killer killed a process in a container.
 //!
-//! A container's own counter says so, but systemd may remove an empty scope before it is read. On
-//! cgroup v2 the pod's counter still includes the lost one, which is then what remains after the
-//! kills in the pod's other containers are taken away.
+//! The container's own `oom_kill` counter says so, but systemd may remove the empty scope before it
+//! is read. On cgroup v2 the pod's counter includes the kills of removed cgroups. The container's
+//! count is then the pod's, less the kills in the pod's other containers.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
-
-use super::lock::lock;
+use examples_common::lock;
 
 pub struct OomCounters {
     hierarchy: Hierarchy,
@@ -51,7 +50,7 @@ impl OomCounters {
 
 impl OomWatch {
     /// Call it once the container has ended.
-    pub fn struck(self) -> bool {
+    pub fn oom_killed(self) -> bool {
         let Some((cgroup, pod)) = self.0 else { return false };
         let mut pod = lock(&pod);
         let kills = cgroup.oom_kills().unwrap_or_else(|_| pod.unexplained());
@@ -96,15 +95,15 @@ mod tests {
         let counters = OomCounters::new(Hierarchy::at(root.path()));
         let [early, hog, bystander, late_bystander, second_hog] =
             ["a", "b", "c", "d", "e"].map(|id| counters.watch(&format!("pod.slice:shim:{id}")));
-        assert!(!early.struck(), "the pod's earlier kills are not this container's");
+        assert!(!early.oom_killed(), "the pod's earlier kills are not this container's");
 
         count("", 5);
         count("shim-b.scope", 1);
-        assert!(hog.struck());
-        assert!(!bystander.struck());
+        assert!(hog.oom_killed());
+        assert!(!bystander.oom_killed());
         fs::remove_dir_all(pod.join("shim-b.scope")).unwrap();
-        assert!(!late_bystander.struck());
+        assert!(!late_bystander.oom_killed());
         count("", 6);
-        assert!(second_hog.struck());
+        assert!(second_hog.oom_killed());
     }
 }

@@ -9,29 +9,29 @@ use bytes::Bytes;
 use cri_api::Result;
 use cri_api::log::Stream;
 use cri_server_kit::log::LogWriter;
+use examples_common::{lock, unblock};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use super::lock::lock;
 use super::pipe::Pipe;
-use crate::error::{Cannot, unblock};
+use crate::error::Cannot;
 
 /// Chunks that may wait for one attached client.
-const VIEWER_QUEUE: usize = 16;
+const CLIENT_QUEUE: usize = 16;
 /// A client that takes nothing for this long is detached, so that it cannot stall the container.
-const VIEWER_PATIENCE: Duration = Duration::from_secs(10);
+const CLIENT_WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a pipe may stay open after the container has gone. Only a process that was handed the
 /// pipe from inside can hold it.
 const DRAIN_GRACE: Duration = Duration::from_secs(2);
 
-type Viewers = Mutex<Vec<mpsc::Sender<Bytes>>>;
+type Clients = Mutex<Vec<mpsc::Sender<Bytes>>>;
 
 #[derive(Default)]
 pub struct Output {
     log: Option<Arc<Mutex<Log>>>,
     /// For stdout and for stderr.
-    viewers: [Viewers; 2],
+    clients: [Clients; 2],
 }
 
 struct Log {
@@ -65,7 +65,8 @@ impl Output {
             let Some(chunk) = chunk else { return };
             self.publish(stream, chunk).await;
         }
-        // A slow disk may be why time ran out, so what is in the pipe by now still counts.
+        // The grace period may have passed only because writing the log was slow, so the bytes that
+        // are in the pipe by now are still copied.
         let mut left = pipe.backlog();
         while left > 0
             && let Ok(Some(chunk)) = tokio::time::timeout(DRAIN_GRACE, pipe.chunk()).await
@@ -76,12 +77,13 @@ impl Output {
     }
 
     async fn publish(&self, stream: Stream, chunk: Bytes) {
-        let (now, bytes) = (SystemTime::now(), chunk.clone());
+        let now = SystemTime::now();
+        let bytes = chunk.clone();
         self.write(move |log| log.write(stream, now, &bytes)).await;
-        let viewers = lock(self.viewers_of(stream)).clone();
-        for viewer in viewers {
-            if viewer.send_timeout(chunk.clone(), VIEWER_PATIENCE).await.is_err() {
-                lock(self.viewers_of(stream)).retain(|other| !other.same_channel(&viewer));
+        let clients = lock(self.clients_of(stream)).clone();
+        for client in clients {
+            if client.send_timeout(chunk.clone(), CLIENT_WRITE_TIMEOUT).await.is_err() {
+                lock(self.clients_of(stream)).retain(|other| !other.same_channel(&client));
             }
         }
     }
@@ -89,7 +91,7 @@ impl Output {
     /// Writes unfinished lines, and ends the attached clients' streams.
     pub async fn finish(&self) {
         self.write(|log| log.finish(SystemTime::now())).await;
-        self.viewers.iter().for_each(|viewers| lock(viewers).clear());
+        self.clients.iter().for_each(|clients| lock(clients).clear());
     }
 
     pub async fn reopen(&self) -> Result<()> {
@@ -98,11 +100,11 @@ impl Output {
     }
 
     /// Sends `stream` to `socket` from now on, until either side ends.
-    pub fn show(&self, stream: Stream, mut socket: UnixStream) {
-        let (sender, mut chunks) = mpsc::channel::<Bytes>(VIEWER_QUEUE);
-        let mut viewers = lock(self.viewers_of(stream));
-        viewers.retain(|viewer| !viewer.is_closed());
-        viewers.push(sender);
+    pub fn attach(&self, stream: Stream, mut socket: UnixStream) {
+        let (sender, mut chunks) = mpsc::channel::<Bytes>(CLIENT_QUEUE);
+        let mut clients = lock(self.clients_of(stream));
+        clients.retain(|client| !client.is_closed());
+        clients.push(sender);
         tokio::spawn(async move {
             let (mut from_client, mut to_client) = socket.split();
             let copy = async {
@@ -131,8 +133,8 @@ impl Output {
         .await;
     }
 
-    fn viewers_of(&self, stream: Stream) -> &Viewers {
-        &self.viewers[usize::from(stream == Stream::Stderr)]
+    fn clients_of(&self, stream: Stream) -> &Clients {
+        &self.clients[usize::from(stream == Stream::Stderr)]
     }
 }
 
@@ -160,10 +162,10 @@ mod tests {
     async fn a_client_that_never_reads_is_detached() {
         let output = Output::default();
         let (ours, _unread) = UnixStream::pair().unwrap();
-        output.show(Stream::Stdout, ours);
+        output.attach(Stream::Stdout, ours);
         for _ in 0..100 {
             output.publish(Stream::Stdout, vec![0; 64 * 1024].into()).await;
         }
-        assert!(lock(output.viewers_of(Stream::Stdout)).is_empty());
+        assert!(lock(output.clients_of(Stream::Stdout)).is_empty());
     }
 }

@@ -21,8 +21,8 @@ impl Pipe {
         crate::sys::watch(fd).map(Self)
     }
 
-    /// The next output, or `None` at its end. No buffer is held while waiting, which is what most
-    /// containers' pipes do all day.
+    /// The next output, or `None` at its end. The buffer is allocated only once the pipe is
+    /// readable, so that idle containers hold none.
     pub async fn chunk(&self) -> Option<Bytes> {
         loop {
             let mut ready = self.0.readable().await.ok()?;
@@ -50,7 +50,7 @@ impl AsyncRead for Pipe {
         loop {
             let read = ready!(self.0.poll_read_ready(cx))?.try_io(|fd| {
                 match rustix::io::read(fd, buffer.initialize_unfilled()) {
-                    // How a terminal says that its other side has closed.
+                    // A terminal's master side reads `EIO` once the other side has closed.
                     Err(Errno::IO) => Ok(0),
                     read => Ok(read?),
                 }
@@ -70,7 +70,8 @@ impl AsyncWrite for Pipe {
     ) -> Poll<io::Result<usize>> {
         loop {
             let mut ready = ready!(self.0.poll_write_ready(cx))?;
-            // A full terminal that has hung up stays "ready" and refuses every write.
+            // A terminal that has hung up with a full buffer polls as writable, but every write
+            // gives `EAGAIN`. Without this check the loop would spin.
             if ready.ready().is_write_closed() {
                 return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
             }

@@ -1,6 +1,6 @@
 //! What the shim asks of the keeper: one request on each connection.
 //!
-//! A container is named by its bundle folder. Every reply is a `Result<T, String>`.
+//! A container is named by its bundle directory. Every reply is a `Result<T, String>`.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use cri_server_kit::oci::Runtime;
 use serde::{Deserialize, Serialize};
 
-/// The first argument that turns the program into the keeper. The second is its folder.
+/// The first argument that turns the program into the keeper. The second is its directory.
 pub const SUBCOMMAND: &str = "keep-containers";
-/// The files in the keeper's folder.
+/// The files in the keeper's directory.
 pub const SOCKET: &str = "keeper.sock";
 pub const LOCK: &str = "keeper.lock";
 pub const LOG: &str = "keeper.log";

@@ -1,18 +1,17 @@
 //! Collects the exit of every child, and of every orphan that falls to the keeper.
 //!
-//! The keeper has one executor thread. So between two awaits no process is reaped, and the pid of
-//! one that has not been reaped cannot have passed to another.
+//! The keeper has one executor thread, so no process is reaped between two awaits. A pid that has
+//! not been reaped cannot be reused, so it is safe to signal until the next await.
 
 use std::collections::HashMap;
 use std::io;
 use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 
+use examples_common::lock;
 use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
-
-use super::lock::lock;
 
 type Codes = Mutex<HashMap<u32, i32>>;
 
@@ -22,11 +21,12 @@ pub type ExitCode = oneshot::Receiver<i32>;
 #[derive(Default)]
 pub struct Reaper {
     awaited: Mutex<HashMap<u32, oneshot::Sender<i32>>>,
-    nets: Mutex<Vec<Weak<Codes>>>,
+    recorders: Mutex<Vec<Weak<Codes>>>,
 }
 
-/// Catches the exits that nobody awaits yet: a container can end before its pid has been read.
-pub struct Net(Arc<Codes>);
+/// Records the exits that nobody awaits yet. A container can exit, and be reaped, before its pid
+/// file has been read.
+pub struct EarlyExits(Arc<Codes>);
 
 impl Reaper {
     pub fn start() -> io::Result<Arc<Self>> {
@@ -54,18 +54,18 @@ impl Reaper {
         Ok((pid, code))
     }
 
-    pub fn net(&self) -> Net {
-        let net = Arc::default();
-        let mut nets = lock(&self.nets);
-        nets.retain(|net| net.strong_count() > 0);
-        nets.push(Arc::downgrade(&net));
-        Net(net)
+    pub fn record_early_exits(&self) -> EarlyExits {
+        let early_exits = Arc::default();
+        let mut recorders = lock(&self.recorders);
+        recorders.retain(|early_exits| early_exits.strong_count() > 0);
+        recorders.push(Arc::downgrade(&early_exits));
+        EarlyExits(early_exits)
     }
 
-    /// Awaits a process that was started after `net` was cast.
-    pub fn claim(&self, net: Net, pid: u32) -> ExitCode {
+    /// Awaits a process that was started after `early_exits` was made. It may have exited already.
+    pub fn claim(&self, early_exits: EarlyExits, pid: u32) -> ExitCode {
         let (sender, code) = oneshot::channel();
-        match lock(&net.0).remove(&pid) {
+        match lock(&early_exits.0).remove(&pid) {
             Some(early) => drop(sender.send(early)),
             None => drop(lock(&self.awaited).insert(pid, sender)),
         }
@@ -77,8 +77,8 @@ impl Reaper {
             let _ = sender.send(code);
             return;
         }
-        for net in lock(&self.nets).iter().filter_map(Weak::upgrade) {
-            lock(&net).insert(pid, code);
+        for early_exits in lock(&self.recorders).iter().filter_map(Weak::upgrade) {
+            lock(&early_exits).insert(pid, code);
         }
     }
 }
@@ -90,9 +90,9 @@ mod tests {
     #[test]
     fn an_early_exit_is_kept_but_an_older_one_with_the_same_pid_is_not() {
         let reaper = Reaper::default();
-        let earlier = reaper.net();
+        let earlier = reaper.record_early_exits();
         reaper.deliver(7, 1);
-        let mut reused = reaper.claim(reaper.net(), 7);
+        let mut reused = reaper.claim(reaper.record_early_exits(), 7);
         assert!(reused.try_recv().is_err());
         reaper.deliver(7, 2);
         assert_eq!(reused.try_recv(), Ok(2));

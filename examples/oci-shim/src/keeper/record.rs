@@ -6,12 +6,13 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use cri_api::{Error, Result};
+use examples_common::{if_present, unblock};
 use rustix::fs::{Mode, OFlags, fstat, open};
 use serde::{Deserialize, Serialize};
 
 use super::launch::{open_pidfd, path_of};
 use super::protocol::{Ended, Launch, Started};
-use crate::error::{Cannot, if_present, unblock};
+use crate::error::Cannot;
 
 const FORMAT: u32 = 1;
 const FILE: &str = "keeper.json";
@@ -26,7 +27,8 @@ pub struct Record {
     pub released: bool,
 }
 
-/// Enough to find a process again, and not to mistake another for it.
+/// What a later keeper needs to find the process again. Pids are reused, so `birth` holds its boot
+/// id and start time.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Process {
     pub started: Started,
@@ -71,13 +73,10 @@ impl Record {
     }
 
     pub async fn save(&self) -> Result<()> {
-        let (file, text) =
-            (self.launch.bundle.join(FILE), serde_json::to_vec(self).cannot("encode a record")?);
-        let draft = file.with_extension("new");
+        let file = self.launch.bundle.join(FILE);
+        let text = serde_json::to_vec(self).cannot("encode a record")?;
         unblock(move || {
-            fs::write(&draft, text)
-                .and_then(|()| fs::rename(&draft, &file))
-                .cannot_at("write", &file)
+            cri_fs::Replace::new().sync(false).write(&file, &text).cannot_at("write", &file)
         })
         .await
     }
@@ -85,13 +84,13 @@ impl Record {
 
 impl Process {
     pub fn new(started: Started, pipes: [Option<&OwnedFd>; 2]) -> Self {
-        Self { started, birth: birth(started.pid), pipes: pipes.map(|pipe| identity(pipe?)) }
+        Self { started, birth: start_time(started.pid), pipes: pipes.map(|pipe| identity(pipe?)) }
     }
 
     /// A pidfd, if the process still exists.
     pub fn find(&self) -> Option<OwnedFd> {
         let pidfd = open_pidfd(self.started.pid).ok()?;
-        (birth(self.started.pid)? == *self.birth.as_ref()?).then_some(pidfd)
+        (start_time(self.started.pid)? == *self.birth.as_ref()?).then_some(pidfd)
     }
 
     /// Opens stdout and stderr again through the process, unless it has put something else there.
@@ -125,11 +124,11 @@ fn identity(fd: &OwnedFd) -> Option<(u64, u64)> {
     fstat(fd).ok().map(|stat| (stat.st_dev, stat.st_ino))
 }
 
-/// The boot, and the tick within it, in which a process began.
-fn birth(pid: u32) -> Option<String> {
+/// The boot id and the start time of a process: field 22 of `/proc/PID/stat`.
+fn start_time(pid: u32) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let stat = String::from_utf8_lossy(&stat);
-    // The name before the last parenthesis is the process's own choice.
+    // The command name may hold spaces and parentheses, so fields are counted from the last `)`.
     let tick = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?;
     Some(format!("{} {tick}", fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim()))
 }

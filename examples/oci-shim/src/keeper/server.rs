@@ -10,6 +10,7 @@ use std::time::Duration;
 use cri_api::{Error, Result};
 use cri_server_kit::backend::ExecSpec;
 use cri_server_kit::cgroup::Hierarchy;
+use examples_common::{if_present, lock};
 use serde::Serialize;
 use tokio::net::UnixListener;
 use tokio::sync::{OwnedMutexGuard, mpsc};
@@ -18,24 +19,24 @@ use super::channel::{Channel, SocketDir};
 use super::container::{self, Running, Supervision};
 use super::exec;
 use super::launch::Launcher;
-use super::lock::lock;
 use super::oom::OomCounters;
 use super::protocol::{LOCK, LOG, Launch, Request, SOCKET, Started, Status, VERSION};
 use super::record::Record;
-use crate::error::{Cannot, caught, if_present};
+use crate::error::{Cannot, catch_panic};
 
 /// How long a new keeper waits for the shim that started it.
-const FIRST_CONTACT: Duration = Duration::from_secs(30);
+const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause before trying again when descriptors or disk space have run out.
 const RETRY: Duration = Duration::from_secs(1);
-/// The keeper's log is in `/run`, where it takes memory.
+/// The keeper's log is rotated at this size, because it is in `/run`, which takes memory.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
 /// Runs the keeper, with its socket in `dir`.
 pub fn main(dir: &Path) -> ExitCode {
     // Containers depend on the keeper, so it runs even with no log.
     let _log = cri_server_kit::logging::init();
-    // Out of reach of signals meant for the shim's process group or terminal.
+    // A session of its own, so that signals for the shim's process group or terminal do not reach
+    // the keeper.
     let _ = rustix::process::setsid();
     let _ = rustix::thread::set_name(c"oci-keeper");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -58,7 +59,8 @@ async fn serve(dir: &Path) -> Result<()> {
     if_present(fs::remove_file(dir.join(SOCKET)))?;
     let listener = UnixListener::bind(sockets.address(SOCKET)).cannot_at("listen in", dir)?;
 
-    // Every connection and container holds the server, and with it the only sender.
+    // Every connection and container holds the `Server`, which has the only sender. So `idle`
+    // closes, and the keeper exits, when the last of them has gone.
     let (busy, mut idle) = mpsc::channel::<()>(1);
     let mut first = Some(Arc::new(Server {
         launcher: Launcher::start(dir.join("scratch"))?,
@@ -71,7 +73,7 @@ async fn serve(dir: &Path) -> Result<()> {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             _ = idle.recv() => return Ok(()),
-            () = tokio::time::sleep(FIRST_CONTACT), if first.is_some() => return Ok(()),
+            () = tokio::time::sleep(FIRST_CONNECTION_TIMEOUT), if first.is_some() => return Ok(()),
         };
         rotate_log(&dir.join(LOG));
         match (accepted, first.take().or_else(|| shared.upgrade())) {
@@ -85,7 +87,8 @@ async fn serve(dir: &Path) -> Result<()> {
     }
 }
 
-/// Moves the contents of a large log to `keeper.log.1`. The file stays, as it is standard error.
+/// Copies a large log to `keeper.log.1` and truncates it. It is not renamed, because it is the
+/// keeper's open standard error.
 fn rotate_log(log: &Path) {
     if log.metadata().is_ok_and(|file| file.len() > MAX_LOG_BYTES) {
         let _ = fs::copy(log, log.with_added_extension("1"));
@@ -105,7 +108,8 @@ enum Known {
 struct Server {
     launcher: Launcher,
     oom: OomCounters,
-    /// A slot lives while a request or a supervising task holds it. After that, the record speaks.
+    /// By bundle. A slot lives while a request or a supervising task holds it. After that, `find`
+    /// loads the container's record again.
     slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
     _busy: mpsc::Sender<()>,
 }
@@ -116,16 +120,16 @@ impl Server {
         let request = match channel.receive().await {
             Ok((request, _)) => request,
             Err(error) => {
-                return say::<()>(channel, Err(error).cannot("understand the request")).await;
+                return reply::<()>(channel, Err(error).cannot("understand the request")).await;
             }
         };
         match request {
             Request::Hold => {
-                say(channel, Ok(VERSION)).await;
+                reply(channel, Ok(VERSION)).await;
                 channel.closed().await;
             }
-            Request::Start(launch) => say(channel, self.start(launch).await).await,
-            Request::Status(bundle) => say(channel, self.status(&bundle).await).await,
+            Request::Start(launch) => reply(channel, self.start(launch).await).await,
+            Request::Status(bundle) => reply(channel, self.status(&bundle).await).await,
             Request::Wait(bundle) => {
                 let known = self.find(&bundle).await.map(|slot| slot.clone());
                 let ended = match known {
@@ -136,31 +140,31 @@ impl Server {
                     Ok(Some(Known::Ended(record))) => Ok(record.ended),
                     other => other.map(|_| None),
                 };
-                say(channel, ended.and_then(|ended| ended.ok_or_else(not_running))).await;
+                reply(channel, ended.and_then(|ended| ended.ok_or_else(not_running))).await;
             }
             Request::Signal(bundle, signal) => {
                 let running = self.running(&bundle).await;
-                say(
+                reply(
                     channel,
                     running.and_then(|running| running.map_or(Ok(()), |it| it.signal(signal))),
                 )
                 .await;
             }
             Request::Resize { bundle, columns, rows } => {
-                say(
+                reply(
                     channel,
                     self.must_run(&bundle).await.and_then(|running| running.resize(columns, rows)),
                 )
                 .await;
             }
             Request::ReopenLog(bundle) => {
-                say(channel, async { self.must_run(&bundle).await?.output.reopen().await }.await)
+                reply(channel, async { self.must_run(&bundle).await?.output.reopen().await }.await)
                     .await;
             }
             Request::Attach { bundle, stdin } => {
                 match self.must_run(&bundle).await.and_then(|it| it.attach(stdin)) {
                     Ok(sockets) => channel.reply(Ok(()), &sockets).await,
-                    Err(error) => say::<()>(channel, Err(error)).await,
+                    Err(error) => reply::<()>(channel, Err(error)).await,
                 }
             }
             Request::Exec { bundle, command, stdin, tty } => {
@@ -170,10 +174,10 @@ impl Server {
                 };
                 match start.await {
                     Ok(launched) => exec::supervise(channel, launched).await,
-                    Err(error) => say::<()>(channel, Err(error)).await,
+                    Err(error) => reply::<()>(channel, Err(error)).await,
                 }
             }
-            Request::Release(bundle) => say(channel, self.release(&bundle).await).await,
+            Request::Release(bundle) => reply(channel, self.release(&bundle).await).await,
         }
     }
 
@@ -258,11 +262,12 @@ impl Server {
     ) {
         let running = Arc::new(running);
         **slot = Some(Known::Running(running.clone()));
-        let (server, slot) = (self.clone(), OwnedMutexGuard::mutex(slot).clone());
+        let server = self.clone();
+        let slot = OwnedMutexGuard::mutex(slot).clone();
         tokio::spawn(async move {
             let record = running.supervise(&server.launcher, parts).await;
             let mut known = slot.lock().await;
-            let mut saved = caught(record.save()).await;
+            let mut saved = catch_panic(record.save()).await;
             running.announce(record.ended.clone());
             *known = Some(Known::Ended(record.into()));
             drop((known, running));
@@ -273,7 +278,7 @@ impl Server {
                 if !record.launch.bundle.exists() {
                     break;
                 }
-                saved = caught(record.save()).await;
+                saved = catch_panic(record.save()).await;
             }
         });
     }
@@ -283,7 +288,7 @@ fn not_running() -> Error {
     Error::failed_precondition("the container is not running")
 }
 
-async fn say<T: Serialize>(channel: &mut Channel, outcome: Result<T>) {
+async fn reply<T: Serialize>(channel: &mut Channel, outcome: Result<T>) {
     channel.reply(outcome, &[]).await;
 }
 

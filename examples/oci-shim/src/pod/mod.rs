@@ -1,4 +1,5 @@
-//! A pod's folder: its pinned namespaces, its `/dev/shm` and the files that its containers share.
+//! A pod's directory: its pinned namespaces, its `/dev/shm` and the files that its containers
+//! share.
 
 pub mod namespaces;
 pub mod sysctl;
@@ -10,12 +11,14 @@ use std::path::{Path, PathBuf};
 use cri_api::Result;
 use cri_server_kit::oci::{PodNamespaces, UserMapping};
 use cri_server_kit::pod_files::PodFiles;
+use examples_common::if_present;
 use rustix::mount::{MountFlags, mount};
 
-use crate::error::{Cannot, if_present};
-use crate::folders::{self, PODS};
+use crate::dirs::{self, PODS};
+use crate::error::Cannot;
 
-/// Multus and Istio do their plugin's work in a pod that mounts only this folder of the node.
+/// Where network namespaces are pinned. Multus and Istio do their CNI work from a pod that mounts
+/// only this directory of the node.
 const NETNS_DIR: &str = "/var/run/netns";
 const PINS: [&str; 5] = ["net", "uts", "ipc", "pid", "user"];
 
@@ -56,7 +59,7 @@ impl Pod {
     }
 
     pub fn create(&self, own: &PodNamespaces, hostname: &str) -> Result<()> {
-        folders::create_for(&self.dir, own.user)?;
+        dirs::create_for(&self.dir, own.user)?;
         if own.network {
             fs::create_dir_all(NETNS_DIR).cannot_at("create", NETNS_DIR.as_ref())?;
             symlink(&self.netns, self.namespace("net")).cannot_at("write in", &self.dir)?;
@@ -72,7 +75,7 @@ impl Pod {
     }
 
     /// Lets the root of the pod's user namespace edit the pod's files.
-    pub fn hand_over_files(&self, users: UserMapping) -> Result<()> {
+    pub fn chown_files(&self, users: UserMapping) -> Result<()> {
         for file in fs::read_dir(self.dir.join("etc"))? {
             chown(file?.path(), Some(users.uids.root), Some(users.gids.root))?;
         }
@@ -80,16 +83,17 @@ impl Pod {
     }
 
     pub fn remove(&self) -> Result<()> {
-        folders::unmount(&self.netns)?;
-        // If `ip netns` has since mounted the folder over itself, a copy of the pin is out of reach.
+        dirs::unmount(&self.netns)?;
+        // Only a warning. If `ip netns` has since bind-mounted the directory over itself, a copy of
+        // our mount is hidden below it, and keeps the file busy.
         if let Err(error) = if_present(fs::remove_file(&self.netns)) {
             tracing::warn!(path = %self.netns.display(), %error, "cannot remove a network namespace");
         }
         for kind in PINS {
-            folders::unmount(&self.namespace(kind))?;
+            dirs::unmount(&self.namespace(kind))?;
         }
-        folders::unmount(&self.shm())?;
-        folders::remove(&self.dir)
+        dirs::unmount(&self.shm())?;
+        dirs::remove(&self.dir)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Makes a pod's namespaces and pins them with bind mounts, so that no process has to hold them.
 //!
-//! Each is pinned in the pod's folder, under its name in `/proc/PID/ns`.
+//! Each is pinned in the pod's directory, under its name in `/proc/PID/ns`.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -20,6 +20,7 @@ use crate::sys;
 
 /// The first argument that makes the program run [`hold_user_namespace`].
 pub const SUBCOMMAND: &str = "hold-user-namespace";
+/// The file system type that `statfs` gives for a namespace, from `linux/magic.h`.
 const NSFS_MAGIC: u64 = 0x6e73_6673;
 
 /// The namespaces that a thread can enter.
@@ -54,12 +55,13 @@ pub fn create(dir: &Path, own: &PodNamespaces, hostname: &str) -> Result<()> {
     })
 }
 
-pub fn tune(dir: &Path, own: &PodNamespaces, mut sysctls: Vec<Sysctl>) -> Result<()> {
+pub fn apply_sysctls(dir: &Path, own: &PodNamespaces, mut sysctls: Vec<Sysctl>) -> Result<()> {
     sysctls.sort_by_key(|sysctl| sysctl.of_ipc);
     on_own_thread(|| {
         enter(dir, own)?;
         for Sysctl { file, value, of_ipc } in sysctls {
-            // Only the root of the owning user namespace may write these. They come last.
+            // IPC sysctls can be written only by the root of the user namespace that owns them. The
+            // thread keeps that uid, so they are sorted last.
             if let (true, Some(users)) = (of_ipc, own.user) {
                 set_thread_res_uid(None, Uid::from_raw(users.uids.root), None)
                     .cannot("become the pod's root")?;
@@ -86,8 +88,11 @@ pub fn are_pinned(dir: &Path, own: &PodNamespaces) -> bool {
     })
 }
 
-/// Makes the namespaces, says so, and keeps them until its input ends. Only a process with one
-/// thread can make a user namespace, and the others must be made inside it to belong to it.
+/// The helper process that makes a user namespace. It unshares, writes the errno to stdout, and
+/// stays alive until its stdin closes, so that the shim can pin the namespaces.
+///
+/// It is needed because only a single-threaded process can make a user namespace, and the pod's
+/// other namespaces must be made inside that one to belong to it.
 pub fn hold_user_namespace() -> ExitCode {
     let made = sys::unshare(
         UnshareFlags::NEWUSER | UnshareFlags::NEWNET | UnshareFlags::NEWUTS | UnshareFlags::NEWIPC,
@@ -136,7 +141,8 @@ fn enter(dir: &Path, own: &PodNamespaces) -> Result<()> {
     })
 }
 
-/// A thread that has changed its namespaces must never be used for anything else.
+/// Runs `work` on a new thread, which then ends. A thread that has changed its namespaces or uid
+/// must not go back to a pool.
 fn on_own_thread(work: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     std::thread::scope(|scope| {
         let thread =

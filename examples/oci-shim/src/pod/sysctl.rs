@@ -16,7 +16,8 @@ pub struct Sysctl {
 /// Refuses any parameter that would change the node.
 pub fn sysctls(config: &PodSandboxConfig, pod: &PodNamespaces) -> Result<Vec<Sysctl>> {
     let mut wanted = BTreeMap::new();
-    // Inside its own network, a pod needs no privilege for low ports or for ping.
+    // In its own network namespace a pod may bind low ports and ping with no privilege, as under
+    // containerd's `enable_unprivileged_ports` and `enable_unprivileged_icmp`.
     if pod.network {
         wanted.insert("net/ipv4/ip_unprivileged_port_start".to_owned(), "0".to_owned());
         if pod.user.is_none() {
@@ -41,7 +42,8 @@ pub fn sysctls(config: &PodSandboxConfig, pod: &PodNamespaces) -> Result<Vec<Sys
     wanted.into_iter().map(check).collect()
 }
 
-/// A name uses dots or slashes as its separator, and the other for a dot within an interface's name.
+/// Turns a sysctl's name into its path under `/proc/sys`. The first `.` or `/` says which is the
+/// separator. In a dotted name, `/` stands for a dot within a part, as in the interface `eth0.100`.
 fn to_path(name: &str) -> String {
     if name.chars().find(|c| "./".contains(*c)) == Some('/') {
         return name.into();

@@ -10,9 +10,9 @@ use cri_api::{Error, Result};
 use cri_server_kit::backend::{Adopted, Sandbox, SandboxInfo};
 use cri_server_kit::cni::Cni;
 use cri_server_kit::oci::PodNamespaces;
+use examples_common::unblock;
 
 use crate::container::Containers;
-use crate::error::unblock;
 use crate::pod::{namespaces, sysctl};
 
 pub struct Sandboxes {
@@ -58,8 +58,8 @@ impl Sandboxes {
         info.pid = pid?;
         // After CNI, because a parameter may belong to an interface.
         unblock(move || {
-            own.user.map_or(Ok(()), |users| pod.hand_over_files(users))?;
-            namespaces::tune(pod.dir(), &own, sysctls)
+            own.user.map_or(Ok(()), |users| pod.chown_files(users))?;
+            namespaces::apply_sysctls(pod.dir(), &own, sysctls)
         })
         .await?;
         Ok(info)

@@ -6,17 +6,19 @@ use cri_api::v1::{
     LinuxContainerSecurityContext, NamespaceMode, NamespaceOption,
 };
 use cri_server_kit::backend::{ImageDefaults, Sandbox};
+use examples_common::unblock;
 
-use crate::container::{Containers, Recipe};
-use crate::error::unblock;
+use crate::container::{BundleInput, Containers};
 use crate::pod::namespaces;
 
-/// Killing it frees nothing and takes the whole pod along.
+/// containerd's `defaultSandboxOOMAdj`. Killing the pause process would free no memory, and would
+/// end the whole pod.
 const OOM_SCORE: i64 = -998;
+/// containerd's `DefaultSandboxCPUshares`.
 const MINIMUM_CPU_SHARES: i64 = 2;
 
-/// Runs the pause image as a container, because the pod's processes can see into it, and returns
-/// its pid.
+/// Runs the pause image and returns its pid. It runs as a confined container, because the pod's
+/// processes share its PID namespace and can reach its files through `/proc`.
 pub async fn start(containers: &Containers, name: &str, sandbox: &Sandbox) -> Result<Option<u32>> {
     let id = sandbox.id();
     let images = &containers.images;
@@ -30,8 +32,8 @@ pub async fn start(containers: &Containers, name: &str, sandbox: &Sandbox) -> Re
     };
     let defaults = &ImageDefaults::from(image.config.clone());
     let config = &config(sandbox);
-    let recipe = Recipe { id, config, image, defaults, pod_files: Vec::new(), target: None };
-    containers.prepare(sandbox, recipe).await?;
+    let input = BundleInput { id, config, image, defaults, pod_files: Vec::new(), target: None };
+    containers.prepare(sandbox, input).await?;
     let pid = containers.launch(sandbox, id, config, None).await?.process.pid();
     if let Some(pid) = pid {
         let pin = containers.pod(sandbox).namespace("pid");
@@ -50,7 +52,8 @@ fn config(sandbox: &Sandbox) -> ContainerConfig {
     security.seccomp = pod.seccomp.clone();
     security.apparmor = pod.apparmor.clone();
     security.run_as_user = pod.run_as_user.clone();
-    // A pod may name only a group, and leave the user to each image.
+    // A pod may set a group and no user, which a container's config cannot. The group is then left
+    // out.
     security.run_as_group = pod.run_as_group.clone().filter(|_| pod.run_as_user.is_some());
     let resources = LinuxContainerResources::new()
         .with_oom_score_adj(OOM_SCORE)

@@ -1,4 +1,4 @@
-//! The shim's folders, and who may enter them.
+//! The shim's directories, and who may enter them.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, chown};
@@ -7,17 +7,20 @@ use std::time::Duration;
 
 use cri_api::{Error, Result};
 use cri_server_kit::oci::UserMapping;
+use examples_common::{if_present, unblock};
 use rustix::io::Errno;
 use rustix::mount::UnmountFlags;
 
-use crate::error::{Cannot, if_present};
+use crate::error::Cannot;
 
 pub const PODS: &str = "pods";
 pub const BUNDLES: &str = "bundles";
-/// The version of the layout of the root folder and of the volatile one.
+/// The version of the layout of the root directory and of the volatile one.
 const FORMAT: &str = "1";
+/// A shim that was just killed may hold the lock a moment longer.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Makes the root folder and returns its real path.
+/// Makes the root directory and returns its real path.
 pub fn create_root(root: &Path) -> Result<PathBuf> {
     let marker = root.join("format");
     let found = if_present(fs::read_to_string(&marker)).cannot_at("read", &marker)?;
@@ -29,7 +32,7 @@ pub fn create_root(root: &Path) -> Result<PathBuf> {
             root.display()
         )));
     }
-    // The root of a pod's user namespace has to pass through these to reach its own folder.
+    // The root of a pod's user namespace has to pass through these to reach its own directory.
     for dir in [root.join(PODS), root.join(BUNDLES)] {
         DirBuilder::new().recursive(true).mode(0o711).create(&dir).cannot_at("create", &dir)?;
     }
@@ -39,21 +42,22 @@ pub fn create_root(root: &Path) -> Result<PathBuf> {
     root.canonicalize().cannot_at("resolve", root)
 }
 
-/// Keeps other shims out of `root` while the result lives. The kit's own lock comes too late for
-/// the image store, which clears away unfinished pulls when it opens.
+/// Keeps other shims out of `root` until the file is dropped. The kit's own lock is taken too late:
+/// by then the image store has opened, and deleted the layers of unfinished pulls.
 pub async fn lock(root: &Path) -> Result<File> {
-    let folder = File::open(root).cannot_at("open", root)?;
-    // A shim that was just killed may hold the lock a moment longer.
-    for _ in 0..100 {
-        match folder.try_lock() {
-            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(20)).await,
-            locked => return locked.map(|()| folder).cannot_at("lock", root),
+    let dir = File::open(root).cannot_at("open", root)?;
+    let root = root.to_owned();
+    unblock(move || match cri_fs::try_lock_for(&dir, LOCK_TIMEOUT) {
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::failed_precondition(format!("another shim is using {}", root.display())))
         }
-    }
-    Err(Error::failed_precondition(format!("another shim is using {}", root.display())))
+        locked => locked.map(|()| dir).cannot_at("lock", &root),
+    })
+    .await
 }
 
-/// Makes the folder for what must not outlast a reboot or depend on free disk space.
+/// Makes the directory under `/run` for state that a reboot must clear, or that must be writable
+/// when the disk is full.
 pub fn create_volatile(root: &Path) -> Result<PathBuf> {
     let identity = root.metadata().cannot_at("look up", root)?;
     let dir = PathBuf::from(format!("/run/oci-shim/{}-{}", identity.dev(), identity.ino()));
@@ -61,7 +65,7 @@ pub fn create_volatile(root: &Path) -> Result<PathBuf> {
     Ok(dir)
 }
 
-/// Makes a folder that only root can enter, and the root of `users` if there is one.
+/// Makes a directory that only root can enter, and the root of `users` if there is one.
 pub fn create_for(dir: &Path, users: Option<UserMapping>) -> Result<()> {
     DirBuilder::new().mode(0o700).create(dir).cannot_at("create", dir)?;
     if let Some(users) = users {
