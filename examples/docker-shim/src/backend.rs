@@ -19,11 +19,12 @@ use cri_server_kit::cni::Cni;
 use cri_server_kit::pod_files::PodFiles;
 use cri_server_kit::{Backend, Shim, netns};
 
-use crate::engine::{self, Engine, OrFail};
+use crate::engine::{self, Engine};
+use crate::error::{OrFail, retryable};
 use crate::images::Images;
 use crate::logs::Inotify;
 use crate::pause::{netns_of, netns_path};
-use crate::stats::Usage;
+use crate::stats::StatsCollector;
 use crate::storage::Storage;
 use crate::{container, exec, mounts, spec, stdio, unified};
 
@@ -33,7 +34,7 @@ pub struct DockerBackend {
     cni: Cni,
     inotify: Arc<Inotify>,
     storage: Arc<Storage>,
-    usage: Usage,
+    collector: StatsCollector,
     handlers: Vec<String>,
 }
 
@@ -45,15 +46,16 @@ impl DockerBackend {
         handlers.push(String::new());
         handlers.sort();
         let storage = Arc::new(Storage::new(engine.clone()));
-        let usage = Usage::new(engine.clone(), storage.clone());
-        Self { engine, images, cni, inotify, storage, usage, handlers }
+        let collector = StatsCollector::new(engine.clone(), storage.clone());
+        Self { engine, images, cni, inotify, storage, collector, handlers }
     }
 }
 
 /// Removes this shim's containers that it has no record of. Docker finishes a create even if the
 /// shim has died, so one can appear after the kit has cleaned up. Must run before serving.
 pub async fn remove_strays(engine: &Engine, shim: &Shim<DockerBackend>) -> Result<()> {
-    // A record that is a newer shim's, or that could not be opened, is in no list.
+    // A record that is from a newer shim, or could not be opened, is not listed. Its container
+    // would look like a stray.
     if !shim.damaged_records().is_empty() {
         return Err(Error::failed_precondition("some records could not be read"));
     }
@@ -152,8 +154,9 @@ impl Backend for DockerBackend {
     }
 
     async fn adopt_sandbox(&self, sandbox: &Sandbox) -> Result<bool> {
-        let state = self.engine.state(sandbox.id()).await.map_err(engine::retryable)?;
-        // Started again by hand, it would have a new namespace that CNI has never seen.
+        let state = self.engine.state(sandbox.id()).await.map_err(retryable)?;
+        // The pid must be the recorded one. A pause container that was restarted by hand has a new
+        // network namespace, which CNI has not set up.
         Ok(state.and_then(|state| engine::pid(&state)).is_some_and(|it| Some(it) == sandbox.pid()))
     }
 
@@ -181,7 +184,7 @@ impl Backend for DockerBackend {
     }
 
     async fn adopt_container(&self, container: &Container) -> Result<Adopted> {
-        container::adopt(&self.engine, &self.inotify, container).await.map_err(engine::retryable)
+        container::adopt(&self.engine, &self.inotify, container).await.map_err(retryable)
     }
 
     async fn update_container(
@@ -211,6 +214,6 @@ impl Backend for DockerBackend {
     }
 
     fn stats(&self) -> Option<&dyn Stats> {
-        Some(&self.usage)
+        Some(&self.collector)
     }
 }

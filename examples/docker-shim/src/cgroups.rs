@@ -10,11 +10,13 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::net::unix::pipe::Receiver;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Far less than Docker takes to remove a cgroup, for which it goes through containerd and runc.
+/// How often the OOM counter is read during a start. Docker takes far longer to remove a cgroup,
+/// since it goes through containerd and runc.
 const POLL: Duration = Duration::from_millis(2);
 
-/// The cgroup that Docker made for a container. Its process may have moved to one below, as
-/// systemd does, or the pid may by now be another's, so the cgroup is told by Docker's id.
+/// The cgroup that Docker made for a container: the ancestor of the process's cgroup that is named
+/// after `docker_id`. The process may have moved to a child cgroup, as systemd does, or the pid may
+/// have been reused.
 pub fn of_container(hierarchy: &Hierarchy, pid: u32, docker_id: &str) -> Result<Cgroup> {
     named_after(hierarchy.of_process(pid)?, docker_id)
 }
@@ -27,9 +29,9 @@ fn named_after(member_of: Cgroup, docker_id: &str) -> Result<Cgroup> {
     own.ok_or_else(|| Error::not_found("the process is not in the container's cgroup"))
 }
 
-/// Reads a cgroup's OOM kill counter in the moment between a container's end and the cgroup's
-/// removal. Docker's own verdict misses a kill that comes before it has begun to listen, and one
-/// that it hears of after the exit.
+/// Reads a cgroup's OOM kill counter between a container's exit and the removal of the cgroup.
+/// Docker's `OOMKilled` alone is not enough: it misses a kill that comes before Docker has
+/// subscribed to OOM events, and one whose event arrives after the exit.
 pub struct OomWatch {
     counter: Arc<Counter>,
     task: AbortOnDropHandle<()>,
@@ -82,7 +84,8 @@ impl OomWatch {
     }
 }
 
-/// Becomes readable when the process ends. tokio's pipe type waits on any descriptor.
+/// Opens a pidfd, which becomes readable when the process exits. It is wrapped in tokio's pipe
+/// type, which can wait on any descriptor.
 fn open_process(pid: u32) -> Option<Receiver> {
     let fd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
     Receiver::from_owned_fd_unchecked(fd).ok()

@@ -14,7 +14,8 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::cgroups::{self, OomWatch};
-use crate::engine::{self, Engine, OrFail};
+use crate::engine::{self, Engine};
+use crate::error::OrFail;
 use crate::logs::{Inotify, LogCopier};
 use crate::{pause, unified};
 
@@ -72,7 +73,8 @@ pub async fn adopt(
     }
 
     let pid = engine::pid(&state);
-    // The last shim may have died just after the start. Failing would cost a running container.
+    // The last shim may have died between the start and this step, so it is repeated. A failure
+    // only warns, since failing the adoption would lose a running container.
     if let Err(error) = unified::apply(docker_id.clone(), pid, container.resources().unified).await
     {
         tracing::warn!(container = %container.id(), %error, "while adopting it");
@@ -156,7 +158,8 @@ fn exit(state: Option<ContainerState>) -> Exit {
         .with_message(state.error.unwrap_or_default())
 }
 
-/// Docker gives the year 1 for what has not happened.
+/// Parses one of Docker's timestamps. Docker gives Go's zero time, in the year 1, for something
+/// that has not happened.
 fn time(text: &Option<String>) -> Option<SystemTime> {
     let time = cri_api::time::parse_rfc3339(text.as_ref()?.as_bytes())?;
     (time > SystemTime::UNIX_EPOCH).then_some(time)

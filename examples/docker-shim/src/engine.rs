@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bollard::errors::Error as DockerError;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, ContainerState, SystemInfo};
 use bollard::query_parameters::{
     CreateContainerOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
 };
 use bollard::{API_DEFAULT_VERSION, ClientVersion, Docker};
 use cri_api::{Endpoint, Error, ErrorKind, Result};
+use examples_common::lock;
 use tokio::sync::OnceCell;
 
-use crate::events::Waiters;
+use crate::error::{OrFail, optional, retryable};
+use crate::waiters::Waiters;
 
-/// Its value is the shim's root folder, so that several shims can share one Docker.
+/// Its value is the shim's root directory, so that several shims can share one Docker.
 const OWNER_LABEL: &str = "docker-shim.owner";
 /// The version of the way in which sandboxes and containers are laid out in Docker.
 const FORMAT_LABEL: &str = "docker-shim.format";
@@ -26,7 +27,8 @@ const NAME_PREFIX: &str = "cri-";
 const OLDEST_API: ClientVersion = ClientVersion { major_version: 1, minor_version: 44 };
 const CALL_TIMEOUT_SECONDS: u64 = 120;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(4);
-/// A net under the event stream, which Docker may drop events from when it is overloaded.
+/// A container is inspected this often even with no event, since Docker may drop events when it is
+/// overloaded.
 const RECHECK: Duration = Duration::from_secs(30);
 
 pub struct Engine {
@@ -36,7 +38,8 @@ pub struct Engine {
     session: Mutex<Option<Arc<Session>>>,
 }
 
-/// One run of the daemon. The next may be another version.
+/// What is known of one run of the Docker daemon. It is negotiated again after a restart, which may
+/// be an upgrade.
 pub struct Session {
     pub api: Docker,
     pub info: SystemInfo,
@@ -179,12 +182,12 @@ impl Engine {
     pub async fn ended(&self, id: &str) -> Result<Option<ContainerState>> {
         let waiter = self.waiters.register(&docker_name(id));
         loop {
-            let news = waiter.notified();
+            let notified = waiter.notified();
             let state = self.state(id).await.map_err(retryable)?;
             if !is_running(state.as_ref()) {
                 return Ok(state);
             }
-            let _ = tokio::time::timeout(RECHECK, news).await;
+            let _ = tokio::time::timeout(RECHECK, notified).await;
         }
     }
 
@@ -220,23 +223,6 @@ fn gone() -> Error {
     Error::not_found("Docker no longer has the container")
 }
 
-/// Turns `NotFound` into `None`.
-pub fn optional<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if error.is_not_found() => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-/// Makes the kit ask again, where any other error would make it give the container up for dead.
-pub fn retryable(error: Error) -> Error {
-    Error::unavailable(error.message())
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 async fn probe<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
     let answer = tokio::time::timeout(PROBE_TIMEOUT, call).await;
     answer.unwrap_or_else(|_| Err(Error::unavailable("Docker does not answer")))
@@ -249,39 +235,6 @@ fn versioned(uri: &http::Uri, version: &ClientVersion) -> Option<http::Uri> {
     let mut parts = uri.clone().into_parts();
     parts.path_and_query = Some(path.parse().ok()?);
     http::Uri::from_parts(parts).ok()
-}
-
-/// Gives Docker's errors their CRI codes.
-pub trait OrFail<T> {
-    fn or_fail(self, what: &str) -> Result<T>;
-}
-
-impl<T> OrFail<T> for Result<T, DockerError> {
-    fn or_fail(self, what: &str) -> Result<T> {
-        self.map_err(|error| match error {
-            DockerError::DockerResponseServerError { status_code, message } => {
-                let kind = match status_code {
-                    400 => ErrorKind::InvalidArgument,
-                    401 | 403 => ErrorKind::PermissionDenied,
-                    404 => ErrorKind::NotFound,
-                    409 => ErrorKind::FailedPrecondition,
-                    503 => ErrorKind::Unavailable,
-                    _ => ErrorKind::Unknown,
-                };
-                Error::new(kind, format!("{what}: {message}"))
-            }
-            DockerError::DockerStreamError { error } => {
-                Error::new(ErrorKind::Unknown, format!("{what}: {error}"))
-            }
-            DockerError::RequestTimeoutError
-            | DockerError::IOError { .. }
-            | DockerError::HyperResponseError { .. }
-            | DockerError::HyperLegacyError { .. } => {
-                Error::caused_by(ErrorKind::Unavailable, format!("{what}: Docker is down"), error)
-            }
-            _ => Error::caused_by(ErrorKind::Internal, what, error),
-        })
-    }
 }
 
 #[cfg(test)]

@@ -1,44 +1,19 @@
 //! Docker's events, which tell waiters when to look again, and which images others have pulled.
 
-use std::collections::HashMap;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bollard::query_parameters::EventsOptions;
 use cri_api::{Error, Result};
 use cri_server_kit::image_ref::ImageRef;
 use futures::StreamExt;
-use tokio::sync::Notify;
 
-use crate::engine::{Engine, OrFail, lock};
+use crate::engine::Engine;
+use crate::error::OrFail;
 use crate::pulled::Pulled;
 
 const RECONNECT: Duration = Duration::from_millis(250);
-
-/// Those who wait for a container, by its name, or for an exec, by its id.
-#[derive(Default)]
-pub struct Waiters(Mutex<HashMap<String, Weak<Notify>>>);
-
-impl Waiters {
-    pub fn register(&self, key: &str) -> Arc<Notify> {
-        let mut waiters = lock(&self.0);
-        waiters.retain(|_, waiter| waiter.strong_count() > 0);
-        let waiter = waiters.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        waiters.insert(key.into(), Arc::downgrade(&waiter));
-        waiter
-    }
-
-    fn wake(&self, key: &str) {
-        if let Some(waiter) = lock(&self.0).get(key).and_then(Weak::upgrade) {
-            waiter.notify_waiters();
-        }
-    }
-
-    fn wake_all(&self) {
-        lock(&self.0).values().filter_map(Weak::upgrade).for_each(|it| it.notify_waiters());
-    }
-}
 
 pub async fn follow(engine: Arc<Engine>) {
     let mut was_up = true;
@@ -59,7 +34,8 @@ async fn follow_one_session(
     let api = engine.api().await?;
     tracing::info!(api = %api.client_version(), "connected to Docker");
     *was_up = true;
-    // Every waiter looks again now, and Docker replays what happens until the stream is open.
+    // Events may have been missed while disconnected, so every waiter inspects again. `since` makes
+    // Docker replay the events between now and the opening of the stream.
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     engine.waiters.wake_all();
 

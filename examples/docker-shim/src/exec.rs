@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use rustix::process::{Pid, kill_process, kill_process_group};
 
 use crate::container::signal_number;
-use crate::engine::{Engine, OrFail};
+use crate::engine::Engine;
+use crate::error::OrFail;
 use crate::stdio;
 
 /// Docker sends no event for an exec that fails to start, so waits also poll, ever more slowly.
@@ -32,7 +33,8 @@ pub async fn start(
     container: &Container,
     spec: &ExecSpec,
 ) -> Result<Spawned> {
-    let (api, name) = (engine.api().await?, engine.find(container.id()).await?);
+    let api = engine.api().await?;
+    let name = engine.find(container.id()).await?;
     let config = ExecConfig {
         cmd: Some(spec.command.clone()),
         tty: Some(spec.tty),
@@ -43,7 +45,8 @@ pub async fn start(
         ..Default::default()
     };
     let id = api.create_exec(&name, config).await.or_fail("Docker cannot create the exec")?.id;
-    // Started without the terminal flag, even a terminal's output comes framed.
+    // `start_exec` is called without its `tty` flag, so that Docker frames the output even if the
+    // exec has a terminal.
     let started = api.start_exec(&id, None).await.or_fail("Docker cannot start the exec")?;
     let StartExecResults::Attached { output, input } = started else {
         return Err(Error::internal("Docker started the exec without its streams"));
@@ -66,12 +69,12 @@ impl Exec {
         let waiter = self.engine.waiters.register(&self.id);
         let mut pause = FIRST_POLL;
         loop {
-            let news = waiter.notified();
+            let notified = waiter.notified();
             let state = self.api.inspect_exec(&self.id).await.or_fail("cannot inspect the exec")?;
             if reached(&state) {
                 return Ok(state);
             }
-            let _ = tokio::time::timeout(pause, news).await;
+            let _ = tokio::time::timeout(pause, notified).await;
             pause = SLOWEST_POLL.min(pause * 2);
         }
     }
@@ -82,14 +85,15 @@ fn has_ended(state: &ExecInspectResponse) -> bool {
 }
 
 fn pid(state: &ExecInspectResponse) -> Option<Pid> {
-    // Group 1 would mean every process.
+    // Pid 1 is refused, since signalling group 1 is `kill(-1)`, which reaches every process.
     Pid::from_raw(i32::try_from(state.pid?).ok().filter(|pid| *pid > 1)?)
 }
 
 #[async_trait]
 impl Process for Exec {
     async fn wait(&self) -> Result<Exit> {
-        // An exec's streams do not outlive the daemon, so there is nothing to wait out.
+        // An exec's streams end with the Docker daemon, so the error is not `Unavailable`, which
+        // would make the kit retry.
         let state = self.until(has_ended).await.map_err(|it| Error::internal(it.message()))?;
         let code = state.exit_code.and_then(|code| i32::try_from(code).ok());
         Ok(code.map_or_else(Exit::unknown, Exit::code))

@@ -16,7 +16,8 @@ use cri_server_kit::backend::{ImageDefaults, ImageInfo};
 use cri_server_kit::image_ref::ImageRef;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::engine::{Engine, OrFail, optional};
+use crate::engine::Engine;
+use crate::error::{OrFail, optional};
 use crate::names::{self, Mirror};
 use crate::pulled::Pulled;
 
@@ -49,9 +50,9 @@ impl Images {
 
     pub async fn pull(&self, image: &ImageRef, auth: Option<&AuthConfig>) -> Result<ImageId> {
         let api = self.engine.api().await?;
-        let detour = self.mirror.as_ref().and_then(|mirror| mirror.name_of(image));
-        let source = detour.clone().unwrap_or_else(|| image.name());
-        // Without either, Docker would pull every tag.
+        let mirror_name = self.mirror.as_ref().and_then(|mirror| mirror.name_of(image));
+        let source = mirror_name.clone().unwrap_or_else(|| image.name());
+        // Without a tag or a digest, Docker would pull every tag.
         let version = image.digest().or(image.tag()).unwrap_or("latest");
         let options = CreateImageOptions {
             from_image: Some(source.clone()),
@@ -61,9 +62,10 @@ impl Images {
         let what = format!("cannot pull {image}");
         let separator = if image.digest().is_some() { '@' } else { ':' };
         let source_name = format!("{source}{separator}{version}");
-        let under_way = self.pulled.begin(source_name.clone());
+        let pull = self.pulled.begin(source_name.clone());
         let before = self.summaries(true).await?;
-        // Docker shows them to whichever registry it pulls from.
+        // Docker sends the credentials to whichever registry it pulls from, so they are checked
+        // against `source`, which may be the mirror.
         let login = auth.map(|auth| credentials(auth, &source)).transpose()?.flatten();
         let mut progress = pin!(api.create_image(Some(options), None, login));
         let mut digest = image.digest().map(String::from);
@@ -73,7 +75,7 @@ impl Images {
         }
 
         let id = api.inspect_image(&source_name).await.or_fail(&what)?.id.unwrap_or_default();
-        if detour.is_some() {
+        if mirror_name.is_some() {
             let tag = image.digest().is_none().then(|| version.to_owned());
             for tag in digest.as_deref().and_then(names::digest_tag).into_iter().chain(tag) {
                 let options = TagImageOptions { repo: Some(image.name()), tag: Some(tag) };
@@ -92,13 +94,13 @@ impl Images {
             asked_for && !known.contains(name)
         });
         let ids_before = before.into_iter().map(|summary| summary.id).collect();
-        under_way.finish(&ids_before, &id, added).await;
+        pull.finish(&ids_before, &id, added).await;
         Ok(id.into())
     }
 
     pub async fn find(&self, reference: &str) -> Result<Option<ImageInfo>> {
         let api = self.engine.api().await?;
-        for name in spellings(reference)? {
+        for name in candidate_names(reference)? {
             let found = api.inspect_image(&name).await.or_fail("cannot inspect the image");
             if let Some(image) = optional(found)? {
                 return Ok(Some(self.describe(image)));
@@ -168,8 +170,9 @@ fn full_names(image: &ImageInspect) -> BTreeSet<String> {
     names::in_full(image.repo_tags.iter().chain(&image.repo_digests).flatten())
 }
 
-/// The names under which Docker may have an image. They go into a URL, so all are checked.
-fn spellings(reference: &str) -> Result<Vec<String>> {
+/// The names under which Docker may have an image. Each is a valid id or reference, because it goes
+/// into a URL.
+fn candidate_names(reference: &str) -> Result<Vec<String>> {
     let hex = reference.strip_prefix("sha256:").unwrap_or(reference);
     if !hex.is_empty() && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
         return Ok(vec![reference.into()]);
@@ -203,10 +206,10 @@ mod tests {
     #[test]
     fn a_reference_cannot_name_another_of_dockers_urls() {
         for bad in ["../containers/x", "a?b", "a#b", "sha256:../x", ""] {
-            assert!(spellings(bad).is_err(), "{bad:?}");
+            assert!(candidate_names(bad).is_err(), "{bad:?}");
         }
-        assert_eq!(spellings("busybox").unwrap(), ["docker.io/library/busybox:latest"]);
-        assert_eq!(spellings("sha256:1f2e").unwrap(), ["sha256:1f2e"]);
+        assert_eq!(candidate_names("busybox").unwrap(), ["docker.io/library/busybox:latest"]);
+        assert_eq!(candidate_names("sha256:1f2e").unwrap(), ["sha256:1f2e"]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod backend;
 mod cgroups;
 mod container;
 mod engine;
+mod error;
 mod events;
 mod exec;
 mod images;
@@ -18,6 +19,7 @@ mod stats;
 mod stdio;
 mod storage;
 mod unified;
+mod waiters;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;

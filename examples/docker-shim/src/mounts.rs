@@ -9,7 +9,7 @@ use bollard::models::{
 use cri_api::v1::{Mount, MountPropagation};
 use cri_api::{Error, ErrorKind, Result};
 
-use crate::spec::unsupported;
+use crate::error::unsupported;
 
 /// Uses Docker's structured mounts, in which a colon or a comma in a path is only text.
 pub async fn binds(mounts: impl Iterator<Item = &Mount>) -> Result<Vec<DockerMount>> {
@@ -32,8 +32,8 @@ async fn bind(mount: &Mount) -> Result<DockerMount> {
         return Err(unsupported(format_args!("the id-mapped mount at {target:?}")));
     }
     let propagation = match mount.propagation {
-        // Docker's default is private, but for a source that holds its own root, where it
-        // refuses that.
+        // `None` leaves it to Docker. Its default is private, except for a source that contains
+        // Docker's own root, for which it refuses an explicit private.
         MountPropagation::Private => None,
         MountPropagation::HostToContainer => Some(Propagation::RSLAVE),
         MountPropagation::Bidirectional => Some(Propagation::RSHARED),
@@ -41,7 +41,7 @@ async fn bind(mount: &Mount) -> Result<DockerMount> {
     };
     let source = match tokio::fs::canonicalize(&mount.host_path).await {
         Ok(path) => path.into_os_string().into_string().unwrap_or_else(|_| mount.host_path.clone()),
-        // Docker makes the folder, as a `hostPath` volume with no type expects.
+        // Docker makes the directory, as a `hostPath` volume with no type expects.
         Err(error) if error.kind() == io::ErrorKind::NotFound => mount.host_path.clone(),
         Err(error) => {
             let what = format!("cannot mount {:?}", mount.host_path);

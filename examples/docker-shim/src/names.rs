@@ -20,11 +20,12 @@ impl FromStr for Mirror {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self> {
-        let place = ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
-        let place = place.unwrap_or(url).trim_end_matches('/');
-        let sample = format!("{place}/library/image");
+        let host_and_path =
+            ["http://", "https://"].iter().find_map(|scheme| url.strip_prefix(scheme));
+        let host_and_path = host_and_path.unwrap_or(url).trim_end_matches('/');
+        let sample = format!("{host_and_path}/library/image");
         match sample.parse::<ImageRef>() {
-            Ok(parsed) if parsed.name() == sample => Ok(Self(place.into())),
+            Ok(parsed) if parsed.name() == sample => Ok(Self(host_and_path.into())),
             _ => Err(Error::invalid_argument("expected a URL such as https://mirror.example:5000")),
         }
     }
@@ -59,10 +60,11 @@ pub fn for_cri(
     let mut names: Vec<ImageRef> = names.into_iter().filter_map(|it| it.parse().ok()).collect();
     let hex = |name: &ImageRef| Some(name.tag()?.strip_prefix(DIGEST_TAG_PREFIX)?.to_owned());
     let mirrored = names.iter().filter(|name| hex(name).is_some());
-    let detours: Vec<_> = mirrored.filter_map(|name| mirror?.name_of(name)).collect();
-    names.retain(|name| !detours.contains(&name.name()));
+    let mirror_names: Vec<_> = mirrored.filter_map(|name| mirror?.name_of(name)).collect();
+    names.retain(|name| !mirror_names.contains(&name.name()));
 
-    let (mut tags, mut digests) = (BTreeSet::new(), BTreeSet::new());
+    let mut tags = BTreeSet::new();
+    let mut digests = BTreeSet::new();
     for name in names {
         match (name.repo_digest(), hex(&name)) {
             (Some(digest), _) => digests.extend([digest]),

@@ -4,14 +4,13 @@
 //! counts as another user's.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, ensure};
+use examples_common::lock;
 use serde::{Deserialize, Serialize};
-
-use crate::engine::lock;
 
 const VERSION: u32 = 1;
 
@@ -21,7 +20,7 @@ pub struct Pulled {
     /// Held while the file is replaced, so that an older list cannot land on a newer one.
     writing: Arc<Mutex<()>>,
     /// The names that the shim is pulling now.
-    under_way: Mutex<Vec<String>>,
+    in_progress: Mutex<Vec<String>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -35,7 +34,8 @@ struct Stored {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Image {
-    /// Whether Docker lacked the image before a pull of the shim's, and nobody has pulled it since.
+    /// True if Docker did not have the image until the shim pulled it, and nobody else has pulled
+    /// it since.
     ours: bool,
     /// The names that the shim's pulls added.
     names: BTreeSet<String>,
@@ -44,7 +44,7 @@ struct Image {
 }
 
 /// Marks a pull as under way until it is dropped.
-pub struct UnderWay<'a> {
+pub struct PullGuard<'a> {
     pulled: &'a Pulled,
     name: String,
     began: i64,
@@ -66,7 +66,7 @@ impl Pulled {
         });
         stored.version = VERSION;
         let stored = Arc::new(Mutex::new(stored));
-        Ok(Self { path, stored, writing: Arc::default(), under_way: Mutex::default() })
+        Ok(Self { path, stored, writing: Arc::default(), in_progress: Mutex::default() })
     }
 
     /// Whether the image is the shim's alone. A name that it did not add is another user's claim.
@@ -75,14 +75,14 @@ impl Pulled {
         stored.images.get(id).is_some_and(|image| image.ours && names.is_subset(&image.names))
     }
 
-    pub fn begin(&self, name: String) -> UnderWay<'_> {
-        lock(&self.under_way).push(name.clone());
-        UnderWay { pulled: self, name, began: cri_api::time::now_nanos() }
+    pub fn begin(&self, name: String) -> PullGuard<'_> {
+        lock(&self.in_progress).push(name.clone());
+        PullGuard { pulled: self, name, began: cri_api::time::now_nanos() }
     }
 
     /// Takes note of Docker's report that `name` was pulled at `time`, by the shim or by another.
     pub async fn reported(&self, name: &str, time: i64) {
-        if lock(&self.under_way).iter().any(|own| own == name) {
+        if lock(&self.in_progress).iter().any(|own| own == name) {
             return;
         }
         let mut changed = false;
@@ -107,14 +107,9 @@ impl Pulled {
         let stored = self.stored.clone();
         let writing = self.writing.clone();
         let saved = tokio::task::spawn_blocking(move || -> io::Result<()> {
-            let _turn = lock(&writing);
+            let _guard = lock(&writing);
             let json = serde_json::to_vec(&*lock(&stored))?;
-            let dir = path.parent().unwrap_or(&path);
-            let mut file = tempfile::NamedTempFile::new_in(dir)?;
-            file.write_all(&json)?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            std::fs::File::open(dir)?.sync_all()
+            cri_fs::Replace::new().mode(0o600).write(&path, &json)
         });
         if let Err(error) = saved.await.unwrap_or_else(|panic| Err(panic.into())) {
             tracing::warn!(%error, path = %self.path.display(), "cannot save the pulled images");
@@ -122,12 +117,12 @@ impl Pulled {
     }
 }
 
-impl UnderWay<'_> {
+impl PullGuard<'_> {
     /// Notes the pull's image and the names that it added. Docker had `ids_before` when it began.
     pub async fn finish(self, ids_before: &HashSet<String>, id: &str, added: BTreeSet<String>) {
         {
             let images = &mut lock(&self.pulled.stored).images;
-            // These were removed behind the shim's back.
+            // Forgets the images that someone else has removed from Docker.
             images.retain(|id, image| ids_before.contains(id) || image.pulled_at >= self.began);
             let image = images.entry(id.into()).or_default();
             image.ours |= !ids_before.contains(id);
@@ -138,11 +133,11 @@ impl UnderWay<'_> {
     }
 }
 
-impl Drop for UnderWay<'_> {
+impl Drop for PullGuard<'_> {
     fn drop(&mut self) {
-        let mut under_way = lock(&self.pulled.under_way);
-        if let Some(index) = under_way.iter().position(|name| *name == self.name) {
-            under_way.swap_remove(index);
+        let mut in_progress = lock(&self.pulled.in_progress);
+        if let Some(index) = in_progress.iter().position(|name| *name == self.name) {
+            in_progress.swap_remove(index);
         }
     }
 }

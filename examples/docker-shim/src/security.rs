@@ -9,7 +9,7 @@ use cri_api::{Error, ErrorKind, Result};
 use cri_server_kit::oci::default_seccomp_profile;
 use tokio::io::AsyncReadExt;
 
-use crate::spec::unsupported;
+use crate::error::unsupported;
 
 /// Docker's own profile is about 13 KiB.
 const MAX_SECCOMP_PROFILE: u64 = 1 << 20;
@@ -62,7 +62,9 @@ pub async fn confine(
     let options = config.security_opt.get_or_insert_default();
     options.extend(context.no_new_privs.then(|| "no-new-privileges".into()));
     #[allow(deprecated, reason = "older clients send only these")]
-    let (old_seccomp, old_apparmor) = (&context.seccomp_profile_path, &context.apparmor_profile);
+    let old_seccomp = &context.seccomp_profile_path;
+    #[allow(deprecated, reason = "older clients send only these")]
+    let old_apparmor = &context.apparmor_profile;
     match profile(&context.apparmor, old_apparmor)? {
         Profile::Default if context.privileged => {}
         profile => options.extend(apparmor(profile, docker)?),
@@ -156,7 +158,8 @@ async fn seccomp(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<Str
     let what = format!("cannot use the seccomp profile {path:?}");
     let size = read.await.map_err(|it| Error::caused_by(ErrorKind::InvalidArgument, &what, it))?;
     let text = text.trim_start_matches('\u{feff}');
-    // Docker would take a file that says `unconfined` at its word.
+    // Docker takes either JSON or the word `unconfined` in this option, so a file that holds that
+    // word would switch seccomp off.
     if size as u64 > MAX_SECCOMP_PROFILE || !text.trim_start().starts_with('{') {
         return Err(Error::invalid_argument(format!("{what}: not a JSON object of up to 1 MiB")));
     }
@@ -172,7 +175,8 @@ fn apparmor(profile: Profile<'_>, docker: &SystemInfo) -> Result<Option<String>>
         Profile::Named(name) if enabled => {
             Ok(Some(format!("apparmor={}", name.strip_prefix("localhost/").unwrap_or(name))))
         }
-        // Docker would run the container without it.
+        // Refused, because without AppArmor Docker would ignore the profile and run the container
+        // unconfined.
         Profile::Default | Profile::Named(_) => Err(unsupported("AppArmor profiles on this node")),
     }
 }
@@ -186,7 +190,7 @@ fn selinux(options: &SeLinuxOption, docker: &SystemInfo) -> Result<Vec<String>> 
     ];
     let given = parts.into_iter().filter(|(_, value)| !value.is_empty());
     let labels: Vec<_> = given.map(|(part, value)| format!("label={part}:{value}")).collect();
-    // Docker would run the container without them.
+    // Refused, because without SELinux Docker would ignore the labels.
     if !labels.is_empty() && module(docker, "selinux").is_none() {
         return Err(unsupported("SELinux options on this node"));
     }

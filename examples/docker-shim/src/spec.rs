@@ -16,21 +16,21 @@ use cri_server_kit::pod_files::PodFiles;
 
 use crate::container::signal_number;
 use crate::engine::docker_name;
+use crate::error::unsupported;
 use crate::{logs, mounts, security, unified};
 
+/// containerd's `defaultSandboxOOMAdj`.
 const PAUSE_OOM_SCORE: i64 = -998;
+/// containerd's `DefaultSandboxCPUshares`.
 const PAUSE_CPU_SHARES: i64 = 2;
 
-/// Docker is taken to have the shim's privileges.
+/// The lowest score that the shim could set. Docker is assumed to have the same privileges.
 static LOWEST_OOM_SCORE: LazyLock<i64> = LazyLock::new(lowest_oom_score_adj);
-
-pub fn unsupported(what: impl std::fmt::Display) -> Error {
-    Error::invalid_argument(format!("Docker does not support {what}"))
-}
 
 /// The pause container, all but its image.
 pub fn sandbox(sandbox: &Sandbox, docker: &SystemInfo) -> Result<ContainerCreateBody> {
-    let (config, namespaces) = (sandbox.config(), sandbox.namespaces());
+    let config = sandbox.config();
+    let namespaces = sandbox.namespaces();
     security::check_user_namespace(namespaces)?;
     let host_or =
         |mode, other: &str| Some(if mode == NamespaceMode::Node { "host" } else { other }.into());
@@ -57,7 +57,8 @@ pub fn sandbox(sandbox: &Sandbox, docker: &SystemInfo) -> Result<ContainerCreate
 }
 
 pub async fn container(container: &Container, docker: &SystemInfo) -> Result<ContainerCreateBody> {
-    let (sandbox, config) = (container.sandbox(), container.config());
+    let sandbox = container.sandbox();
+    let config = container.config();
     let context = config.linux().security_context();
     let resources = container.resources();
     let limits = limits(&resources, &Hierarchy::detect())?;
@@ -117,8 +118,9 @@ pub async fn container(container: &Container, docker: &SystemInfo) -> Result<Con
     })
 }
 
-/// As containerd does. On cgroup v2 Docker would give a privileged container a namespace too, and a
-/// node agent in it would see only its own cgroup.
+/// A private cgroup namespace only on v2 and when not privileged, as in containerd. Docker's
+/// default would give a privileged container one too, and a node agent in it would see only its own
+/// cgroup.
 fn cgroup_namespace(privileged: bool, cgroups: &Hierarchy) -> CgroupnsMode {
     if cgroups.is_unified() && !privileged { CgroupnsMode::PRIVATE } else { CgroupnsMode::HOST }
 }
@@ -138,8 +140,8 @@ fn in_pod(sandbox: &Sandbox, docker: &SystemInfo) -> HostConfig {
     }
 }
 
-/// For people who run `docker ps`. The kit keeps the CRI labels, so none of the client's can
-/// pass for the owner label.
+/// Labels for people who run `docker ps`. The client's own labels are not passed to Docker, so none
+/// of them can forge the owner label.
 fn pod_labels(sandbox: &Sandbox) -> HashMap<String, String> {
     let pod = sandbox.config().metadata();
     let labels = [
@@ -169,7 +171,8 @@ pub fn limits(
         cpuset_cpus: text(&resources.cpuset_cpus),
         cpuset_mems: text(&resources.cpuset_mems),
         memory,
-        // Both count memory and swap together. Left out, Docker would allow as much swap again.
+        // In both the CRI and Docker this limits memory and swap together. If it were left out,
+        // Docker would allow as much swap as memory.
         memory_swap: memory.map(|memory| match resources.memory_swap_limit_in_bytes {
             ..0 => -1,
             total => total.max(memory),
@@ -210,7 +213,7 @@ fn log_driver<const N: usize>(name: &str, options: [(&str, &str); N]) -> HostCon
     HostConfigLogConfig { typ: Some(name.into()), config: Some(options.collect()) }
 }
 
-/// Kubernetes has its own probes.
+/// Switches off the image's `HEALTHCHECK`, since Kubernetes has its own probes.
 fn no_healthcheck() -> HealthConfig {
     HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }
 }

@@ -1,4 +1,4 @@
-//! Usage figures. They come from the cgroups, because Docker's own take a call for each container.
+//! Stats. They come from the cgroups, because Docker's own take a call for each container.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,6 +9,7 @@ use cri_api::{Error, Result, async_trait};
 use cri_server_kit::backend::{Container, Sandbox, Stats};
 use cri_server_kit::cgroup::Hierarchy;
 use cri_server_kit::netns;
+use examples_common::unblock;
 
 use crate::cgroups;
 use crate::container::DockerId;
@@ -20,7 +21,7 @@ use crate::storage::Storage;
 const LAYER_MAX_AGE: Duration = Duration::from_secs(30);
 const LAYER_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Usage {
+pub struct StatsCollector {
     engine: Arc<Engine>,
     storage: Arc<Storage>,
     hierarchy: Hierarchy,
@@ -31,7 +32,7 @@ struct MeasuredLayer {
     usage: Option<FilesystemUsage>,
 }
 
-impl Usage {
+impl StatsCollector {
     pub fn new(engine: Arc<Engine>, storage: Arc<Storage>) -> Self {
         Self { engine, storage, hierarchy: Hierarchy::detect() }
     }
@@ -48,26 +49,27 @@ impl Usage {
 
     async fn measure_layer(&self, container: &Container) -> Option<FilesystemUsage> {
         let session = self.engine.session().await.ok()?;
-        let (name, options) = (docker_name(container.id()), InspectContainerOptions { size: true });
+        let name = docker_name(container.id());
+        let options = InspectContainerOptions { size: true };
         let bytes = session.api.inspect_container(&name, Some(options)).await.ok()?.size_rw?;
         self.storage.usage_of(u64::try_from(bytes).ok()?).await.ok()
     }
 }
 
 #[async_trait]
-impl Stats for Usage {
+impl Stats for StatsCollector {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
         let running = container.pid().zip(container.local::<DockerId>());
         let (pid, id) = running.ok_or_else(|| Error::failed_precondition("it is not running"))?;
         let hierarchy = self.hierarchy.clone();
-        let read = tokio::task::spawn_blocking(move || -> Result<_> {
+        let read = unblock(move || {
             let cgroup = cgroups::of_container(&hierarchy, pid, &id.0)?;
             let mut stats =
                 ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?);
             (stats.swap, stats.io) = (cgroup.swap(), cgroup.io());
             Ok(stats)
         });
-        let mut stats = read.await.map_err(|error| Error::internal(error.to_string()))??;
+        let mut stats = read.await?;
         stats.writable_layer = self.writable_layer(container).await;
         Ok(stats)
     }

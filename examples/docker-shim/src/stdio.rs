@@ -16,15 +16,18 @@ use tokio::io::{
 use tokio::net::UnixStream;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::engine::{Engine, OrFail};
+use crate::engine::Engine;
+use crate::error::OrFail;
 
-/// Docker cannot be told to have no detach keys. Its own, ctrl-p ctrl-q, swallow a shell's ctrl-p.
+/// A detach sequence that nobody types. Docker cannot be told to have none, and its default, ctrl-p
+/// ctrl-q, swallows a shell's ctrl-p.
 pub const DETACH_KEYS: &str = "ctrl-^,ctrl-_,ctrl-^,ctrl-_,ctrl-^";
 const PIPE_SIZE: usize = 64 * 1024;
 const MAX_HEAD_SIZE: u64 = 16 * 1024;
 
 pub async fn attach(engine: &Engine, container: &Container, stdin: bool) -> Result<Stdio> {
-    let (api, name) = (engine.api().await?, engine.find(container.id()).await?);
+    let api = engine.api().await?;
+    let name = engine.find(container.id()).await?;
     if container.config().tty {
         let keys = DETACH_KEYS.replace('^', "%5E");
         let query = format!("stream=1&stdout=1&stderr=1&stdin={stdin}&detachKeys={keys}");
@@ -45,7 +48,8 @@ pub async fn attach(engine: &Engine, container: &Container, stdin: bool) -> Resu
     Ok(if stdin { stdio.with_stdin(attached.input) } else { stdio })
 }
 
-/// A terminal's output has no framing. bollard guesses, and takes a byte below 3 for a header.
+/// Makes the attach request by hand and returns the raw connection. A terminal's output has no
+/// frames, but bollard guesses from the first byte, and takes one below 3 for a frame header.
 async fn hijack(engine: &Engine, target: &str) -> Result<BufReader<UnixStream>> {
     let mut stream = BufReader::new(UnixStream::connect(engine.socket.path()).await?);
     let headers = "Host: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n";
@@ -69,7 +73,7 @@ pub fn split<E: Send>(
         while let Some(Ok(frame)) = frames.next().await {
             let is_stderr = matches!(frame, LogOutput::StdErr { .. });
             let pipe = if is_stderr { &mut to_stderr } else { &mut to_stdout };
-            // The other stream may still have a reader.
+            // A failed write is ignored, since the other stream may still have a reader.
             let _ = pipe.write_all(frame.as_ref()).await;
         }
     })));

@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex};
 use bollard::models::SystemInfo;
 use cri_api::v1::{FilesystemIdentifier, FilesystemUsage};
 use cri_api::{Error, Result};
+use examples_common::lock;
 use serde::Deserialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::engine::{Engine, lock};
+use crate::engine::Engine;
 
 /// Docker's `driver-type` when containerd stores its images, as it does by default from Docker 29.
 const SNAPSHOTTER: &str = "io.containerd.snapshotter.v1";
-/// Below containerd's root. It keeps this file open.
+/// containerd's database, relative to its root. containerd keeps it open, so `/proc/PID/fd` reveals
+/// where that root is.
 const CONTAINERD_DATABASE: &str = "io.containerd.metadata.v1.bolt/meta.db";
 /// The answer lists each image in a few hundred bytes.
 const MAX_ANSWER: u64 = 64 << 20;
@@ -43,7 +45,7 @@ impl Storage {
         Self { engine, last_usage: Mutex::default() }
     }
 
-    /// While Docker is down this gives the last figure, because clients take an error here for a
+    /// While Docker is down this gives the last value, because clients take an error here for a
     /// failed connection and would never learn the reason from `Status`.
     pub async fn image_usage(&self) -> Option<FilesystemUsage> {
         match self.measure().await {

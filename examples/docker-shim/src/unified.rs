@@ -8,9 +8,10 @@ use std::path::Path;
 
 use cri_api::{Error, ErrorKind, Result};
 use cri_server_kit::cgroup::Hierarchy;
+use examples_common::unblock;
 
 use crate::cgroups;
-use crate::spec::unsupported;
+use crate::error::unsupported;
 
 const CGROUPS: &str = "/sys/fs/cgroup";
 const OOM_GROUP: &str = "memory.oom.group";
@@ -38,14 +39,12 @@ pub fn check(settings: &Settings, cgroups: &Hierarchy) -> Result<()> {
 /// Does nothing for a container that is not running. The settings have passed [`check`].
 pub async fn apply(docker_id: String, pid: Option<u32>, settings: Settings) -> Result<()> {
     let Some(pid) = pid.filter(|_| !settings.is_empty()) else { return Ok(()) };
-    let written = tokio::task::spawn_blocking(move || {
-        match cgroups::of_container(&Hierarchy::at(CGROUPS), pid, &docker_id) {
-            Ok(own) => write(format!("{CGROUPS}{}", own.path().display()).as_ref(), &settings),
-            Err(error) if error.is_not_found() => Ok(()),
-            Err(error) => Err(error),
-        }
-    });
-    written.await.map_err(|error| Error::internal(error.to_string()))?
+    unblock(move || match cgroups::of_container(&Hierarchy::at(CGROUPS), pid, &docker_id) {
+        Ok(own) => write(format!("{CGROUPS}{}", own.path().display()).as_ref(), &settings),
+        Err(error) if error.is_not_found() => Ok(()),
+        Err(error) => Err(error),
+    })
+    .await
 }
 
 fn write(dir: &Path, settings: &Settings) -> Result<()> {

@@ -1,13 +1,16 @@
 //! Reading the files of one container's Docker log in order, while Docker rotates them.
 //!
 //! Docker writes `container.log`. To rotate, it renames `container.log.N` to `N+1` from the highest
-//! down, renames `container.log` to `container.log.1`, and makes a new file. Everything here blocks.
+//! down, renames `container.log` to `container.log.1`, and makes a new file. Everything here
+//! blocks.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
+
+use examples_common::if_present;
 
 use super::entry::{self, MAX_FRAME};
 
@@ -46,13 +49,15 @@ impl Files {
                 self.current = Some((oldest, 0));
                 continue;
             };
-            // Deleting by name could race with a rotation and take an unread file instead.
+            // The copied file is truncated through its descriptor. Deleting it by name could race
+            // with a rotation, and delete an unread file.
             if *offset > 0
                 && let Some(finished) = self.finished.take()
             {
                 finished.set_len(0)?;
             }
-            // Sought before the read, so that Docker cannot add to this file after it.
+            // The successor is looked up before the read. If there is one, Docker has finished with
+            // this file, and the read cannot miss a last entry.
             let next = self.successor(file)?;
             let batch = read_entries(file, *offset, ended || next.is_some())?;
             let Some(next) = next.filter(|_| batch.is_empty()) else {
@@ -67,7 +72,8 @@ impl Files {
         }
     }
 
-    /// The place after the entry with this time. If there is none, all that Docker has is new.
+    /// The file and offset just after the entry with this time. `None` if there is no such entry,
+    /// in which case all of Docker's files are copied.
     fn find(&self, time: SystemTime) -> io::Result<Option<(File, u64)>> {
         let mut candidate = self.oldest()?;
         while let Some(file) = candidate {
@@ -98,7 +104,8 @@ impl Files {
         loop {
             let Some(&number) = self.numbers()?.last() else { return Ok(None) };
             let file = self.open(number)?;
-            // A rotation may have moved an older file past the listing.
+            // A rotation during the listing may have renamed an older file to a higher number than
+            // any that was listed. Then the search is repeated.
             let older = fs::exists(self.path(number + 1))? || fs::exists(self.path(number + 2))?;
             if file.is_some() && !older {
                 return Ok(file);
@@ -116,7 +123,8 @@ impl Files {
                 return self.oldest();
             }
             for number in self.numbers()?.into_iter().filter(|number| *number > 0) {
-                // Older files move first, so if this one has not moved, nor had the next.
+                // A rotation renames the older files first. So if `file` is at `number` both before
+                // and after the open, the file at `number - 1` had not moved either.
                 if self.is_at(number, file)?
                     && let Some(next) = self.open(number - 1)?
                     && self.is_at(number, file)?
@@ -140,7 +148,7 @@ impl Files {
     /// The numbers of the files that exist, newest first. The one being written is 0.
     fn numbers(&self) -> io::Result<Vec<u32>> {
         let mut numbers = Vec::new();
-        for file in optional(fs::read_dir(&self.dir))?.into_iter().flatten() {
+        for file in if_present(fs::read_dir(&self.dir))?.into_iter().flatten() {
             let name = file?.file_name();
             numbers.extend(match name.to_str().and_then(|name| name.strip_prefix(NAME)) {
                 Some("") => Some(0),
@@ -154,11 +162,11 @@ impl Files {
 
     fn is_at(&self, number: u32, file: &File) -> io::Result<bool> {
         let inode = file.metadata()?.ino();
-        Ok(optional(fs::metadata(self.path(number)))?.is_some_and(|named| named.ino() == inode))
+        Ok(if_present(fs::metadata(self.path(number)))?.is_some_and(|named| named.ino() == inode))
     }
 
     fn open(&self, number: u32) -> io::Result<Option<File>> {
-        optional(File::options().read(true).write(true).open(self.path(number)))
+        if_present(File::options().read(true).write(true).open(self.path(number)))
     }
 
     fn path(&self, number: u32) -> PathBuf {
@@ -168,7 +176,8 @@ impl Files {
 
 /// Reads whole entries from `offset` on.
 fn read_entries(mut file: &File, offset: u64, closed: bool) -> io::Result<Vec<u8>> {
-    // The second size is for an entry, or damage that looks like one, longer than a batch.
+    // The second size is for an entry that is longer than a batch, or for damage that looks like
+    // one.
     for size in [BATCH, 2 * MAX_FRAME as u64] {
         let mut batch = Vec::new();
         file.seek(SeekFrom::Start(offset))?;
@@ -182,11 +191,4 @@ fn read_entries(mut file: &File, offset: u64, closed: bool) -> io::Result<Vec<u8
         }
     }
     Ok(Vec::new())
-}
-
-fn optional<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
 }

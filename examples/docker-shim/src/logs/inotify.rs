@@ -7,14 +7,13 @@ use std::mem::MaybeUninit;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
+use examples_common::lock;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::oneshot;
 
-use crate::engine::lock;
-
 pub struct Inotify {
-    /// tokio's pipe type waits on any descriptor.
+    /// The inotify descriptor, wrapped in tokio's pipe type, which can wait on any descriptor.
     fd: Receiver,
     waiting: Mutex<HashMap<i32, oneshot::Sender<()>>>,
 }

@@ -17,11 +17,11 @@ use std::time::{Duration, SystemTime};
 
 use cri_api::{Error, ErrorKind, Result};
 use cri_server_kit::backend::Container;
+use examples_common::lock;
 use tokio::time::{Instant, sleep};
 
 use self::files::Files;
 pub use self::inotify::Inotify;
-use crate::engine::lock;
 
 /// How often to look when no write is reported, as when the node is out of inotify watches.
 const RECHECK: Duration = Duration::from_secs(5);
@@ -66,7 +66,7 @@ impl LogCopier {
         }
         let mut end = pin!(end);
         loop {
-            // Asked for before the read, so that no write falls between the two.
+            // The watch is added before the read, so that a write between the two is not missed.
             let watch = inotify.next_write(&self.dir);
             while self.copy_batch(false).await {}
             let written = async {
