@@ -41,3 +41,18 @@ impl StartJournal {
         unblock(move || stored::write(&path, VERSION, &self)).await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn version_1_is_read_and_written() {
+        const FROZEN: &str = r#"{"version":1,"containers":{"app":{"id":"c1","attempt":2,"image":"app:1","postStartPending":true}}}"#;
+        let dir = tempfile::tempdir().unwrap();
+        let [old, new] = ["old.json", "new.json"].map(|name| dir.path().join(name));
+        std::fs::write(&old, FROZEN).unwrap();
+        StartJournal::load(old).await.unwrap().save(new.clone()).await.unwrap();
+        assert_eq!(std::fs::read_to_string(new).unwrap(), FROZEN);
+    }
+}
