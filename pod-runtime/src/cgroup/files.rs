@@ -1,4 +1,8 @@
 //! Makes, sets and removes cgroups in the cgroup file system. Everything here blocks.
+//!
+//! The tree is made of cgroups that hold no process, which the cgroup crates do not serve.
+//! `libcgroups` 0.8 makes a cgroup only when it adds a process. `cgroups-rs` 0.5 starts no systemd
+//! slice without one, and drops the error when a controller cannot be enabled.
 
 use std::fs;
 use std::io::{ErrorKind, Write};
