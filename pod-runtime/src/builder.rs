@@ -26,7 +26,7 @@ use crate::images::{self, Images};
 use crate::manager::{Cgroups, Fit, Qos, ResourceManager, UserNamespaces};
 use crate::observe::Inspector;
 use crate::observer::Observer;
-use crate::pods::{Pods, Startup};
+use crate::pods::{Pods, Signals, Startup};
 use crate::probes::Probes;
 use crate::sink::StatusSink;
 use crate::spec::{ParsedPod, Problem, SysctlPattern};
@@ -226,6 +226,8 @@ impl Builder {
     /// The runtime does not answer, the state is unreadable or a newer release's, or a plugin fails.
     pub async fn build(mut self) -> Result<PodRuntime, Error> {
         self.host.runtime = self.client.version().await?.runtime_name;
+        let signals = Arc::<Signals>::default();
+        self.host.reports = Some(signals.node_reports());
         let Self { client, state, host, support, mut sinks, max_log_size, image_gc, fail_fast } =
             self;
         let network_fault = watch::Sender::new(None);
@@ -250,7 +252,7 @@ impl Builder {
             inspector,
             workers: sync_loop.handle(),
             records: Arc::default(),
-            signals: Arc::default(),
+            signals,
         };
         let plugins = start_plugins(&support, &pods).await?;
         files.inherit(plugins.recovered);

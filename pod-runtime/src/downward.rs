@@ -27,7 +27,8 @@ pub(crate) fn field(context: PodContext<'_>, path: &str) -> Result<String> {
     })
 }
 
-/// A limit or request in units of the divisor, rounded up. No limit means the whole node.
+/// A limit or request in units of the divisor, rounded up. A container with no limit has its pod's, or
+/// else all that the node can give: the kubelet's `defaultPodLimitsForDownwardAPI`.
 pub(crate) fn resource(
     context: PodContext<'_>,
     own_name: &str,
@@ -38,11 +39,16 @@ pub(crate) fn resource(
         context.pod.member(name).with_context(|| format!("there is no container {name:?}"))?;
     let (kind, resource) = selector.resource.split_once('.').unwrap_or_default();
     let count = if resource == "cpu" { Quantity::millis } else { Quantity::units };
-    let amount = match (kind, count(member.resources.limits.get(resource))) {
-        ("limits", 0) => context.host.capacity.of(resource),
+    let amount = count(match (kind, member.resources.limits.get(resource)) {
+        ("limits", Quantity::ZERO) if !resource.starts_with("hugepages-") => {
+            match context.pod.pod_level().limits.get(resource) {
+                Quantity::ZERO => context.host.allocatable(resource),
+                of_pod => of_pod,
+            }
+        }
         ("limits", limit) => limit,
-        _ => count(member.resources.requests.get(resource)),
-    };
+        _ => member.resources.requests.get(resource),
+    });
     let divisor = selector.divisor.as_ref().and_then(|divisor| divisor.0.parse().ok());
     let divisor =
         count(divisor.filter(|it| *it > Quantity::ZERO).unwrap_or(Quantity::from_units(1)));
@@ -59,4 +65,37 @@ fn entries(map: &Option<BTreeMap<String, String>>, key: Option<&str>) -> String 
         format!("{key}={}", serde_json::Value::from(value.as_str()))
     };
     map.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ObjectSource;
+    use crate::host::Host;
+    use crate::spec::test_pod;
+
+    struct NoObjects;
+    impl ObjectSource for NoObjects {}
+
+    #[test]
+    fn a_missing_limit_is_the_pods_or_what_the_node_can_give() {
+        let host = Host::for_tests("/state".as_ref());
+        for (of_pod, own, name, expected) in [
+            ("", "", "limits.memory", 1000 << 20),
+            ("", "", "limits.ephemeral-storage", 5000),
+            ("", "", "limits.hugepages-2Mi", 0),
+            ("", "", "requests.memory", 0),
+            ("memory: 64Mi", "", "limits.memory", 64 << 20),
+            ("memory: 64Mi", "", "limits.cpu", 2),
+            ("memory: 64Mi", "memory: 1Mi", "limits.memory", 1 << 20),
+        ] {
+            let pod = test_pod(&format!(
+                "resources: {{limits: {{{of_pod}}}}},
+                 containers: [{{name: app, image: i, resources: {{limits: {{{own}}}}}}}]"
+            ));
+            let selector = ResourceFieldSelector { resource: name.into(), ..Default::default() };
+            let found = resource(PodContext::new(&host, &pod, &NoObjects), "app", &selector);
+            assert_eq!(found.unwrap(), expected.to_string(), "{name} with {of_pod:?}, {own:?}");
+        }
+    }
 }

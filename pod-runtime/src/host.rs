@@ -1,12 +1,15 @@
 //! Facts about the machine and the agent's place on it, fixed at start.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Pod;
+use tokio::sync::watch;
 
 use crate::node_address;
-use crate::spec::PodExt;
+use crate::node_status::NodeStatus;
+use crate::spec::{PodExt, Quantity};
 use crate::util::fingerprint;
 
 /// The label that marks sandboxes and containers as one agent's. It touches no others.
@@ -55,6 +58,8 @@ pub struct Host {
     /// Whether containers get a file system and namespaces of their own. If not, a pod that relies on
     /// that is refused.
     pub isolates: bool,
+    /// What the managers report of the node. The builder connects it.
+    pub(crate) reports: Option<watch::Receiver<BTreeMap<String, NodeStatus>>>,
 }
 
 /// What a node can hold.
@@ -74,11 +79,6 @@ impl Capacity {
     fn measure(pods: usize) -> Self {
         let cores = online_cpus().unwrap_or(1);
         Self { cpu_millis: cores as i64 * 1000, memory: total_memory().unwrap_or(i64::MAX), pods }
-    }
-
-    /// The amount of `cpu` or `memory`.
-    pub(crate) fn of(&self, resource: &str) -> i64 {
-        if resource == "cpu" { self.cpu_millis } else { self.memory }
     }
 }
 
@@ -100,7 +100,14 @@ impl Host {
             cluster_domain: "cluster.local".into(),
             resolv_conf: "/etc/resolv.conf".into(),
             isolates: true,
+            reports: None,
         }
+    }
+
+    /// What all pods together may have of a resource: the capacity less what is reserved.
+    pub(crate) fn allocatable(&self, resource: &str) -> Quantity {
+        let Some(reports) = &self.reports else { return Quantity::ZERO };
+        NodeStatus::sum(reports.borrow().values()).allocatable().get(resource)
     }
 
     /// The node's addresses, the primary one first.
@@ -140,7 +147,13 @@ impl Host {
 
     #[cfg(test)]
     pub(crate) fn for_tests(root: &Path) -> Self {
+        let mut status = NodeStatus::default();
+        status.capacity.set("cpu", Quantity::from_units(2));
+        status.capacity.set("memory", Quantity::from_units(1 << 30));
+        status.capacity.set("ephemeral-storage", Quantity::from_units(5000));
+        status.reserved.set("memory", Quantity::from_units(24 << 20));
         Self {
+            reports: Some(watch::channel([("test".into(), status)].into()).1),
             name: "node".into(),
             ip: [192, 0, 2, 1].into(),
             owner: "owner".into(),

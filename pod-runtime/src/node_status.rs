@@ -26,7 +26,11 @@ impl NodeStatus {
         allocatable
     }
 
-    pub(crate) fn merge(mut self, part: &Self) -> Self {
+    pub(crate) fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
+        parts.fold(Self::default(), Self::merge)
+    }
+
+    fn merge(mut self, part: &Self) -> Self {
         self.capacity.add(&part.capacity);
         self.reserved.add(&part.reserved);
         self.conditions.extend_from_slice(&part.conditions);

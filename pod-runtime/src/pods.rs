@@ -49,7 +49,11 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn node_status(&self) -> NodeStatus {
-        self.node_status.borrow().values().fold(NodeStatus::default(), NodeStatus::merge)
+        NodeStatus::sum(self.node_status.borrow().values())
+    }
+
+    pub(crate) fn node_reports(&self) -> watch::Receiver<BTreeMap<String, NodeStatus>> {
+        self.node_status.subscribe()
     }
 }
 

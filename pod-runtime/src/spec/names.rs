@@ -53,7 +53,8 @@ pub(crate) fn is_field(path: &str) -> bool {
 }
 
 pub(crate) fn is_resource(name: &str) -> bool {
-    matches!(name.split_once('.'), Some(("limits" | "requests", "cpu" | "memory")))
+    let Some(("limits" | "requests", resource)) = name.split_once('.') else { return false };
+    matches!(resource, "cpu" | "memory" | "ephemeral-storage") || resource.starts_with("hugepages-")
 }
 
 /// Splits `metadata.labels['app']`.

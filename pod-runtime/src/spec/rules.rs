@@ -31,7 +31,8 @@ const ADDRESS: Rule = Text(|text| text.parse::<IpAddr>().is_ok(), "an IP address
 const WORD: Rule = Text(|text| !text.contains(char::is_whitespace), "free of white space");
 const VARIABLE: Rule = Text(|text| !text.contains(['=', '\0']), "free of `=`");
 const FIELD: Rule = Text(is_field, "a field that the downward API offers");
-const RESOURCE: Rule = Text(is_resource, "the limit or request of cpu or memory");
+const RESOURCE: Rule =
+    Text(is_resource, "the limit or request of cpu, memory, ephemeral-storage or huge pages");
 const QUANTITY: Rule = Text(is_quantity, "a quantity such as 250m or 64Mi");
 const RESTART: Rule = OneOf(&["Always", "OnFailure", "Never"]);
 const PULL: Rule = OneOf(&["Always", "IfNotPresent", "Never"]);

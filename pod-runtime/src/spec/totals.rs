@@ -35,6 +35,14 @@ impl ParsedPod {
         peak
     }
 
+    /// What the pod's cgroup is held to, overhead included. Zero if a container has no limit.
+    pub(crate) fn cgroup_limit(&self, resource: &str) -> Quantity {
+        match self.is_limited(resource) {
+            true => self.limit(resource).saturating_add(self.overhead().get(resource)),
+            false => Quantity::ZERO,
+        }
+    }
+
     /// Whether [`limit`](Self::limit) covers every container.
     pub(crate) fn is_limited(&self, resource: &str) -> bool {
         let mut declared = self.members().into_iter().filter(|it| it.role != Role::Ephemeral);

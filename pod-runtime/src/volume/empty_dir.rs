@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::Volume;
 
 use super::mount;
 use super::seam::{Mounted, SetUp, VolumePlugin};
+use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::spec::{Quantity, text};
 use crate::util::unblock;
@@ -31,9 +32,8 @@ impl VolumePlugin for EmptyDir {
 
     async fn set_up(&self, request: SetUp<'_>) -> Result<Mounted, BoxError> {
         let source = request.volume.empty_dir.clone().unwrap_or_default();
-        let limit =
-            source.size_limit.as_ref().and_then(|limit| limit.0.parse().ok()).map(Quantity::units);
-        let size = limit.filter(|size| *size > 0).unwrap_or(request.context.host.capacity.memory);
+        let limit = source.size_limit.as_ref().and_then(|limit| limit.0.parse().ok());
+        let size = tmpfs_size(request.context, limit);
         let group = request.fs_group();
         let dir = request.dir.to_owned();
         unblock(move || {
@@ -54,6 +54,14 @@ impl VolumePlugin for EmptyDir {
         })
         .await
     }
+}
+
+/// The least of the volume's limit, the pod's and the node's: the kubelet's
+/// `calculateEmptyDirMemorySize`. A program that fills it then gets `ENOSPC`.
+fn tmpfs_size(context: PodContext<'_>, size_limit: Option<Quantity>) -> i64 {
+    let bounds = [context.pod.cgroup_limit("memory"), context.host.allocatable("memory")];
+    let given = bounds.into_iter().chain(size_limit).map(Quantity::units).filter(|size| *size > 0);
+    given.min().unwrap_or(context.host.capacity.memory)
 }
 
 /// Gives a volume's top directory the kubelet's mode: a tmpfs keeps its sticky bit, without which some

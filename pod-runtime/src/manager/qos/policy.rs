@@ -34,11 +34,7 @@ impl Policy {
     /// The kubelet's `ResourceConfigForPod`. A quota would only throttle a pod that has `exclusive`
     /// CPUs, so it gets none.
     pub(super) fn pod(&self, pod: &ParsedPod, exclusive: bool) -> Limits {
-        let overhead = pod.overhead();
-        let limit = |name| match pod.is_limited(name) {
-            true => pod.limit(name).saturating_add(overhead.get(name)),
-            false => Quantity::ZERO,
-        };
+        let limit = |name| pod.cgroup_limit(name);
         let or_none = |limit| if limit > 0 { limit } else { NO_LIMIT };
         let is_best_effort = pod.qos_class() == QosClass::BestEffort;
         let micros = or_none(self.quota(limit("cpu"), exclusive));

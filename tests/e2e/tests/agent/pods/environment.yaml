@@ -31,6 +31,7 @@ spec:
         - {name: T_LABEL, valueFrom: {fieldRef: {fieldPath: "metadata.labels['tier']"}}}
         - {name: T_MACHINE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: T_HOST, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+        - {name: T_DISK, valueFrom: {resourceFieldRef: {resource: requests.ephemeral-storage}}}
         - {name: T_MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}
         - {name: T_CPU, valueFrom: {resourceFieldRef: {resource: requests.cpu}}}
         - {name: IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
