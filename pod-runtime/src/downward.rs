@@ -90,8 +90,8 @@ mod tests {
             ("memory: 64Mi", "memory: 1Mi", "limits.memory", 1 << 20),
         ] {
             let pod = test_pod(&format!(
-                "resources: {{limits: {{{of_pod}}}}},
-                 containers: [{{name: app, image: i, resources: {{limits: {{{own}}}}}}}]"
+                "{{resources: {{limits: {{{of_pod}}}}},
+                  containers: [{{name: app, image: i, resources: {{limits: {{{own}}}}}}}]}}"
             ));
             let selector = ResourceFieldSelector { resource: name.into(), ..Default::default() };
             let found = resource(PodContext::new(&host, &pod, &NoObjects), "app", &selector);
