@@ -60,9 +60,8 @@ impl Accounts {
             (None, name) => (name.into(), asked_group),
         };
         let uid = if user.is_empty() { 0 } else { look_up(&self.passwd, "user", &user)? };
-        let account = rows(&self.passwd)
-            .find(|row| row[0] == user)
-            .or_else(|| rows(&self.passwd).find(|row| row[2].parse() == Ok(uid)));
+        let with_uid = || rows(&self.passwd).filter(|row| row[2].parse() == Ok(uid));
+        let account = with_uid().find(|row| row[0] == user).or_else(|| with_uid().next());
         let gid = match group {
             Some(group) => look_up(&self.group, "group", &group)?,
             None => account.map_or(Ok(0), |row| id(row[3]))?,
@@ -127,7 +126,7 @@ mod tests {
     type Security = LinuxContainerSecurityContext;
 
     fn resolve(security: Security, image_user: &str) -> Result<String> {
-        let passwd = "root:x:0:0::/:\n# comment\nbroken\nweb:x:33:34::/:\n1000:x:0:0::/:\n".into();
+        let passwd = "root:x:0:0::/:\n# comment\nbroken\nweb:x:33:34::/:\n1000:x:0:6::/:\n".into();
         let user = Accounts { passwd, group: "wheel:x:10:root\nlogs:x:50:other,web\n".into() }
             .resolve(&security, image_user)?;
         Ok(format!("{}:{} {:?}", user.uid(), user.gid(), user.additional_gids().as_ref().unwrap()))
@@ -151,7 +150,7 @@ mod tests {
 
     #[test]
     fn nothing_turns_into_root_by_accident() {
-        assert!(resolve(Security::new().with_run_as_user(1000), "").unwrap().starts_with("1000:"));
+        assert_eq!(resolve(Security::new().with_run_as_user(1000), "").unwrap(), "1000:0 [0]");
         for (security, image_user) in [
             (Security::new(), "ghost"),
             (Security::new(), "4294967296"),
