@@ -174,7 +174,11 @@ fn full_names(image: &ImageInspect) -> BTreeSet<String> {
 /// into a URL.
 fn candidate_names(reference: &str) -> Result<Vec<String>> {
     let hex = reference.strip_prefix("sha256:").unwrap_or(reference);
-    if !hex.is_empty() && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+    // Docker would take a short name such as `db` for the start of another image's id.
+    let fewest_digits = if hex == reference { 4 } else { 1 };
+    if hex.len() >= fewest_digits
+        && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    {
         return Ok(vec![reference.into()]);
     }
     let image: ImageRef = reference.parse()?;
@@ -209,6 +213,7 @@ mod tests {
             assert!(candidate_names(bad).is_err(), "{bad:?}");
         }
         assert_eq!(candidate_names("busybox").unwrap(), ["docker.io/library/busybox:latest"]);
+        assert_eq!(candidate_names("db").unwrap(), ["docker.io/library/db:latest"]);
         assert_eq!(candidate_names("sha256:1f2e").unwrap(), ["sha256:1f2e"]);
     }
 
