@@ -131,8 +131,13 @@ impl Backend for RuncShim {
 impl Stats for RuncShim {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
         let name = self.host.cgroups_path(container.sandbox().config(), container.id())?;
-        let cgroup = Hierarchy::detect().cgroup(&name)?;
-        Ok(ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?))
+        let read = move || {
+            let cgroup = Hierarchy::detect().cgroup(&name)?;
+            Ok(ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?))
+        };
+        tokio::task::spawn_blocking(read)
+            .await
+            .map_err(|error| Error::internal(error.to_string()))?
     }
 }
 
