@@ -1,9 +1,8 @@
 //! The sync loop against kube-runtime.
 //!
 //! Every side has the same keys (kube's `ObjectRef`), reads triggers from the same kind of channel,
-//! and calls a handler that only counts. The peer is measured twice: its `applier`, which like our
-//! loop runs one handler at a time for each key, and its bare `scheduler`, which only removes
-//! duplicates and hands the keys back.
+//! and calls a handler that only counts. The peer is its `applier`, which like our loop runs one
+//! handler at a time for each key.
 //!
 //! - Throughput: trigger each of 10,000 keys, wait until all were handled, and repeat 50 times.
 //! - Latency: from one trigger on an idle loop to the start of its handler.
@@ -35,14 +34,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
         peer: "kube-runtime's applier",
         needs_lab: false,
         figures: DISPATCH,
-        measure: |trial| dispatch(trial, start_applier).boxed_local(),
-    },
-    Benchmark {
-        name: "syncloop-scheduler",
-        peer: "kube-runtime's scheduler alone",
-        needs_lab: false,
-        figures: DISPATCH,
-        measure: |trial| dispatch(trial, start_scheduler).boxed_local(),
+        measure: |trial| dispatch(trial).boxed_local(),
     },
     Benchmark {
         name: "syncloop-memory",
@@ -99,12 +91,6 @@ fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: A
     tokio::spawn(results.for_each(|_| ready(())));
 }
 
-fn start_scheduler(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
-    let queue = stream::iter(names.to_vec()).chain(triggers);
-    let due = scheduler(queue.map(|message| ScheduleRequest { message, run_at: Instant::now() }));
-    tokio::spawn(due.map(move |_| countdown.count()).for_each(ready));
-}
-
 /// In microseconds, sorted.
 async fn latencies(
     names: &[Name],
@@ -120,14 +106,14 @@ async fn latencies(
     samples
 }
 
-async fn dispatch(trial: Trial, start_peer: Start) -> Result<Vec<f64>> {
+async fn dispatch(trial: Trial) -> Result<Vec<f64>> {
     let (names, rounds) = (names(trial.size(10_000, 500)), trial.size(50, 3));
     let (countdown, (triggers, receiver)) = (Arc::<Countdown>::default(), unbounded());
     let start: Start = match trial.side {
         Side::Ours => |names, triggers, countdown| {
             start_ours(names.iter().map(|name| (name.clone(), false)), triggers, countdown);
         },
-        Side::Peer => start_peer,
+        Side::Peer => start_applier,
     };
     countdown.time(names.len(), || start(&names, receiver, countdown.clone())).await;
     let mut seconds = 0.0;
