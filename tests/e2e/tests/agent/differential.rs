@@ -245,9 +245,10 @@ async fn report(client: &Client, pod: &Value) -> cri_client::Result<String> {
         for stream in [Stream::Stdout, Stream::Stderr].into_iter().filter(|_| end.is_object()) {
             let mut logs = client.logs(id).only(stream).await?;
             while let Some(batch) = logs.next_batch().await? {
-                batch
-                    .iter()
-                    .for_each(|line| writeln!(report, "  {stream:?} {}", line.text()).unwrap());
+                // Under CRI-O, runc's own timestamped warnings land in the container's log.
+                for line in batch.iter().filter(|line| !line.text().starts_with("time=\"")) {
+                    writeln!(report, "  {stream:?} {}", line.text()).unwrap();
+                }
             }
         }
     }
