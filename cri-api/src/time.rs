@@ -3,7 +3,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use jiff::fmt::temporal::DateTimeParser;
+use jiff::Timestamp;
+use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 
 /// 136 years. Go runtimes multiply a timeout by 10^9, and a much larger one would wrap to none.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
@@ -42,4 +43,55 @@ pub fn from_seconds(seconds: i64) -> Duration {
 /// Reads a time such as `2026-01-02T03:04:05.678Z`, with `Z` or an offset.
 pub fn parse_rfc3339(text: &[u8]) -> Option<SystemTime> {
     DateTimeParser::new().parse_timestamp(text).ok()?.try_into().ok()
+}
+
+/// Writes a time such as `2026-01-02T03:04:05.678000000Z`, kept within the years 1970 to 9999.
+pub fn to_rfc3339(time: SystemTime) -> String {
+    let time = Timestamp::try_from(time.max(UNIX_EPOCH)).unwrap_or(Timestamp::MAX);
+    DateTimePrinter::new().precision(Some(9)).timestamp_to_string(&time)
+}
+
+/// For `#[serde(with = "cri_api::time::rfc3339")]` on a `SystemTime`.
+#[cfg(feature = "serde")]
+pub mod rfc3339 {
+    use std::time::SystemTime;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    /// Writes the time as [`to_rfc3339`](super::to_rfc3339) does.
+    pub fn serialize<S: Serializer>(time: &SystemTime, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(&super::to_rfc3339(*time))
+    }
+
+    /// Reads the time as [`parse_rfc3339`](super::parse_rfc3339) does.
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<SystemTime, D::Error> {
+        parse(String::deserialize(input)?)
+    }
+
+    fn parse<E: de::Error>(text: String) -> Result<SystemTime, E> {
+        super::parse_rfc3339(text.as_bytes())
+            .ok_or_else(|| E::invalid_value(de::Unexpected::Str(&text), &"an RFC 3339 time"))
+    }
+
+    /// The same for an `Option<SystemTime>`.
+    pub mod option {
+        use std::time::SystemTime;
+
+        use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+        /// Writes the time, or none.
+        pub fn serialize<S: Serializer>(
+            time: &Option<SystemTime>,
+            output: S,
+        ) -> Result<S::Ok, S::Error> {
+            time.map(crate::time::to_rfc3339).serialize(output)
+        }
+
+        /// Reads a time, or none.
+        pub fn deserialize<'de, D: Deserializer<'de>>(
+            input: D,
+        ) -> Result<Option<SystemTime>, D::Error> {
+            Option::<String>::deserialize(input)?.map(super::parse).transpose()
+        }
+    }
 }

@@ -20,7 +20,8 @@ use crate::socket::Socket;
 use crate::telemetry::Observation;
 use crate::{Discovery, deadline, drain};
 
-/// A connection to a container runtime. Clones share it.
+/// A connection to a container runtime. Clones share it. On each further tokio runtime that calls it,
+/// it makes another; for code that has none there is [`blocking::Client`](crate::blocking::Client).
 ///
 /// The client reconnects on the next call after the runtime restarts. Dropping a call's future
 /// cancels the call, though the runtime may already have acted on it.
@@ -53,6 +54,12 @@ impl Client {
 
     /// Connects to a socket path or `unix://` URL with the default options.
     ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let cri = cri_client::Client::connect("/run/containerd/containerd.sock").await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// See [`Builder::connect`].
@@ -62,6 +69,13 @@ impl Client {
 
     /// Finds this machine's runtime and connects to it. [`Discovery`] says where it looks.
     ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let cri = cri_client::Client::discover().await?;
+    /// println!("{:?}", cri.endpoint());
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// See [`Discovery::find`] and [`Builder::connect`].
@@ -70,6 +84,13 @@ impl Client {
     }
 
     /// Starts on a client with options.
+    ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let builder = cri_client::Client::builder("/host/run/crio/crio.sock");
+    /// let cri = builder.host_root("/host").connect().await?;
+    /// # Ok(()) }
+    /// ```
     pub fn builder(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Builder {
         Builder::new(Target::Socket(endpoint.try_into().map_err(Into::into)))
     }
@@ -83,6 +104,13 @@ impl Client {
 
     /// A client on the same connection whose calls each get this timeout, be it shorter or longer
     /// than their default. The event stream is exempt.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let hasty = cri.with_timeout(std::time::Duration::from_secs(2));
+    /// let is_up = hasty.version().await.is_ok();
+    /// # Ok(()) }
+    /// ```
     #[must_use = "this returns a new client and leaves the old one as it is"]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self.clone() }
@@ -96,6 +124,15 @@ impl Client {
     }
 
     /// Every RPC with its own request and reply messages, unchecked.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// use cri_client::cri_api::{Context, v1};
+    ///
+    /// let request = v1::StatusRequest::new().with_verbose(true);
+    /// let info = cri.raw().status(&Context::new(), request).await?.info;
+    /// # Ok(()) }
+    /// ```
     pub fn raw(&self) -> &dyn Runtime {
         self
     }
@@ -108,6 +145,11 @@ impl Client {
     /// The image service's socket, or `None` if it is not on a Unix socket.
     pub fn image_endpoint(&self) -> Option<&Endpoint> {
         self.shared.image.endpoint()
+    }
+
+    /// Where the host's root directory is mounted, if [`Builder::host_root`] was set.
+    pub fn host_root(&self) -> Option<&std::path::Path> {
+        self.shared.host.root()
     }
 
     pub(crate) fn host(&self) -> &Host {

@@ -59,6 +59,7 @@ impl Client {
 
 /// An item of [`Events`].
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 #[allow(clippy::large_enum_variant, reason = "nearly every event is the large variant")]
 pub enum Event {
@@ -68,12 +69,19 @@ pub enum Event {
     #[non_exhaustive]
     Gap {
         /// Why it broke.
+        #[cfg_attr(feature = "serde", serde(serialize_with = "as_text"))]
         cause: Error,
     },
 }
 
+#[cfg(feature = "serde")]
+fn as_text<S: serde::Serializer>(error: &Error, output: S) -> Result<S::Ok, S::Error> {
+    output.collect_str(error)
+}
+
 /// A change to a container or a sandbox.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ContainerEvent {
     /// The container, or the sandbox if [`is_sandbox`](Self::is_sandbox).
@@ -81,6 +89,7 @@ pub struct ContainerEvent {
     /// What happened.
     pub kind: ContainerEventType,
     /// When, if the runtime says.
+    #[cfg_attr(feature = "serde", serde(default, with = "cri_api::time::rfc3339::option"))]
     pub time: Option<SystemTime>,
     /// The sandbox after the change. Runtimes leave it out once it is removed.
     pub sandbox: Option<v1::PodSandboxStatus>,

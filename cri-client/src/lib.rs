@@ -1,5 +1,7 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
+pub mod blocking;
 mod builder;
 mod calls;
 mod client;
@@ -14,6 +16,7 @@ mod host;
 pub mod layer;
 pub mod list;
 pub mod logs;
+pub mod rates;
 mod redact;
 mod socket;
 #[cfg(feature = "streaming")]

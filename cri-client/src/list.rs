@@ -13,26 +13,65 @@ use crate::{Client, Container, Image, Sandbox};
 /// # Lists
 impl Client {
     /// Lists containers, in any state unless filtered.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// for container in cri.containers().running().namespace("shop").await? {
+    ///     println!("{} {}", container.id.short(), container.name);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn containers(&self) -> Containers {
         Containers { client: self.clone(), filter: Default::default() }
     }
 
     /// Lists pod sandboxes, in any state unless filtered.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// for sandbox in cri.sandboxes().ready().label("app", "web").await? {
+    ///     println!("{}", sandbox.pod);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn sandboxes(&self) -> Sandboxes {
         Sandboxes { client: self.clone(), filter: Default::default() }
     }
 
     /// Lists the images on the node.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let bytes: u64 = cri.images().await?.iter().map(|image| image.size).sum();
+    /// # Ok(()) }
+    /// ```
     pub fn images(&self) -> Images {
         Images { client: self.clone() }
     }
 
     /// Lists what running containers use.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// for stats in cri.list_container_stats().await? {
+    ///     let bytes = stats.memory().working_set_bytes().value;
+    ///     println!("{}: {bytes}", stats.attributes().metadata().name);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn list_container_stats(&self) -> ContainerStatsList {
         ContainerStatsList { client: self.clone(), filter: Default::default() }
     }
 
     /// Lists what ready sandboxes use.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// for stats in cri.list_sandbox_stats().namespace("shop").await? {
+    ///     println!("{} processes", stats.linux().process().process_count().value);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn list_sandbox_stats(&self) -> SandboxStatsList {
         SandboxStatsList { client: self.clone(), filter: Default::default() }
     }

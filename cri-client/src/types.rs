@@ -35,6 +35,7 @@ fn unknown_state(number: i32) -> Error {
 
 /// Which pod something belongs to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct PodIdentity {
     /// The pod's name.
@@ -68,6 +69,7 @@ impl std::fmt::Display for PodIdentity {
 
 /// A container in a list. What the runtime left out is empty.
 #[derive(Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Container {
     /// The full id.
@@ -87,6 +89,7 @@ pub struct Container {
     /// `Unrecognized` if the runtime is newer than this crate.
     pub state: ContainerState,
     /// When it was created.
+    #[cfg_attr(feature = "serde", serde(with = "cri_api::time::rfc3339"))]
     pub created_at: SystemTime,
     /// The labels that it was created with.
     pub labels: BTreeMap<String, String>,
@@ -125,6 +128,7 @@ impl TryFrom<v1::Container> for Container {
 
 /// All that the runtime reports about one container.
 #[derive(Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct ContainerStatus {
     /// The full id.
@@ -136,10 +140,13 @@ pub struct ContainerStatus {
     /// Never `Unrecognized`.
     pub state: ContainerState,
     /// When it was created.
+    #[cfg_attr(feature = "serde", serde(with = "cri_api::time::rfc3339"))]
     pub created_at: SystemTime,
     /// When it started, if it has.
+    #[cfg_attr(feature = "serde", serde(default, with = "cri_api::time::rfc3339::option"))]
     pub started_at: Option<SystemTime>,
     /// When it exited, if it has.
+    #[cfg_attr(feature = "serde", serde(default, with = "cri_api::time::rfc3339::option"))]
     pub finished_at: Option<SystemTime>,
     /// Present once it has exited.
     pub exit_code: Option<i32>,
@@ -215,6 +222,7 @@ impl TryFrom<v1::ContainerStatus> for ContainerStatus {
 
 /// A pod sandbox in a list. What the runtime left out is empty.
 #[derive(Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Sandbox {
     /// The full id.
@@ -226,6 +234,7 @@ pub struct Sandbox {
     /// `Unrecognized` if the runtime is newer than this crate.
     pub state: PodSandboxState,
     /// When it was created.
+    #[cfg_attr(feature = "serde", serde(with = "cri_api::time::rfc3339"))]
     pub created_at: SystemTime,
     /// The labels that it was created with.
     pub labels: BTreeMap<String, String>,
@@ -255,6 +264,7 @@ impl TryFrom<v1::PodSandbox> for Sandbox {
 
 /// All that the runtime reports about one pod sandbox.
 #[derive(Clone, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct SandboxStatus {
     /// The full id.
@@ -266,6 +276,7 @@ pub struct SandboxStatus {
     /// Never `Unrecognized`.
     pub state: PodSandboxState,
     /// When it was created.
+    #[cfg_attr(feature = "serde", serde(with = "cri_api::time::rfc3339"))]
     pub created_at: SystemTime,
     /// Its addresses, the primary one first. Empty on the host's network and after a stop.
     pub ips: Vec<IpAddr>,
@@ -317,6 +328,7 @@ impl TryFrom<v1::PodSandboxStatus> for SandboxStatus {
 
 /// An image on the node.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Image {
     /// Its id on this node.
@@ -356,6 +368,7 @@ impl TryFrom<v1::Image> for Image {
 
 /// The runtime's health and abilities.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct RuntimeStatus {
     /// At least two conditions.

@@ -25,6 +25,12 @@ impl Cache {
     ///
     /// A pod that has left the runtime stays here, [absent](PodStatus::is_absent), for the
     /// [retention](crate::Builder::retention) time.
+    ///
+    /// ```no_run
+    /// # async fn example(pleg: pleg::Pleg) -> pleg::cri_api::Result<()> {
+    /// let addresses = pleg.cache().get("5b1e").map(|pod| pod.ips.clone());
+    /// # Ok(()) }
+    /// ```
     pub fn get(&self, uid: &str) -> Option<Arc<PodStatus>> {
         self.owner.shared.lock().engine.store.get(uid).cloned()
     }
@@ -42,6 +48,13 @@ impl Cache {
     ///
     /// If the pod is known and its sandboxes carry the [`POD_UID`](cri_api::labels::POD_UID)
     /// label, only sandboxes with that label are sought. Any other pod costs a full relist.
+    ///
+    /// ```no_run
+    /// # async fn example(pleg: pleg::Pleg) -> pleg::cri_api::Result<()> {
+    /// let pod = pleg.cache().fresh("5b1e").await?;
+    /// let exit = pod.last_known("app").and_then(|app| app.exit());
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -63,6 +76,14 @@ impl Cache {
     ///
     /// It does not wait for pods that are [stale](crate::Health::stale). Those appear as they
     /// were last seen, or not at all if they never were.
+    ///
+    /// ```no_run
+    /// # async fn example(pleg: pleg::Pleg) -> pleg::cri_api::Result<()> {
+    /// for status in pleg.cache().fresh_snapshot().await? {
+    ///     println!("{} has {} containers", status.pod, status.containers.len());
+    /// }
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

@@ -7,6 +7,8 @@ use crate::{Container, Exit, Pod, PodStatus, Sandbox};
 
 /// One item of a [`Subscription`](crate::Subscription).
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Update {
     /// A sandbox or container changed.
@@ -29,11 +31,13 @@ impl Update {
 ///
 /// The events that follow continue from these statuses, with no gap and no repeat.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Lagged {
     /// Each pod that changed, as it is now. One that has gone [is absent](PodStatus::is_absent).
     ///
     /// A pod that arrived during the lag is here whichever [kinds](crate::Options::kinds) are wanted.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arcs"))]
     pub pods: Vec<Arc<PodStatus>>,
     /// How many pods both came and went during the lag and are left out of `pods`.
     /// This happens only once the summary names more pods than the buffer holds events, or is
@@ -45,6 +49,7 @@ pub struct Lagged {
 ///
 /// `Display` gives one line, with the subject's full id.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Event {
     /// What happened.
@@ -52,6 +57,7 @@ pub struct Event {
     /// What it happened to, as last seen.
     pub subject: Subject,
     /// The whole pod after the inspection that found the change.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arc"))]
     pub status: Arc<PodStatus>,
 }
 
@@ -99,6 +105,8 @@ impl fmt::Display for Event {
 
 /// What happened to a sandbox or container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum EventKind {
     /// A container is running, or a sandbox is ready.
@@ -125,6 +133,8 @@ impl fmt::Display for EventKind {
 
 /// What an event is about.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Subject {
     /// One of the pod's sandboxes.

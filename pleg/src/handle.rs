@@ -23,6 +23,12 @@ pub struct Pleg {
 impl Pleg {
     /// Starts an engine with the default settings.
     ///
+    /// ```no_run
+    /// # async fn example() -> pleg::cri_api::Result<()> {
+    /// let pleg = pleg::Pleg::spawn(cri_client::Client::discover().await?);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Panics
     ///
     /// Outside a tokio runtime.
@@ -32,11 +38,33 @@ impl Pleg {
     }
 
     /// Prepares an engine that reads from `runtime`.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> pleg::cri_api::Result<()> {
+    /// let period = std::time::Duration::from_millis(500);
+    /// let pleg = pleg::Pleg::builder(cri).relist_period(period).spawn();
+    /// # Ok(()) }
+    /// ```
     pub fn builder(runtime: impl RuntimeService + 'static) -> Builder {
         Builder { runtime: Arc::new(runtime), config: Config::default() }
     }
 
     /// Starts a stream of events. Every subscriber gets every event that its options match.
+    ///
+    /// ```no_run
+    /// # async fn example(pleg: pleg::Pleg) -> pleg::cri_api::Result<()> {
+    /// use futures::StreamExt;
+    /// use pleg::{EventKind, Options, Update};
+    ///
+    /// let mut deaths = pleg.subscribe(Options::new().kinds([EventKind::Died]));
+    /// while let Some(update) = deaths.next().await {
+    ///     match update {
+    ///         Update::Event(event) => println!("{event}"),
+    ///         lagged => println!("{} pods changed", lagged.pods().len()),
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn subscribe(&self, options: Options) -> Subscription {
         Subscription::new(self.owner.clone(), options)
     }
@@ -52,6 +80,17 @@ impl Pleg {
     }
 
     /// The health at this moment, and then each change to it.
+    ///
+    /// ```no_run
+    /// # async fn example(pleg: pleg::Pleg) -> pleg::cri_api::Result<()> {
+    /// use futures::StreamExt;
+    ///
+    /// let mut changes = pleg.watch_health();
+    /// while let Some(health) = changes.next().await {
+    ///     println!("{health}");
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn watch_health(&self) -> HealthWatch {
         HealthWatch::new(self.owner.health.clone())
     }

@@ -13,6 +13,7 @@ use crate::Pod;
 
 /// The engine's view of the runtime.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Health {
     /// How the last relist went.
@@ -48,6 +49,8 @@ impl fmt::Display for Health {
 
 /// How the last relist went.
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Reachability {
     /// The first relist has not ended.
@@ -56,16 +59,21 @@ pub enum Reachability {
     /// It succeeded.
     Reachable,
     /// It failed or timed out, or the engine has stopped. The cache keeps what was last seen.
-    Unreachable(Error),
+    Unreachable(
+        #[cfg_attr(feature = "serde", serde(serialize_with = "crate::serde_with::text"))] Error,
+    ),
 }
 
 /// A pod that could not be inspected. It is retried with backoff.
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct StalePod {
     /// Which pod it is.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arc"))]
     pub pod: Arc<Pod>,
     /// Why its inspection failed.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "crate::serde_with::text"))]
     pub error: Error,
 }
 

@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
 mod cache;
@@ -10,6 +11,8 @@ mod handle;
 mod health;
 mod limits;
 mod observe;
+#[cfg(feature = "serde")]
+mod serde_with;
 mod stats;
 mod status;
 mod subscription;

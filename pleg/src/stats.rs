@@ -6,6 +6,7 @@ use crate::Health;
 
 /// Figures about the engine's work. Counts run from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Full relists that succeeded.

@@ -16,6 +16,7 @@ use cri_api::{ContainerId, PodUid, SandboxId, labels};
 ///
 /// `Display` gives `namespace/name`, with control characters escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Pod {
     /// The uid in the sandbox's metadata, or the sandbox's id if it has none.
@@ -73,11 +74,13 @@ impl Pod {
 
 /// A sandbox as it was last inspected.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Sandbox {
     /// The sandbox's id.
     pub id: SandboxId,
     /// The runtime's whole answer.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arc"))]
     pub status: Arc<PodSandboxStatus>,
 }
 
@@ -112,6 +115,7 @@ impl Sandbox {
 
 /// A container as it was last inspected.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Container {
     /// The container's id.
@@ -119,6 +123,7 @@ pub struct Container {
     /// The sandbox that holds it.
     pub sandbox_id: SandboxId,
     /// The runtime's whole answer.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arc"))]
     pub status: Arc<ContainerStatus>,
 }
 
@@ -164,6 +169,7 @@ impl Container {
 
 /// How a container ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Exit {
     /// The exit code, or 128 plus the number of the signal that ended it.
@@ -171,6 +177,7 @@ pub struct Exit {
     /// The runtime's word for it, such as those in [`cri_api::reasons`].
     pub reason: String,
     /// When it ended, by the runtime's clock.
+    #[cfg_attr(feature = "serde", serde(default, with = "cri_api::time::rfc3339::option"))]
     pub finished_at: Option<SystemTime>,
 }
 
@@ -179,9 +186,11 @@ pub struct Exit {
 /// Lists are sorted newest first: by attempt, then by creation time. The `with_` methods build
 /// statuses for the tests of code that consumes them.
 #[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct PodStatus {
     /// Which pod this is.
+    #[cfg_attr(feature = "serde", serde(with = "crate::serde_with::arc"))]
     pub pod: Arc<Pod>,
     /// The sandboxes that the runtime has, ready or not.
     pub sandboxes: Vec<Sandbox>,

@@ -3,6 +3,7 @@
 mod agent;
 mod calls;
 mod logs;
+mod node_tools;
 mod oci_shim;
 mod pleg;
 mod pulls;
@@ -21,6 +22,9 @@ pub fn all() -> Vec<Benchmark> {
 
         // The PLEG.
         pleg::BENCHMARKS,
+
+        // Node tools.
+        node_tools::BENCHMARKS,
 
         // The sync loop.
         syncloop::BENCHMARKS,

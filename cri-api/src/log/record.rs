@@ -1,12 +1,9 @@
 //! One line of a log file.
 
 use std::fmt;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
-use jiff::Timestamp;
-use jiff::fmt::temporal::DateTimePrinter;
-
-use crate::time::parse_rfc3339;
+use crate::time::{parse_rfc3339, to_rfc3339};
 use crate::{Error, Result};
 
 /// Which output of the container some bytes came from. A terminal has only stdout.
@@ -31,6 +28,24 @@ impl Stream {
 impl fmt::Display for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Stream {
+    fn serialize<S: serde::Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(self.name())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Stream {
+    fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        match String::deserialize(input)?.as_str() {
+            "stdout" => Ok(Self::Stdout),
+            "stderr" => Ok(Self::Stderr),
+            other => Err(serde::de::Error::unknown_variant(other, &["stdout", "stderr"])),
+        }
     }
 }
 
@@ -86,9 +101,7 @@ pub(super) struct Prefix(String);
 
 impl Prefix {
     pub(super) fn new(time: SystemTime, stream: Stream) -> Self {
-        // A clock outside the years 1970 to 9999 is broken, and the output still matters.
-        let time = Timestamp::try_from(time.max(UNIX_EPOCH)).unwrap_or(Timestamp::MAX);
-        let mut text = DateTimePrinter::new().precision(Some(9)).timestamp_to_string(&time);
+        let mut text = to_rfc3339(time);
         text.push(' ');
         text.push_str(stream.name());
         Self(text)
@@ -121,7 +134,39 @@ impl Parser {
     ///
     /// # Errors
     /// The same.
-    pub fn parse<'a>(&mut self, mut line: &'a [u8]) -> Result<Record<'a>> {
+    #[inline]
+    pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Record<'a>> {
+        self.parse_usual(line).map_or_else(|| self.parse_any(line), Ok)
+    }
+
+    /// Nearly every record is in the same second as the one before, in UTC, with a plain tag.
+    #[inline]
+    fn parse_usual<'a>(&self, line: &'a [u8]) -> Option<Record<'a>> {
+        let (known, start) = self.second.as_ref()?;
+        let (second, rest) = line.split_first_chunk()?;
+        let mut rest = rest.strip_prefix(b".").filter(|_| second == known)?;
+        let mut nanos = 0;
+        let mut digits = 0;
+        while let [digit @ b'0'..=b'9', after @ ..] = rest
+            && digits < 9
+        {
+            nanos = nanos * 10 + u32::from(digit - b'0');
+            digits += 1;
+            rest = after;
+        }
+        let (marks, content) = rest.split_first_chunk().filter(|_| digits > 0)?;
+        let (stream, partial) = match marks {
+            b"Z stdout F " => (Stream::Stdout, false),
+            b"Z stderr F " => (Stream::Stderr, false),
+            b"Z stdout P " => (Stream::Stdout, true),
+            b"Z stderr P " => (Stream::Stderr, true),
+            _ => return None,
+        };
+        let time = start.checked_add(Duration::new(0, nanos * 10u32.pow(9 - digits)))?;
+        Some(Record { time, stream, partial, content })
+    }
+
+    fn parse_any<'a>(&mut self, mut line: &'a [u8]) -> Result<Record<'a>> {
         let lacks = |part| Error::invalid_argument(format!("a log record lacks its {part}"));
         let time = word(&mut line).and_then(|text| self.time(text)).ok_or_else(|| lacks("time"))?;
         let stream = match word(&mut line) {

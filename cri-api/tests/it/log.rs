@@ -99,3 +99,18 @@ fn any_output_in_any_pieces_reads_back_exactly() {
         assert!(read_back == output);
     }
 }
+
+#[test]
+fn a_parser_that_knows_the_second_agrees_with_one_that_does_not() {
+    let mut parser = Parser::new();
+    for fraction in ["", ".", ".5", ".000000007", ".1234567891", ".12x"] {
+        for rest in
+            ["Z stdout F a", "Z stderr P ", "Z stdout F", "Z stdin F a", "+01:00 stdout F a"]
+        {
+            parser.parse(b"1970-01-02T00:00:00.1Z stdout F first").unwrap();
+            let line = format!("1970-01-02T00:00:00{fraction}{rest}");
+            let line = line.as_bytes();
+            assert_eq!(parser.parse(line).ok(), Record::parse(line).ok(), "{fraction}{rest}");
+        }
+    }
+}

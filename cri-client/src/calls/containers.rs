@@ -17,6 +17,18 @@ impl Client {
     /// Creates a container from an image that is on the node. `sandbox_config` is the one that the
     /// sandbox was made with.
     ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client, sandbox_config: cri_client::v1::PodSandboxConfig) -> cri_client::Result<()> {
+    /// use cri_client::v1::{ContainerConfig, ContainerMetadata};
+    ///
+    /// let config = ContainerConfig::new()
+    ///     .with_metadata(ContainerMetadata::new().with_name("app"))
+    ///     .with_image(cri.pull("nginx:1.27").await?.as_str());
+    /// let id = cri.create_container("9be2", config, sandbox_config).await?;
+    /// cri.start_container(&id).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// After `TimedOut` or `Unavailable` the container may exist all the same, and hold its name.
@@ -48,6 +60,13 @@ impl Client {
     }
 
     /// Asks a container to stop, and kills it after `grace`, rounded up to whole seconds. Safe to repeat.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// cri.stop_container("4f2a", std::time::Duration::from_secs(30)).await?;
+    /// cri.remove_container("4f2a").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn stop_container(&self, id: impl Into<ContainerId>, grace: Duration) -> Result<()> {
         let request = v1::StopContainerRequest::new()
             .with_container_id(id.into())
@@ -62,6 +81,15 @@ impl Client {
     }
 
     /// The status of a container, or `NotFound`.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let status = cri.container_status("4f2a").await?;
+    /// if let Some(code) = status.exit_code {
+    ///     println!("{} ended with {code} ({})", status.name, status.reason);
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn container_status(&self, id: impl Into<ContainerId>) -> Result<ContainerStatus> {
         let status = self.unchecked_status(&id.into()).await?;
         self.check(Rpc::ContainerStatus, || status.try_into())
@@ -75,6 +103,12 @@ impl Client {
     }
 
     /// What a container uses.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let bytes = cri.container_stats("4f2a").await?.memory().working_set_bytes().value;
+    /// # Ok(()) }
+    /// ```
     pub async fn container_stats(&self, id: impl Into<ContainerId>) -> Result<v1::ContainerStats> {
         let request = v1::ContainerStatsRequest::new().with_container_id(id.into());
         let reply = self.raw().container_stats(&Context::new(), request).await?;
@@ -115,6 +149,14 @@ impl Client {
     }
 
     /// Runs a command in a container and collects its output. A non-zero exit code is not an error.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let timeout = std::time::Duration::from_secs(5);
+    /// let output = cri.exec_sync("4f2a", ["cat", "/etc/hostname"], Some(timeout)).await?;
+    /// println!("{}", String::from_utf8_lossy(&output.stdout));
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

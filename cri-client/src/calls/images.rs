@@ -8,6 +8,14 @@ use crate::{Client, Image};
 /// # Images
 impl Client {
     /// The image with this name, digest or id, or `None` if it is not on the node.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// if let Some(image) = cri.image_status("nginx:1.27").await? {
+    ///     cri.remove_image(image.id.as_str()).await?;
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn image_status(&self, image: impl Into<v1::ImageSpec>) -> Result<Option<Image>> {
         let request = v1::ImageStatusRequest::new().with_image(image);
         let reply = self.raw().image_status(&Context::new(), request).await?;

@@ -10,6 +10,13 @@ const KUBELET_API_VERSION: &str = "0.1.0";
 /// # The runtime as a whole
 impl Client {
     /// The runtime's name and versions, none of them empty.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let version = cri.version().await?;
+    /// println!("{} {}", version.runtime_name, version.runtime_version);
+    /// # Ok(()) }
+    /// ```
     pub async fn version(&self) -> Result<v1::VersionResponse> {
         let request = v1::VersionRequest::new().with_version(KUBELET_API_VERSION);
         let reply = self.raw().version(&Context::new(), request).await?;
@@ -26,6 +33,13 @@ impl Client {
     }
 
     /// The runtime's health, handlers and features.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let status = cri.status().await?;
+    /// let can_run_pods = status.is_runtime_ready() && status.is_network_ready();
+    /// # Ok(()) }
+    /// ```
     pub async fn status(&self) -> Result<RuntimeStatus> {
         let reply = self.raw().status(&Context::new(), v1::StatusRequest::new()).await?;
         self.check(Rpc::Status, || reply.try_into())

@@ -9,6 +9,15 @@ use crate::{Client, SandboxStatus};
 impl Client {
     /// Creates and starts a sandbox. An empty `runtime_handler` means the default one.
     ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// use cri_client::v1::{PodSandboxConfig, PodSandboxMetadata};
+    ///
+    /// let pod = PodSandboxMetadata::new().with_name("web").with_namespace("shop").with_uid("u1");
+    /// let sandbox = cri.run_sandbox(PodSandboxConfig::new().with_metadata(pod), "").await?;
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// After `TimedOut` or `Unavailable` the sandbox may exist all the same, and hold its name.
@@ -34,12 +43,26 @@ impl Client {
     }
 
     /// Removes a sandbox and its containers. Safe to repeat.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// cri.stop_sandbox("9be2").await?;
+    /// cri.remove_sandbox("9be2").await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn remove_sandbox(&self, id: impl Into<SandboxId>) -> Result<()> {
         let request = v1::RemovePodSandboxRequest::new().with_pod_sandbox_id(id.into());
         done_or_gone(self.raw().remove_pod_sandbox(&Context::new(), request).await)
     }
 
     /// The status of a sandbox, or `NotFound`.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let status = cri.sandbox_status("9be2").await?;
+    /// println!("{} has the addresses {:?}", status.pod, status.ips);
+    /// # Ok(()) }
+    /// ```
     pub async fn sandbox_status(&self, id: impl Into<SandboxId>) -> Result<SandboxStatus> {
         let request = v1::PodSandboxStatusRequest::new().with_pod_sandbox_id(id.into());
         let reply = self.raw().pod_sandbox_status(&Context::new(), request).await?;

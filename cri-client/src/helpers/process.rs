@@ -19,6 +19,12 @@ const MAX_ANCESTORS: usize = 1024;
 impl Client {
     /// The host PID of a running container's first process.
     ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let root = format!("/proc/{}/root", cri.container_pid("4f2a").await?);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// `FailedPrecondition` if the container does not run, and `Unimplemented` if the runtime's
@@ -59,6 +65,13 @@ impl Client {
     }
 
     /// The pod of a container, from its sandbox's metadata, or `NotFound`.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let pod = cri.container_pod("4f2a").await?;
+    /// println!("{} in {}", pod.name, pod.namespace);
+    /// # Ok(()) }
+    /// ```
     pub async fn container_pod(&self, id: impl Into<ContainerId>) -> Result<PodIdentity> {
         let id = id.into();
         let container = self.find_container(&id).await?;
@@ -76,6 +89,16 @@ impl Client {
     /// This reads the container's id from the process's cgroup. Failing that, as with a runtime that
     /// makes no cgroups, it looks for a running container's first process among the process's
     /// ancestors, which takes one call per container. It needs Linux, and the host's `/proc`.
+    /// For many lookups, use the `ProcessIndex` of the crate `cri-node`, which makes no calls.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// match cri.container_of_pid(4711).await? {
+    ///     Some(container) => println!("{} of {:?}", container.name, container.pod()),
+    ///     None => println!("a process of the host"),
+    /// }
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///

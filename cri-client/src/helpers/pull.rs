@@ -7,6 +7,7 @@ use crate::types::required;
 
 /// When to ask the registry for an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub enum PullPolicy {
     /// Every time.
@@ -22,6 +23,12 @@ impl Client {
     /// Pulls an image. Await the result for the image's id.
     ///
     /// A pull has no deadline, unless the client has [one of its own](Self::with_timeout).
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let id = cri.pull("nginx:1.27").policy(cri_client::PullPolicy::IfNotPresent).await?;
+    /// # Ok(()) }
+    /// ```
     pub fn pull(&self, image: impl Into<v1::ImageSpec>) -> Pull {
         Pull {
             client: self.clone(),

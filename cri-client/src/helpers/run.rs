@@ -56,6 +56,7 @@ pub struct Run {
 
 /// What [`Client::run`] started. It lasts until the sandbox is removed.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct Started {
     /// The container.

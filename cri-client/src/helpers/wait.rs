@@ -20,6 +20,12 @@ impl Client {
     ///
     /// [`with_timeout`](Self::with_timeout) bounds each poll and not the wait, which has no limit.
     ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let succeeded = cri.wait_for_exit("4f2a").await?.exit_code == Some(0);
+    /// # Ok(()) }
+    /// ```
+    ///
     /// # Errors
     ///
     /// `NotFound` if the container is removed before its exit is seen.

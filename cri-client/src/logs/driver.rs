@@ -1,7 +1,7 @@
 //! The task behind a [`LogStream`]: it reads ahead of the consumer and decides when the log has ended.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -13,13 +13,14 @@ use futures::FutureExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::reader::{Outlook, Reader, SETTLE};
+use super::reader::{Outlook, Reader};
+use super::start::SETTLE;
 use super::watch::{Change, Watch};
 use super::{LogRecord, LogStream, Options, Origin};
 use crate::host::{Host, blocking, file_error};
 
 /// How long a running container's file may be missing, as it is in the middle of a rotation.
-const ROTATION_GAP: Duration = Duration::from_secs(1);
+pub(super) const ROTATION_GAP: Duration = Duration::from_secs(1);
 const RETRY_OPEN: Duration = Duration::from_millis(50);
 
 type Batches = mpsc::Sender<Result<Vec<LogRecord>>>;
@@ -32,10 +33,7 @@ fn has_ended(state: ContainerState) -> bool {
 pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStream> {
     let closed = Arc::new(Notify::new());
     let (host, path, state, exit) = match origin {
-        Origin::File(path) => {
-            let path = std::path::absolute(&path).map_err(|error| file_error(&path, error))?;
-            (Host::default(), path, None, std::future::pending().boxed())
-        }
+        Origin::File(host, path) => (host, path, None, std::future::pending().boxed()),
         Origin::Container(client, id) => {
             let status = client.unchecked_status(&id).await?;
             if status.log_path.is_empty() {
@@ -88,6 +86,13 @@ pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStr
     Ok(LogStream { batch: Default::default(), batches, skipped, task })
 }
 
+pub(super) fn missing_log(path: &Path) -> Error {
+    Error::not_found(format!(
+        "the log {} does not exist; in a container, mount the host's logs or set `host_root`",
+        path.display()
+    ))
+}
+
 #[derive(Clone)]
 struct Opener {
     host: Host,
@@ -122,12 +127,7 @@ impl Opener {
                     sleep(RETRY_OPEN).await
                 }
                 (None, None) => return Err(file_error(&self.path, io::ErrorKind::NotFound.into())),
-                (None, _) => {
-                    return Err(Error::not_found(format!(
-                        "the log {} does not exist; in a container, mount the host's logs or set `host_root`",
-                        self.path.display()
-                    )));
-                }
+                (None, _) => return Err(missing_log(&self.path)),
                 (opened, _) => return Ok(opened),
             }
         }
@@ -180,6 +180,7 @@ async fn run(
         reader = deliver(reader, &mut watch, out).await?;
         match outlook? {
             Outlook::More => {}
+            Outlook::Gap(gap) => return Err(Error::from(*gap).context(reader.path().display())),
             Outlook::Settling => sleep(SETTLE / 4).await,
             Outlook::CaughtUp if end.wait(&mut watch).await => {}
             Outlook::CaughtUp => break,

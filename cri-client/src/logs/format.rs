@@ -57,3 +57,30 @@ fn parse_docker(line: &[u8]) -> Option<Piece<'static>> {
         content: content.into(),
     })
 }
+
+/// serde for a line's content: a string, or a list of bytes if it is not UTF-8, as in CRI's messages.
+#[cfg(feature = "serde")]
+pub(super) mod content {
+    use bytes::Bytes;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(content: &Bytes, output: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(content) {
+            Ok(text) => output.serialize_str(text),
+            Err(_) => content[..].serialize(output),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Bytes, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Content {
+            Text(String),
+            Bytes(Vec<u8>),
+        }
+        Ok(match Content::deserialize(input)? {
+            Content::Text(text) => text.into(),
+            Content::Bytes(bytes) => bytes.into(),
+        })
+    }
+}

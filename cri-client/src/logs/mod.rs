@@ -14,11 +14,18 @@
 //! # Ok(()) }
 //! ```
 
+mod cursor;
+mod decoder;
 mod driver;
+mod files;
 mod format;
+mod gzip;
+mod inotify;
 mod lines;
 mod reader;
-mod rotation;
+mod set;
+mod source;
+mod start;
 mod tail;
 mod watch;
 
@@ -37,11 +44,22 @@ use futures::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
+pub use self::cursor::{Cursor, Gap};
+pub use self::set::{LogEvent, LogEvents, LogHandle, LogSet};
 use crate::Client;
+use crate::host::Host;
 
 /// # Logs
 impl Client {
     /// Reads a container's log. Chain the options, then await the result for a [`LogStream`].
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// use futures::TryStreamExt;
+    ///
+    /// let last_ten: Vec<_> = cri.logs("4f2a").tail(10).await?.try_collect().await?;
+    /// # Ok(()) }
+    /// ```
     ///
     /// # Errors
     ///
@@ -50,22 +68,33 @@ impl Client {
     pub fn logs(&self, id: impl Into<ContainerId>) -> Logs {
         Logs { origin: Origin::Container(self.clone(), id.into()), options: Options::default() }
     }
+
+    /// Like [`Logs::from_file`], for a path that the runtime reported. It is looked up below the
+    /// client's [`host_root`](crate::Builder::host_root).
+    pub fn log_file(&self, path: impl Into<PathBuf>) -> Logs {
+        Logs { origin: Origin::File(self.host().clone(), path.into()), options: Options::default() }
+    }
 }
 
 /// A line of a container's output.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]
 pub struct LogRecord {
     /// When the runtime read the start of it.
+    #[cfg_attr(feature = "serde", serde(with = "cri_api::time::rfc3339"))]
     pub time: SystemTime,
     /// Where it came from.
     pub stream: Stream,
     /// The bytes without the newline, which need not be UTF-8.
     ///
     /// They share a buffer of up to 256 KiB with their neighbours. Copy them to keep a few for long.
+    #[cfg_attr(feature = "serde", serde(with = "format::content"))]
     pub content: Bytes,
     /// Whether no newline follows: the line is over a limit, or the output ended without one.
     pub partial: bool,
+    /// The place just after it, from which [`Logs::after`] goes on.
+    pub cursor: Cursor,
 }
 
 impl LogRecord {
@@ -86,11 +115,12 @@ impl LogRecord {
 #[derive(Clone, Debug)]
 enum Origin {
     Container(Client, ContainerId),
-    File(PathBuf),
+    File(Host, PathBuf),
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Options {
+    after: Option<Cursor>,
     tail: Option<u64>,
     since: Option<SystemTime>,
     limit_bytes: Option<u64>,
@@ -102,6 +132,7 @@ struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            after: None,
             tail: None,
             since: None,
             limit_bytes: None,
@@ -129,7 +160,40 @@ pub struct Logs {
 impl Logs {
     /// Reads a log file with no runtime. Following it goes on until the stream is dropped.
     pub fn from_file(path: impl Into<PathBuf>) -> Self {
-        Self { origin: Origin::File(path.into()), options: Options::default() }
+        let path = path.into();
+        // The working directory may change while the file is followed.
+        let path = std::path::absolute(&path).unwrap_or(path);
+        Self { origin: Origin::File(Host::default(), path), options: Options::default() }
+    }
+
+    /// Starts just after the line that had this [cursor](LogRecord::cursor), and delivers every later
+    /// line once, through rotated files. Compressed ones need the feature `gzip`. It overrides
+    /// [`tail`](Self::tail). [`Cursor::START`] reads all the files that are left.
+    ///
+    /// If the cursor's file is gone, the stream's one item is a `DataLoss` error. Its [`Gap`] says
+    /// what is lost, and has the cursor from which to go on.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client, stored: &str) -> cri_client::Result<()> {
+    /// use cri_client::logs::Gap;
+    ///
+    /// let mut cursor = stored.parse()?;
+    /// let mut lines = cri.logs("4f2a").after(cursor).follow().await?;
+    /// while let Some(batch) = lines.next_batch().await.transpose() {
+    ///     match batch {
+    ///         Ok(batch) => batch.iter().for_each(|line| cursor = line.cursor), // and ship them
+    ///         Err(error) => {
+    ///             let Some(gap) = Gap::of(&error) else { return Err(error) };
+    ///             eprintln!("{gap}");
+    ///             lines = cri.logs("4f2a").after(gap.cursor).follow().await?;
+    ///         }
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn after(mut self, cursor: Cursor) -> Self {
+        self.options.after = Some(cursor);
+        self
     }
 
     /// Starts at the last so many lines of the current file, found by reading it backwards.
@@ -185,7 +249,7 @@ impl IntoFuture for Logs {
 /// The lines of a log. Waiting for the next is cancel safe, and dropping the stream stops the reading.
 ///
 /// An error is its last item. Besides those of the file and the runtime, it is `DataLoss` if the file
-/// is not a container log or the reader falls 32 rotations behind, and `TooLarge` for a record of
+/// is not a container log or there is a [`Gap`], and `TooLarge` for a record of
 /// over 16 MiB in the file.
 #[must_use = "a stream does nothing until it is polled"]
 pub struct LogStream {

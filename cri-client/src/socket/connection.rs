@@ -1,5 +1,6 @@
-//! One HTTP/2 connection, dialled again whenever it is found dead, or else the user's channel.
+//! One HTTP/2 connection for each tokio runtime, dialled again whenever it is found dead, or else the user's channel.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,6 +14,7 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
+use tokio::runtime::{self, Handle};
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
@@ -59,14 +61,17 @@ pub(super) struct Connection {
     route: Route,
     /// Whoever waits for a dial drives it. Behind an async lock, one caller whose future is no
     /// longer polled, such as an unread event stream, would hold up all the others.
-    latest: Mutex<Option<Shared<Dial>>>,
+    ///
+    /// A connection's tasks run on the tokio runtime that dialled. A call from another runtime would
+    /// hang while that one is idle, so each has its own.
+    latest: Mutex<HashMap<runtime::Id, Shared<Dial>>>,
     /// One bit for each streamed list that the runtime has refused on this connection.
     pub missing_streams: AtomicU8,
 }
 
 impl Connection {
     pub fn new(route: Route) -> Self {
-        Self { route, latest: Mutex::new(None), missing_streams: AtomicU8::new(0) }
+        Self { route, latest: Mutex::default(), missing_streams: AtomicU8::new(0) }
     }
 
     /// Replaces the connection if it is known to be dead.
@@ -97,7 +102,8 @@ impl Connection {
 
     /// There is no backoff, so that the first call after a restart succeeds.
     async fn sender(&self, dial: &(dyn Fn() -> Dial + Sync)) -> Result<SendRequest<Body>> {
-        let known = self.latest().clone();
+        let runtime = Handle::current().id();
+        let known = self.latest().get(&runtime).cloned();
         if let Some(known) = known.clone()
             && let Ok(sender) = known.await
             && !sender.is_closed()
@@ -107,19 +113,30 @@ impl Connection {
         let next = {
             // Another caller may have replaced the dead one already.
             let mut latest = self.latest();
-            latest.take_if(|latest| known.is_some_and(|dead| dead.ptr_eq(latest)));
+            latest.retain(|&owner, dial| match owner == runtime {
+                true => known.as_ref().is_none_or(|dead| !dead.ptr_eq(dial)),
+                false => is_in_use(dial),
+            });
             let begin = || {
                 // The runtime may have been upgraded.
                 self.missing_streams.store(0, Ordering::Relaxed);
                 dial().shared()
             };
-            latest.get_or_insert_with(begin).clone()
+            latest.entry(runtime).or_insert_with(begin).clone()
         };
         next.await
     }
 
-    fn latest(&self) -> MutexGuard<'_, Option<Shared<Dial>>> {
+    fn latest(&self) -> MutexGuard<'_, HashMap<runtime::Id, Shared<Dial>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// False for what a tokio runtime that has shut down leaves behind.
+fn is_in_use(dial: &Shared<Dial>) -> bool {
+    match dial.peek() {
+        Some(outcome) => outcome.as_ref().is_ok_and(|sender| !sender.is_closed()),
+        None => dial.strong_count() > Some(1),
     }
 }
 

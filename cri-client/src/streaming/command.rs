@@ -19,6 +19,13 @@ impl Client {
     /// start it.
     ///
     /// By default it has no stdin and no terminal, and both outputs are streamed.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let output = cri.exec("4f2a", ["ls", "/"]).output().await?;
+    /// assert!(output.status.success());
+    /// # Ok(()) }
+    /// ```
     pub fn exec(
         &self,
         container: impl Into<ContainerId>,
@@ -32,6 +39,13 @@ impl Client {
     ///
     /// [`tty`](Command::tty) must match the container's setting, and [`stdin`](Command::stdin)
     /// needs a container that has one.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client) -> cri_client::Result<()> {
+    /// let mut child = cri.attach("4f2a").await?;
+    /// let stdout = child.stdout.take();
+    /// # Ok(()) }
+    /// ```
     pub fn attach(&self, container: impl Into<ContainerId>) -> Command {
         Command::new(self, container.into(), None)
     }

@@ -7,8 +7,13 @@ mod events;
 mod following;
 mod grpc;
 mod helpers;
+#[cfg(feature = "serde")]
+mod json;
 mod layers;
 mod lists;
+mod log_set;
 mod logs;
+mod resuming;
 mod runtimes;
 mod support;
+mod threads;

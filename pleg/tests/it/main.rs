@@ -4,6 +4,8 @@ mod cache;
 mod events;
 mod faults;
 mod hints;
+#[cfg(feature = "serde")]
+mod json;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod simulation;
