@@ -143,6 +143,7 @@ fn tool(side: Side, socket: &str) -> Command {
     for variable in ["CONTAINER_RUNTIME_ENDPOINT", "IMAGE_SERVICE_ENDPOINT"] {
         command.env(variable, format!("unix://{socket}"));
     }
+    // crictl warns there that it has no config file.
     command.stderr(Stdio::null());
     command
 }

@@ -157,7 +157,8 @@ impl<T: Clone> Entry<T> {
                 events.push((self.tag.clone(), LogEvent::Gap(Gap::new(cursor, None))));
                 self.end(Ok(()), events)
             }
-            _ if !has_ended && clock.now < self.added + ROTATION_GAP => {
+            // A log that is about to end says then what it lacks.
+            _ if !has_ended && (self.ends.is_some() || clock.now < self.added + ROTATION_GAP) => {
                 self.sleep_until(clock.next(POLL_UNWATCHED))
             }
             _ => self.fail(missing_log(&self.path), clock, events),

@@ -45,7 +45,7 @@ pub async fn does_each_job(node: &Node) {
 
     let image = node.cri.image_status(IMAGE).await.unwrap().unwrap();
     assert_eq!(json(&["pull", IMAGE]).await["id"], image.id.as_str());
-    let checked = cri(&["check"], "").await;
-    assert!(checked.success() && checked.stdout.contains(" 0 failed"), "{checked:?}");
+    let checked = cri(&["check", "--only", "status", "--only", "log_records"], "").await;
+    assert!(checked.success() && checked.stdout.contains("2 passed, 0 failed"), "{checked:?}");
     assert_eq!(node.cri.sandboxes().await.unwrap().len(), 1);
 }

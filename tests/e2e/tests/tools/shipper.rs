@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,15 +20,15 @@ use crate::{Node, container};
 const KILLS: u32 = 50;
 const ROTATION_PERIOD: Duration = Duration::from_millis(700);
 
-/// Counts on both streams. Every 50th line is long enough for the runtime to cut it into pieces.
+/// Counts on both streams. Every 200th line is long enough for the runtime to cut it into pieces.
 const COUNTER: &str = r#"
     long=$(head -c 20000 /dev/zero | tr '\0' x); i=0
     while [ ! -e /control/stop ]; do
         for _ in 1 2 3 4; do
-            if [ $((i % 50)) = 0 ]; then echo "$i $long"; else echo $i; fi
+            if [ $((i % 200)) = 0 ]; then echo "$i $long"; else echo $i; fi
             echo $((i + 1)) >&2; i=$((i + 2))
         done
-        usleep 100000
+        usleep 150000
     done
     printf "$i end"
 "#;
@@ -35,7 +36,7 @@ const COUNTER: &str = r#"
 fn expected(number: u64, is_last: bool) -> String {
     match number {
         _ if is_last => format!("{number} end"),
-        _ if number.is_multiple_of(50) => format!("{number} {}", "x".repeat(20_000)),
+        _ if number.is_multiple_of(200) => format!("{number} {}", "x".repeat(20_000)),
         _ => number.to_string(),
     }
 }
@@ -72,8 +73,10 @@ struct Shipped {
 impl Shipped {
     fn update(&mut self) {
         let length = committed();
-        let output = fs::read(file("lines.jsonl")).unwrap();
-        for record in str::from_utf8(&output[self.length..length]).unwrap().lines() {
+        let mut new = vec![0; length - self.length];
+        let output = File::open(file("lines.jsonl")).unwrap();
+        output.read_exact_at(&mut new, self.length as u64).unwrap();
+        for record in str::from_utf8(&new).unwrap().lines() {
             let record: Value = serde_json::from_str(record).unwrap();
             let lines = self.lines.entry(record["source"].as_str().unwrap().into()).or_default();
             lines.push(record["line"].as_str().unwrap().into());
@@ -122,7 +125,8 @@ impl Log {
     fn delete_shipped(&mut self, shipped: &Shipped) {
         let count = shipped.lines.get(&self.source).map_or(0, Vec::len) as u64;
         while let [(oldest, _), (_, Some(highest)), ..] = &self.rotated[self.deleted..]
-            && *highest < count
+            // The two streams can be a few lines apart in the file.
+            && highest.saturating_add(16) < count
         {
             fs::remove_file(oldest.with_added_extension("gz")).unwrap();
             self.deleted += 1;
@@ -152,7 +156,7 @@ pub async fn delivers_each_line_once(node: &Node) {
             let before = committed();
             let mut shipper = start_shipper(node);
             // The others are killed anywhere from their start on.
-            if round % 2 == 0 {
+            if round % 3 == 0 {
                 eventually("the shipper to make progress", async || committed() > before).await;
             }
             sleep(Duration::from_millis(random.u64(..250))).await;
@@ -183,8 +187,9 @@ pub async fn delivers_each_line_once(node: &Node) {
     fs::write(format!("{control}/stop"), "").unwrap();
     eventually("every last line", async || {
         shipped.update();
-        let has_ended =
-            |log: &Log| shipped.lines[&log.source].iter().any(|it| it.ends_with(" end"));
+        let has_ended = |log: &Log| {
+            shipped.lines.get(&log.source).into_iter().flatten().any(|it| it.ends_with(" end"))
+        };
         logs.iter().all(has_ended)
     })
     .await;

@@ -79,7 +79,7 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
         tokio::select! {
             Some(reading) = readings.next() => match reading {
                 Ok(pods) => (view.pods, view.problem) = (pods, None),
-                Err(error) => view.problem = Some(format!("not updated: {error}")),
+                Err(error) => view.problem = Some(format!("not updated: {}", error.message())),
             },
             count = stdin.read(&mut keys) => {
                 if !press(&keys[..count?], &mut view) {

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
-use anyhow::Result;
 use cri_client::rates::Sample;
 use cri_client::v1::ContainerState;
-use cri_client::{Client, PodIdentity};
+use cri_client::{Client, PodIdentity, Result};
 use serde::Serialize;
 
 use crate::select::Selector;
