@@ -3,8 +3,8 @@
 //! **node-logs**, on `oci-shim`: one `cri logs -f` follows 250 containers. Each has printed 2,000
 //! lines of 100 bytes, and one a million. The peer is `crictl logs -f`, which takes one container, so
 //! it gets that last one alone. The rate counts the containers' output, from the start of the program
-//! to its last byte in a pipe. The other figures are taken after that: the inotify instances, the peak
-//! resident memory, and the calls in 3 idle seconds that pass a proxy, leaving out the PLEG's two lists.
+//! to its last byte in a pipe. Its inotify instances and peak resident memory are read after that. A
+//! second run goes through a proxy, which counts the calls in 3 idle seconds but for the PLEG's lists.
 //!
 //! **index-lookup**, on `oci-shim` with 250 containers: the mean time of `by_cgroup_id` over all their
 //! cgroups. The peer is `Client::container_of_pid` on their first processes.
@@ -16,7 +16,7 @@ use std::hint::black_box;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -165,33 +165,44 @@ async fn follow(trial: Trial) -> Result<Vec<f64>> {
         })
         .await;
     }
-    let calls = serve_counting_proxy(runtime.socket()).await?;
-
-    let (target, expected) = match trial.side {
+    let (target, bytes) = match trial.side {
         Side::Ours => ("--raw", (0..ids.len()).map(lines).sum::<usize>() * LINE_SIZE),
         Side::Peer => (ids[0].as_str(), lines(0) * LINE_SIZE),
     };
     let began = Instant::now();
-    let mut follower =
-        tool(trial.side, PROXY).args(["logs", "-f", target]).stdout(Stdio::piped()).spawn()?;
-    let mut output = follower.stdout.take().context("no pipe")?;
-    let mut buffer = vec![0; 1 << 20];
-    let mut received = 0;
-    while received < expected {
-        let count = output.read(&mut buffer)?;
-        ensure!(count > 0, "the output ended after {received} of {expected} bytes");
-        received += count;
-    }
-    let rate = expected as f64 / f64::from(1 << 20) / began.elapsed().as_secs_f64();
-    ensure!(received == expected, "{received} bytes came, not {expected}");
+    let mut follower = catch_up(tool(trial.side, runtime.socket()), target, bytes)?;
+    let rate = bytes as f64 / f64::from(1 << 20) / began.elapsed().as_secs_f64();
+    // A follower may make its instance only once it has reached the end.
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let instances = inotify_instances(follower.id())?;
+    let peak = peak_rss_mib(follower.id())?;
+    follower.kill()?;
+    follower.wait()?;
 
+    let calls = serve_counting_proxy(runtime.socket()).await?;
+    let mut follower = catch_up(tool(trial.side, PROXY), target, bytes)?;
     let before = calls.load(Ordering::Relaxed);
     tokio::time::sleep(Duration::from_secs(3)).await;
     let idle_calls = calls.load(Ordering::Relaxed) - before;
-    let (instances, peak) = (inotify_instances(follower.id())?, peak_rss_mib(follower.id())?);
+    ensure!(follower.try_wait()?.is_none(), "the follower has ended");
     follower.kill()?;
     follower.wait()?;
     Ok(vec![rate, instances as f64, peak, idle_calls as f64])
+}
+
+/// Starts a follower, and reads the bytes that the logs hold.
+fn catch_up(mut tool: Command, target: &str, bytes: usize) -> Result<Child> {
+    let mut follower = tool.args(["logs", "-f", target]).stdout(Stdio::piped()).spawn()?;
+    let output = follower.stdout.as_mut().context("no pipe")?;
+    let mut buffer = vec![0; 1 << 20];
+    let mut received = 0;
+    while received < bytes {
+        let count = output.read(&mut buffer)?;
+        ensure!(count > 0, "the output ended after {received} of {bytes} bytes");
+        received += count;
+    }
+    ensure!(received == bytes, "{received} bytes came, not {bytes}");
+    Ok(follower)
 }
 
 async fn serve_counting_proxy(socket: &str) -> Result<Arc<AtomicUsize>> {

@@ -11,9 +11,10 @@ use cri_client::{Client, Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use pleg::{Container, Options, Pleg, Pod, PodStatus};
 
+use super::checkpoint::Checkpoint;
+use super::reader::NodeLogs;
 use super::source::Tracked;
 use super::tracker::{Selection, Tracker};
-use super::{Checkpoint, NodeLogs};
 
 /// Made by [`NodeLogs::builder`]. Chain the options, then await it. All filters must match.
 ///
@@ -28,11 +29,25 @@ pub struct NodeLogsBuilder {
     checkpoint: Checkpoint,
 }
 
-impl NodeLogsBuilder {
-    pub(super) fn new(client: Client, pleg: Pleg) -> Self {
-        Self { client, pleg, selection: Selection::default(), checkpoint: Checkpoint::default() }
+impl NodeLogs {
+    /// Starts on the options. By default it reads all that is left of every present container's log.
+    ///
+    /// ```no_run
+    /// # async fn example(cri: cri_client::Client, pleg: pleg::Pleg) -> cri_client::Result<()> {
+    /// let logs = cri_node::NodeLogs::builder(&cri, &pleg).label("app", "web").follow().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn builder(client: &Client, pleg: &Pleg) -> NodeLogsBuilder {
+        NodeLogsBuilder {
+            client: client.clone(),
+            pleg: pleg.clone(),
+            selection: Selection::default(),
+            checkpoint: Checkpoint::default(),
+        }
     }
+}
 
+impl NodeLogsBuilder {
     /// Only the containers that `wants` accepts. It must not block.
     pub fn filter(mut self, wants: impl Fn(&Pod, &Container) -> bool + Send + 'static) -> Self {
         self.selection.filters.push(Box::new(wants));
@@ -131,7 +146,7 @@ impl NodeLogsBuilder {
             }
             None
         };
-        Ok(NodeLogs { events, first, checkpoint, ended: Vec::new(), task })
+        Ok(NodeLogs::new(events, first, checkpoint, task))
     }
 }
 

@@ -6,7 +6,7 @@ use cri_client::logs::Cursor;
 use pleg::Pod;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::LogSource;
+use super::source::LogSource;
 
 const VERSION: u32 = 1;
 

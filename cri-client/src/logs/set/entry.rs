@@ -6,7 +6,7 @@ use std::time::Duration;
 use cri_api::{Error, Result};
 use tokio::time::Instant;
 
-use super::LogEvent;
+use super::message::LogEvent;
 use crate::host::Host;
 use crate::logs::driver::{ROTATION_GAP, missing_log};
 use crate::logs::reader::{Outlook, Reader};

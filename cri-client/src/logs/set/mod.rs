@@ -1,18 +1,20 @@
 //! Many logs on one task and one inotify instance.
 
 mod entry;
+mod message;
 mod table;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cri_api::{Error, Result};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use self::message::Command;
+pub use self::message::LogEvent;
 use self::table::Table;
+use super::Logs;
 use super::inotify::Inotify;
-use super::{Cursor, Gap, LogRecord, Logs};
 use crate::host::blocking;
 
 /// Reads any number of log files with one task, one inotify instance and no call to the runtime.
@@ -42,28 +44,6 @@ use crate::host::blocking;
 pub struct LogSet<T> {
     commands: mpsc::UnboundedSender<Command<T>>,
     next_id: AtomicU64,
-}
-
-enum Command<T> {
-    Add(u64, T, Box<Logs>),
-    Finish(u64),
-}
-
-/// What happened to one log of a [`LogSet`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum LogEvent {
-    /// Its file is open, and reading starts here. A log that starts with a gap has that instead.
-    Opened(Cursor),
-    /// Its next lines, at least one.
-    Lines(Vec<LogRecord>),
-    /// Lines are gone. Reading goes on after them.
-    Gap(Gap),
-    /// A followed log cannot be read for now. It is tried again every second, and this is not
-    /// repeated until it has worked.
-    Stalled(Error),
-    /// Its last event. The errors are those of a [`LogStream`](super::LogStream).
-    Ended(Result<()>),
 }
 
 impl<T: Clone + Send + 'static> LogSet<T> {

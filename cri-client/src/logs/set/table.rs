@@ -8,7 +8,7 @@ use cri_api::Error;
 use tokio::time::Instant;
 
 use super::entry::{Clock, Entry, Progress};
-use super::{Command, LogEvent};
+use super::message::{Command, LogEvent};
 use crate::logs::inotify::{Inotify, Notice};
 use crate::logs::{LogRecord, Origin};
 
