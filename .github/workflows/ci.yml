@@ -18,6 +18,9 @@ jobs:
       options: --privileged --cgroupns host --volume /tmp
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests build the last release from history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -28,6 +28,11 @@ async fn main() -> Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Default::default(),
         state => serde_json::from_slice(&state?)?,
     };
+    if output.metadata()?.len() < length {
+        return Err(
+            "lines.jsonl is shorter than state.json says; remove both to start again".into()
+        );
+    }
     output.set_len(length)?;
 
     let cri = Client::discover().await?;

@@ -3,6 +3,7 @@
     not(all(feature = "store", target_os = "linux")),
     doc = "Image references and registry credentials. The feature `store` adds the rest, on Linux."
 )]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
 mod credentials;
