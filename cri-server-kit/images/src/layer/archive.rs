@@ -113,14 +113,12 @@ impl<R: BufRead> Archive<R> {
         let size = number(take("size"), &old.size, || header.entry_size())?;
         self.begin_content(if kind.is_file() || kind.is_contiguous() { size } else { 0 });
 
-        let id = |id: u64| u32::try_from(id).ok().filter(|&id| id != u32::MAX);
-        let id = |number| id(number).ok_or_else(|| invalid("an owner's id is out of range"));
         let mtime = match take("mtime") {
             Some(text) => parse_time(&text),
             None => header.mtime().ok().and_then(whole_seconds),
         };
-        let uid = id(number(take("uid"), &old.uid, || header.uid())?)?;
-        let gid = id(number(take("gid"), &old.gid, || header.gid())?)?;
+        let uid = owner(take("uid"), &old.uid, || header.uid())?;
+        let gid = owner(take("gid"), &old.gid, || header.gid())?;
         let sparse = Sparse::read(&extensions, self)?;
         let attributes = Attributes {
             mode: number(None, &old.mode, || header.mode().map(u64::from))? as u32 & 0o7777,
@@ -203,6 +201,24 @@ fn number(
             .ok_or_else(|| invalid("a PAX header holds a bad number")),
         None if field.iter().all(|byte| b" \0".contains(byte)) => Ok(0),
         None => parse_field(),
+    }
+}
+
+/// A uid or gid. Go gives -1 for the user on Windows, and builders there write it into layers. To
+/// `chown` it means "no change", so in containerd such a file is root's.
+fn owner(
+    extension: Option<Vec<u8>>,
+    field: &[u8],
+    parse_field: impl FnOnce() -> io::Result<u64>,
+) -> io::Result<u32> {
+    // A header's field holds a negative number in two's complement.
+    let is_all_ones = field.iter().all(|&byte| byte == 0xff);
+    if extension.as_deref().map_or(is_all_ones, |text| text == b"-1") {
+        return Ok(0);
+    }
+    match u32::try_from(number(extension, field, parse_field)?) {
+        Ok(u32::MAX) => Ok(0),
+        id => id.map_err(|_| invalid("an owner's id is out of range")),
     }
 }
 

@@ -96,10 +96,12 @@ impl HostClient {
             // to.
             let is_ours = url.origin() == self.repository.origin();
             let credentials = if is_ours { &self.credentials } else { &Credentials::Anonymous };
+            let own_headers = if is_ours { self.host.headers.clone() } else { HeaderMap::new() };
             if response.status() == StatusCode::UNAUTHORIZED
                 && challengers.insert(origin(&url))
                 && let Some(answer) =
-                    auth::answer(&self.client, &response, credentials, &self.scope).await?
+                    auth::answer(&self.client, &response, credentials, &self.scope, own_headers)
+                        .await?
             {
                 lock(&self.authorizations).insert(origin(&url), answer);
                 continue;

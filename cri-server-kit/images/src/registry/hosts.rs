@@ -10,6 +10,7 @@ use reqwest::Url;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 
+use super::loopback;
 use super::options::RegistryOptions;
 use super::tls::TlsFiles;
 use crate::credentials::is_same_server;
@@ -43,15 +44,18 @@ pub enum Role {
 
 /// In the order in which to try them. Blocks.
 pub fn hosts(options: &RegistryOptions, registry: &str) -> Result<Vec<Host>> {
-    let scheme = if options.insecure.iter().any(|it| it == registry) { "http" } else { "https" };
     let server = if registry == "docker.io" { "registry-1.docker.io" } else { registry };
-    let direct = format!("{scheme}://{server}");
+    let direct = || {
+        let is_insecure = options.insecure.iter().any(|it| it == registry);
+        let scheme = if is_insecure || loopback::lacks_tls(registry) { "http" } else { "https" };
+        format!("{scheme}://{server}")
+    };
     let dir = options.hosts_dir.as_deref().map(|it| find_dir(it, registry)).transpose()?.flatten();
     if let Some(dir) = &dir {
         let file = dir.join("hosts.toml");
         match fs::read_to_string(&file) {
             Ok(text) if !text.is_empty() => {
-                return parse(&text, dir, &direct).map_err(|error| error.context(file.display()));
+                return parse(&text, dir, &direct()).map_err(|error| error.context(file.display()));
             }
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(failed("read", &file)(error));
@@ -62,7 +66,7 @@ pub fn hosts(options: &RegistryOptions, registry: &str) -> Result<Vec<Host>> {
     if let Some(mirror) = &options.mirror {
         return Ok(vec![Host::new(mirror_root(mirror)?, Role::Substitute)]);
     }
-    let mut host = Host::new(api_root(&direct, false)?, Role::Registry);
+    let mut host = Host::new(api_root(&direct(), false)?, Role::Registry);
     if let Some(dir) = &dir {
         host.tls = TlsFiles::in_docker_layout(dir).map_err(failed("read", dir))?;
     }

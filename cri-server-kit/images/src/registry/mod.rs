@@ -6,6 +6,7 @@ mod client;
 mod download;
 mod failover;
 mod hosts;
+mod loopback;
 mod options;
 mod response;
 mod retry;

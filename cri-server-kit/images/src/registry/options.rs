@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-/// Mirrors, certificates and retries. By default each registry is reached directly, over TLS.
+/// Mirrors, certificates and retries. By default each registry is reached directly, over TLS. One
+/// on the loopback interface that does not speak TLS is reached over plain HTTP.
 #[derive(Clone, Debug, Default)]
 #[cfg_attr(feature = "clap", derive(clap::Args))]
 #[must_use]

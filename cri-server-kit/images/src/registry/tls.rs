@@ -68,7 +68,8 @@ impl TlsFiles {
             skip_verify: self.skip_verify,
         };
         let load = |(chain, key): &(PathBuf, PathBuf)| {
-            let der = PrivateKeyDer::from_pem_file(key).map_err(|error| bad_file(key, error))?;
+            let der = PrivateKeyDer::from_pem_slice(&read_pem(key)?);
+            let der = der.map_err(|error| bad_file(key, error))?;
             let signer = provider.key_provider.load_private_key(der);
             let signer = signer.map_err(|error| bad_file(key, error))?;
             Ok(Arc::new(CertifiedKey::new(read_certificates([chain])?, signer)))
@@ -94,7 +95,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn read_certificates<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Result<Certificates> {
     let mut all = Vec::new();
     for file in files {
-        let found = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
+        let found = CertificateDer::pem_slice_iter(&read_pem(file)?).collect::<Result<_, _>>();
         let found: Certificates = found.map_err(|error| bad_file(file, error))?;
         if found.is_empty() {
             return Err(bad_file(file, "it holds no PEM certificate"));
@@ -102,6 +103,12 @@ pub fn read_certificates<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Re
         all.extend(found);
     }
     Ok(all)
+}
+
+/// The file without a byte order mark, which would hide its first `-----BEGIN`.
+fn read_pem(file: &Path) -> Result<Vec<u8>> {
+    let text = fs::read(file).map_err(|error| bad_file(file, error))?;
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).to_vec())
 }
 
 fn bad_file(file: &Path, why: impl std::fmt::Display) -> Error {
@@ -114,6 +121,8 @@ struct Verifier {
     system: Certificates,
     given: Certificates,
     algorithms: WebPkiSupportedAlgorithms,
+    /// Also skips the handshake's signature. It proves nothing when any key is accepted, and
+    /// checking it would refuse the X.509 version 1 certificates of `openssl x509 -req`.
     skip_verify: bool,
 }
 
@@ -189,6 +198,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.skip_verify {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
@@ -198,6 +210,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.skip_verify {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 

@@ -23,12 +23,13 @@ async fn tls_needs_a_trusted_certificate() {
 }
 
 #[tokio::test]
-async fn plain_http_must_be_asked_for() {
+async fn a_registry_on_the_node_itself_needs_no_tls() {
     let registry = Mock::plain().await;
     registry.push("app:1", &["a"]);
     let name = format!("{}/app:1", registry.host);
-    Node::new(RegistryOptions::default()).await.pull(&name).await.unwrap_err();
-    Node::new(registry.trust()).await.pull(&name).await.unwrap();
+    let node = Node::new(RegistryOptions::default()).await;
+    node.pull(&name).await.unwrap();
+    node.pull(&name.replace("127.0.0.1", "localhost")).await.unwrap();
 }
 
 #[tokio::test]
@@ -67,6 +68,17 @@ async fn tokens_come_anonymously_by_exchange_or_ready_made() {
     node.pull_as("private/app:1", AuthConfig::new().with_identity_token("re&fresh")).await.unwrap();
     node.pull_as("private/app:1", AuthConfig::new().with_registry_token("token-1")).await.unwrap();
     assert_eq!(registry.requests_for("/token"), 2);
+}
+
+#[tokio::test]
+async fn a_token_covers_the_repository_whatever_the_challenge_names() {
+    let registry = Mock::plain().await;
+    registry.push("public/app:1", &["a"]);
+    registry.state().auth = Auth::Token { uses: 100 };
+    registry.state().scope = Some("repository:other:pull".into());
+    Node::mirroring(&registry).await.pull("public/app:1").await.unwrap();
+    let both = "scope=repository%3Aother%3Apull&scope=repository%3Apublic%2Fapp%3Apull";
+    assert_eq!(registry.requests_for(both), 1);
 }
 
 #[tokio::test]

@@ -58,6 +58,23 @@ async fn a_mirror_sees_only_credentials_that_are_meant_for_it() {
     }
 }
 
+#[tokio::test]
+async fn a_hosts_headers_reach_a_token_service_on_that_host_alone() {
+    let (registry, other) = (Mock::plain().await, Mock::plain().await);
+    registry.push("app:1", &["a"]);
+    registry.state().auth = Auth::Token { uses: 100 };
+    let hosts = format!("server = '{}'\nheader.authorization = 'Basic {BASIC}'", registry.url);
+    pull(&[("hosts.toml", &hosts)], AuthConfig::new()).await.unwrap();
+
+    let elsewhere = format!("{}/token", other.url);
+    for realm in [format!("{}/goto/{elsewhere}", registry.url), elsewhere] {
+        registry.state().realm = realm;
+        pull(&[("hosts.toml", &hosts)], AuthConfig::new()).await.unwrap_err();
+    }
+    assert!(other.requests_for("/token") >= 2);
+    assert!(other.state().requests.iter().all(|(_, shown)| shown.is_empty()));
+}
+
 struct Issued {
     certificate: Certificate,
     key: KeyPair,
@@ -126,9 +143,14 @@ async fn the_client_shows_the_certificate_that_the_server_asks_for() {
     let [wrong, right] =
         [&server, &client].map(|it| it.certificate.pem() + &it.key.serialize_pem());
     let trusted = server.certificate.pem();
+    let from_windows = |pem: &str| format!("\u{feff}{}", pem.replace('\n', "\r\n"));
+    let [saved_ca, saved_certificate, saved_key] =
+        [&trusted, &client.certificate.pem(), &client.key.serialize_pem()]
+            .map(|it| from_windows(it));
     for (settings, works) in [
         ("ca = 'ca.pem'\nclient = ['wrong.pem', 'right.pem']", true),
         ("skip_verify = true\nclient = 'right.pem'", true),
+        ("ca = 'saved-ca.pem'\nclient = [['saved.crt', 'saved.key']]", true),
         ("client = 'right.pem'", false),
         ("ca = 'ca.pem'", false),
     ] {
@@ -138,8 +160,26 @@ async fn the_client_shows_the_certificate_that_the_server_asks_for() {
             ("ca.pem", &trusted),
             ("wrong.pem", &wrong),
             ("right.pem", &right),
+            ("saved-ca.pem", &saved_ca),
+            ("saved.crt", &saved_certificate),
+            ("saved.key", &saved_key),
         ];
         let outcome = pull(&files, AuthConfig::new()).await;
         assert_eq!(outcome.is_ok(), works, "{settings}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn skip_verify_accepts_a_certificate_that_cannot_be_parsed() {
+    // rcgen cannot make version 1. An unknown critical extension stops webpki's parser as well.
+    let mut unknown = rcgen::CustomExtension::from_oid_content(&[2, 5, 29, 99], vec![5, 0]);
+    unknown.set_criticality(true);
+    let odd = issue("odd", None, |params| params.custom_extensions.push(unknown));
+    let registry = Mock::secured(&odd.certificate, &odd.key, &odd.certificate, None).await;
+    registry.push("app:1", &["a"]);
+    for skip_verify in [true, false] {
+        let hosts = format!("server = '{}'\nskip_verify = {skip_verify}", registry.url);
+        let outcome = pull(&[("hosts.toml", &hosts)], AuthConfig::new()).await;
+        assert_eq!(outcome.is_ok(), skip_verify, "{outcome:?}");
     }
 }

@@ -12,6 +12,7 @@ use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Frame, Incoming};
 use hyper_util::rt::TokioIo;
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
@@ -51,6 +52,8 @@ pub enum Fault {
 pub struct State {
     pub auth: Auth,
     pub realm: String,
+    /// What a challenge names in place of the repository's scope.
+    pub scope: Option<String>,
     /// By digest, or by `repository:tag`.
     pub content: HashMap<String, Vec<u8>>,
     pub faults: HashMap<String, Fault>,
@@ -97,7 +100,10 @@ impl Mock {
                 config.with_client_cert_verifier(verifier.build().unwrap())
             }
         };
-        let config = config.with_single_cert(vec![certificate.der().clone()], key).unwrap();
+        // Not `with_single_cert`, which refuses a certificate that webpki cannot parse.
+        let key = crate::registry::provider().key_provider.load_private_key(key).unwrap();
+        let shown = CertifiedKey::new(vec![certificate.der().clone()], key);
+        let config = config.with_cert_resolver(Arc::new(SingleCertAndKey::from(shown)));
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(trusted.pem().as_bytes()).unwrap();
         Self::start(Some(Arc::new(config).into()), Some(file)).await
@@ -233,8 +239,9 @@ impl State {
                 return None;
             }
             (Auth::Token { .. }, _) => format!(
-                r#"Bearer realm="{}",service="a, mock",scope="repository:{repository}:pull""#,
-                self.realm
+                r#"Bearer realm="{}",service="a, mock",scope="{}""#,
+                self.realm,
+                self.scope.clone().unwrap_or_else(|| format!("repository:{repository}:pull")),
             ),
         };
         let mut response = refusal(401);

@@ -60,6 +60,24 @@ fn entries_keep_their_kind_mode_and_time() {
 }
 
 #[test]
+fn an_owner_of_minus_one_is_root() {
+    if !can_administer() {
+        return;
+    }
+    let tar = Tar::default()
+        .entry(EntryType::Regular, "binary", &[], |header| header.as_old_mut().uid = [0xff; 8])
+        .pax("uid", b"-1")
+        .file("signed", "")
+        .pax("uid", b"4294967295")
+        .file("unsigned", "");
+    let (_dir, root) = unpack(tar);
+    let root = root.unwrap();
+    let owners =
+        ["binary", "signed", "unsigned"].map(|it| fs::metadata(root.join(it)).unwrap().uid());
+    assert_eq!(owners, [0; 3]);
+}
+
+#[test]
 fn owners_capabilities_and_devices_are_kept() {
     if !can_administer() {
         return;
@@ -195,7 +213,7 @@ fn bad_archives_name_the_cause() {
         (tar().entry(EntryType::Regular, "a", b"abc", |h| h.set_size(9000)), "cut short"),
         (tar().entry(EntryType::XHeader, "a", b"", |h| h.set_size(1 << 40)), "over 1 MiB"),
         (tar().entry(EntryType::XHeader, "a", b"99 a=b\n", |_| {}), "malformed"),
-        (tar().pax("uid", b"4294967295").file("a", ""), "out of range"),
+        (tar().pax("uid", b"4294967296").file("a", ""), "out of range"),
         (tar().entry(EntryType::GNUSparse, "a", b"", |_| {}), "sparse"),
     ] {
         let error = unpack(archive).1.unwrap_err().to_string();
