@@ -5,6 +5,9 @@ use std::fmt;
 use cri_api::ImageId;
 use cri_api::v1::{Image, ImageSpec, Int64Value, Signal};
 
+/// Linux's `LOGIN_NAME_MAX`.
+const MAX_USERNAME: usize = 256;
+
 /// An image on this node.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -75,6 +78,10 @@ impl ImageInfo {
         let user = self.defaults.user.split(':').next().unwrap_or_default();
         match user.parse::<i64>() {
             Ok(uid) => image.uid = Some(Int64Value::from(uid)),
+            // A few images with megabytes here would make every `ListImages` reply too large.
+            Err(_) if user.len() > MAX_USERNAME => {
+                image.username = format!("{}...", &user[..user.floor_char_boundary(MAX_USERNAME)]);
+            }
             Err(_) => image.username = user.to_owned(),
         }
         image
@@ -164,4 +171,19 @@ impl fmt::Debug for ImageDefaults {
 
 fn strings(items: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
     items.into_iter().map(Into::into).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_cannot_fill_a_list_with_its_user() {
+        let listed = |user: &str| {
+            let image = ImageInfo::new("sha256:1", 1);
+            image.with_defaults(ImageDefaults::new().with_user(user)).into_message().username
+        };
+        assert_eq!(listed("web:logs"), "web");
+        assert_eq!(listed(&"é".repeat(1 << 20)), "é".repeat(128) + "...");
+    }
 }
