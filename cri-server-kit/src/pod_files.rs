@@ -76,7 +76,8 @@ impl PodFiles {
 ///
 /// # Errors
 ///
-/// `InvalidArgument` if an entry is not one word, since it would be read as further settings.
+/// `InvalidArgument` if an entry is not one word, since it would be read as further settings. An
+/// option may be several words on one line.
 pub fn resolv_conf(dns: &DnsConfig) -> Result<String> {
     let servers = dns.servers.chunks(1).map(|server| ("nameserver", server));
     let lines = [("search", &dns.searches[..])]
@@ -87,7 +88,11 @@ pub fn resolv_conf(dns: &DnsConfig) -> Result<String> {
     for (keyword, values) in lines.filter(|(_, values)| !values.is_empty()) {
         text.push_str(keyword);
         for value in values {
-            text.extend([" ", word("DNS entry", value)?]);
+            // The API server does not check options, so manifests have ones such as "ndots:2 edns0".
+            let is_separator = |c| keyword == "options" && matches!(c, ' ' | '\t');
+            for part in value.split(is_separator).filter(|part| !part.is_empty()) {
+                text.extend([" ", word("DNS entry", part)?]);
+            }
         }
         text.push('\n');
     }
@@ -147,6 +152,13 @@ mod tests {
         let resolver =
             "/etc/resolv.conf: search a b\nnameserver 10.0.0.1\nnameserver ::1\noptions ndots:5\n";
         assert_eq!(seen, ["/etc/hostname: web\n", resolver]);
+    }
+
+    #[test]
+    fn an_option_may_be_several_words_but_not_several_lines() {
+        let render = |option: &str| resolv_conf(&DnsConfig::new().with_options([option]));
+        assert_eq!(render("ndots:2  edns0 ").unwrap(), "options ndots:2 edns0\n");
+        assert!(render("edns0\nnameserver 10.6.6.6").is_err());
     }
 
     #[test]

@@ -41,6 +41,7 @@ mod resources;
 mod rootfs;
 mod runtime;
 mod seccomp;
+mod seccomp_file;
 #[cfg(test)]
 mod tests;
 mod user;

@@ -1,7 +1,4 @@
-//! Seccomp profiles: the default one, and those in files on the node.
-
-use std::collections::BTreeMap;
-use std::path::Path;
+//! A container's seccomp profile, and the default one.
 
 use cri_api::v1::LinuxContainerSecurityContext;
 use cri_api::{Error, Result};
@@ -9,12 +6,11 @@ use oci_spec::runtime::{
     Arch, Capabilities, Capability, LinuxSeccomp, LinuxSeccompAction as Action,
     LinuxSeccompArgBuilder, LinuxSeccompOperator as Operator, LinuxSyscall,
 };
-use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::capabilities::{Granted, every_capability};
 use super::error::build_error;
 use super::lsm::Profile;
+use super::seccomp_file;
 
 const ALLOWED: &str = include_str!("seccomp-allowed.txt");
 const NEW_NAMESPACES: i32 = libc::CLONE_NEWCGROUP
@@ -42,7 +38,7 @@ pub(super) fn profile(
     match profile.filter(|_| !security.privileged) {
         None | Some(Profile::Unconfined) => Ok(None),
         Some(Profile::Default) => default_profile(capabilities).map(Some),
-        Some(Profile::Local(path)) => match read_profile(path.as_ref()) {
+        Some(Profile::Local(path)) => match seccomp_file::read(path.as_ref()) {
             Ok(profile) => Ok(Some(profile)),
             Err(why) => Err(Error::invalid_argument(format!("seccomp profile {path:?}: {why}"))),
         },
@@ -57,32 +53,6 @@ pub(super) fn profile(
 /// `InvalidArgument` if a capability is unknown.
 pub fn default_seccomp_profile(security: &LinuxContainerSecurityContext) -> Result<LinuxSeccomp> {
     default_profile(&Granted::new(security, &every_capability())?.all)
-}
-
-fn read_profile(path: &Path) -> Result<LinuxSeccomp, String> {
-    #[derive(Deserialize)]
-    struct DockerProfile {
-        #[serde(default)]
-        syscalls: Vec<DockerRule>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct DockerRule {
-        includes: BTreeMap<String, IgnoredAny>,
-        excludes: BTreeMap<String, IgnoredAny>,
-    }
-
-    if !path.is_absolute() || !path.is_file() {
-        return Err("it is not the absolute path of a file".into());
-    }
-    let text = std::fs::read(path).map_err(|error| error.to_string())?;
-    // The OCI format has no conditions on a rule. Ignoring Docker's `includes` and `excludes` would
-    // allow calls that the profile means to deny.
-    let docker: DockerProfile = cri_json::from_slice(&text).map_err(|error| error.to_string())?;
-    if docker.syscalls.iter().any(|rule| rule.includes.len() + rule.excludes.len() > 0) {
-        return Err("Docker's `includes` and `excludes` are not part of the OCI format".into());
-    }
-    cri_json::from_slice(&text).map_err(|error| error.to_string())
 }
 
 fn default_profile(capabilities: &Capabilities) -> Result<LinuxSeccomp> {

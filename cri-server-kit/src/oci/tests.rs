@@ -183,7 +183,9 @@ fn a_seccomp_file_is_used_whole_or_refused() {
     let case = Case::secured(Security::new().with_seccomp(local(file.path().to_str().unwrap())));
     let conditional = json!({
         "defaultAction": "SCMP_ACT_ERRNO",
-        "syscalls": [{"Includes": {"caps": ["CAP_BPF"]}}],
+        "syscalls": [
+            {"names": ["bpf"], "action": "SCMP_ACT_ALLOW", "Includes": {"caps": ["CAP_BPF"]}},
+        ],
     });
     for (text, why) in
         [("", "EOF"), ("{}", "defaultAction"), (&conditional.to_string(), "includes")]

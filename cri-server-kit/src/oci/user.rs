@@ -64,7 +64,7 @@ impl Accounts {
         let account = with_uid().find(|row| row[0] == user).or_else(|| with_uid().next());
         let gid = match group {
             Some(group) => look_up(&self.group, "group", &group)?,
-            None => account.map_or(Ok(0), |row| id(row[3]))?,
+            None => account.filter(|row| !row[3].is_empty()).map_or(Ok(0), |row| id(row[3]))?,
         };
         let mut others = security
             .supplemental_groups
@@ -126,7 +126,9 @@ mod tests {
     type Security = LinuxContainerSecurityContext;
 
     fn resolve(security: Security, image_user: &str) -> Result<String> {
-        let passwd = "root:x:0:0::/:\n# comment\nbroken\nweb:x:33:34::/:\n1000:x:0:6::/:\n".into();
+        let passwd =
+            "root:x:0:0::/:\n# comment\nbroken\nweb:x:33:34::/:\n1000:x:0:6::/:\nbare:x:8:::/:\n"
+                .into();
         let user = Accounts { passwd, group: "wheel:x:10:root\nlogs:x:50:other,web\n".into() }
             .resolve(&security, image_user)?;
         Ok(format!("{}:{} {:?}", user.uid(), user.gid(), user.additional_gids().as_ref().unwrap()))
@@ -139,6 +141,7 @@ mod tests {
         for (security, image_user, expected) in [
             (Security::new(), "", "0:0 [0, 10]"),
             (Security::new(), "web", "33:34 [34, 50]"),
+            (Security::new(), "bare", "8:0 [0]"),
             (Security::new(), "33:wheel", "33:10 [10, 50]"),
             (Security::new().with_run_as_user(7), "web:logs", "7:0 [0]"),
             (Security::new().with_run_as_username("web").with_run_as_group(9), "", "33:9 [9, 50]"),
