@@ -4,10 +4,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
     #[cfg(feature = "devices")]
     generate(&["deviceplugin.proto", "podresources.proto"])?;
+    #[cfg(feature = "csi")]
+    generate(&["csi.proto", "pluginregistration.proto"])?;
     Ok(())
 }
 
-#[cfg(feature = "devices")]
+#[cfg(any(feature = "csi", feature = "devices"))]
 fn generate(files: &[&str]) -> Result<(), Box<dyn std::error::Error>> {
     let descriptors = protox::compile(files, ["proto"])?;
     let builder = tonic_prost_build::configure().build_transport(false).btree_map(".");

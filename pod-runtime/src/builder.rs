@@ -4,7 +4,7 @@ use std::any::Any;
 use std::convert::Infallible;
 use std::fmt;
 use std::future::ready;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cri_api::{PodUid, Runtime};
@@ -13,7 +13,6 @@ use futures::{Stream, StreamExt};
 use pleg::Pleg;
 use syncloop_core::{Backoff, Manager, SyncLoop, Update};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio_util::task::TaskTracker;
 
 use crate::act::Starter;
@@ -22,18 +21,20 @@ use crate::desired::DesiredPod;
 use crate::error::Error;
 use crate::handler::{Cleanup, History, PodHandler};
 use crate::host::Host;
-use crate::images::{self, Images};
+use crate::images::{self, CredentialProvider, Images};
 use crate::manager::{Cgroups, Fit, Qos, ResourceManager, UserNamespaces};
 use crate::observe::Inspector;
 use crate::observer::Observer;
 use crate::pods::{Pods, Signals, Startup};
 use crate::probes::Probes;
+use crate::record::Record;
 use crate::sink::StatusSink;
 use crate::spec::{ParsedPod, Problem, SysctlPattern};
 use crate::status_files::StatusFiles;
 use crate::stored::StateDir;
-use crate::tasks::{container_gc, log_rotation, runtime_check, volume_refresh};
-use crate::util::wakes;
+use crate::tasks::volume_refresh::Refresher;
+use crate::tasks::{container_gc, log_rotation, runtime_check};
+use crate::util::{lock, wakes};
 use crate::volume::{EmptyDir, HostPath, ImageVolume, Projected, VolumePlugin, Volumes};
 
 /// Runs Kubernetes Pods on a CRI runtime.
@@ -66,7 +67,8 @@ impl PodRuntime {
                 unsafe_sysctls: Vec::new(),
             },
             sinks: Vec::new(),
-            max_log_size: 10 << 20,
+            log_limits: log_rotation::Limits { size: 10 << 20, files: 5 },
+            providers: Vec::new(),
             image_gc: images::gc::Policy { threshold: 85, min_idle: Duration::from_secs(120) },
             fail_fast: false,
         }
@@ -150,7 +152,8 @@ pub struct Builder {
     host: Host,
     support: Support,
     sinks: Vec<Arc<dyn StatusSink>>,
-    max_log_size: u64,
+    log_limits: log_rotation::Limits,
+    providers: Vec<CredentialProvider>,
     image_gc: images::gc::Policy,
     fail_fast: bool,
 }
@@ -201,7 +204,19 @@ impl Builder {
 
     /// The size at which a container's log is rotated. Default: 10 MiB.
     pub fn max_log_size(mut self, bytes: u64) -> Self {
-        self.max_log_size = bytes;
+        self.log_limits.size = bytes;
+        self
+    }
+
+    /// How many log files one run of a container may have, at least two. Default: five.
+    pub fn max_log_files(mut self, count: usize) -> Self {
+        self.log_limits.files = count.max(2);
+        self
+    }
+
+    /// Adds a plugin that is asked for a registry's credentials. They are tried after the pod's own.
+    pub fn credential_provider(mut self, provider: CredentialProvider) -> Self {
+        self.providers.push(provider);
         self
     }
 
@@ -228,13 +243,22 @@ impl Builder {
         self.host.runtime = self.client.version().await?.runtime_name;
         let signals = Arc::<Signals>::default();
         self.host.reports = Some(signals.node_reports());
-        let Self { client, state, host, support, mut sinks, max_log_size, image_gc, fail_fast } =
-            self;
+        let Self {
+            client,
+            state,
+            host,
+            support,
+            mut sinks,
+            log_limits,
+            providers,
+            image_gc,
+            fail_fast,
+        } = self;
         let network_fault = watch::Sender::new(None);
         if fail_fast {
             runtime_check::check(&client, &network_fault).await.map_err(Error::step("run pods"))?;
         }
-        let inspector = Inspector::new(Pleg::spawn(client.clone()), &host.owner);
+        let inspector = Inspector::new(Pleg::spawn(client.clone()), &host);
         let mut sync_loop = SyncLoop::new()
             .name("pods")
             // Starting a whole burst at once is no faster, and leaves the heap fragmented.
@@ -246,7 +270,7 @@ impl Builder {
         let files = Arc::new(StatusFiles::open(&host.root).await?);
         sinks.push(files.clone());
         let pods = Pods {
-            images: Arc::new(Images::open(&host.root).await?),
+            images: Arc::new(Images::open(&host.root, providers).await?),
             host: Arc::new(host),
             client,
             inspector,
@@ -307,16 +331,19 @@ impl Builder {
             container_gc::collect(&pods.client, &pods.inspector, &pods.host).await
         });
         let image_gc = every(300, &pods, move |pods| async move {
-            images::gc::collect(&pods.images, &pods.client, image_gc).await
+            images::gc::collect(&pods.images, &pods.client, image_gc, pods.host.replaces_kubelet)
+                .await
         });
         let logs = every(10, &pods, move |pods| async move {
-            log_rotation::rotate_all(&pods.client, &pods.inspector, &pods.host, max_log_size).await
+            log_rotation::rotate_all(&pods.client, &pods.inspector, &pods.host, log_limits).await
         });
+        let [all_volumes, stale_volumes] = refresh_volumes(&pods, volumes);
         sync_loop = sync_loop
             .manager("runtime", runtime.timeout(Duration::from_secs(30)).gating())
             .manager("status", files.manager())
             .manager("probes", prober)
-            .manager("volumes", refresh_volumes(&pods, volumes))
+            .manager("volumes", all_volumes)
+            .manager("stale-volumes", stale_volumes)
             .manager("container-gc", container_gc)
             .manager("image-gc", image_gc)
             .manager("logs", logs);
@@ -340,15 +367,26 @@ async fn start_plugins(support: &Support, pods: &Pods) -> Result<Startup, Error>
     Ok(startup)
 }
 
-fn refresh_volumes(pods: &Pods, volumes: Arc<Volumes>) -> Manager {
-    let records = pods.records.clone();
-    let mut tasks = JoinSet::new();
-    let pass = move || {
-        volume_refresh::start_all(&records, &volumes, &mut tasks);
-        ready(Ok::<_, Infallible>(()))
+/// Refreshes every pod's volumes now and then, and those of single pods on request.
+fn refresh_volumes(pods: &Pods, volumes: Arc<Volumes>) -> [Manager; 2] {
+    let refresher = Arc::new(Mutex::new(Refresher::new(volumes)));
+    let manager = |period, pick: fn(&Pods) -> Vec<Arc<Record>>| {
+        let pods = pods.clone();
+        let refresher = refresher.clone();
+        Manager::periodic(period, move || {
+            pick(&pods).into_iter().for_each(|record| lock(&refresher).start(record));
+            ready(Ok::<_, Infallible>(()))
+        })
     };
-    Manager::periodic(Duration::from_secs(30), pass)
-        .wake_on(wakes(pods.signals.volumes_stale.clone()))
+    let all = manager(Duration::from_secs(30), |pods| pods.records.all());
+    let stale = manager(Duration::from_secs(3600), |pods| {
+        let uids = std::mem::take(&mut *lock(&pods.signals.stale_pods));
+        uids.iter().filter_map(|uid| pods.records.get(uid)).collect()
+    });
+    [
+        all.wake_on(wakes(pods.signals.volumes_stale.clone())),
+        stale.wake_on(wakes(pods.signals.pods_stale.clone())),
+    ]
 }
 
 /// A task that runs `pass` every so many seconds.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Volume};
 use tokio::sync::watch;
 
-use crate::node_address;
 use crate::node_status::NodeStatus;
 use crate::spec::{PodExt, Quantity};
 use crate::util::fingerprint;
+use crate::{kubelet, node_address};
 
 /// The label that marks sandboxes and containers as one agent's. It touches no others.
 pub const OWNER_LABEL: &str = "node-agent.cri/owner";
@@ -58,6 +58,11 @@ pub struct Host {
     /// Whether containers get a file system and namespaces of their own. If not, a pod that relies on
     /// that is refused.
     pub isolates: bool,
+    /// Whether `root` is the root directory of a kubelet that has been stopped. Its pods are then this
+    /// agent's, to adopt or to remove, and volumes are where a kubelet would find them again.
+    pub replaces_kubelet: bool,
+    /// Whether a container that names no seccomp profile gets the runtime's default one, or none.
+    pub seccomp_default: bool,
     /// What the managers report of the node. The builder connects it.
     pub(crate) reports: Option<watch::Receiver<BTreeMap<String, NodeStatus>>>,
 }
@@ -100,6 +105,8 @@ impl Host {
             cluster_domain: "cluster.local".into(),
             resolv_conf: "/etc/resolv.conf".into(),
             isolates: true,
+            replaces_kubelet: false,
+            seccomp_default: false,
             reports: None,
         }
     }
@@ -136,6 +143,12 @@ impl Host {
     /// The folder of a pod's volumes and generated files.
     pub fn pod_dir(&self, uid: &str) -> PathBuf {
         self.root.join("pods").join(uid)
+    }
+
+    /// The directory of an `emptyDir`, `configMap`, `secret`, `downwardAPI` or `projected` volume.
+    pub(crate) fn volume_dir(&self, uid: &str, volume: &Volume) -> PathBuf {
+        let plugin = if self.replaces_kubelet { kubelet::plugin_dir(volume) } else { "" };
+        self.pod_dir(uid).join("volumes").join(plugin).join(&volume.name)
     }
 
     /// The folder of a pod's logs, in the kubelet's layout.

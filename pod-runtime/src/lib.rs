@@ -4,11 +4,13 @@
 
 // Each module uses only those that are declared above it.
 
-#[cfg(feature = "devices")]
+#[cfg(any(feature = "csi", feature = "devices"))]
+#[cfg_attr(not(feature = "devices"), allow(dead_code))]
 mod grpc;
 mod util;
 
 mod error;
+mod kubelet;
 mod node_address;
 mod reason;
 pub mod stored;
@@ -21,6 +23,7 @@ mod host;
 mod node_status;
 mod sink;
 mod source;
+mod volume_usage;
 
 mod context;
 mod desired;
@@ -40,7 +43,10 @@ mod record;
 mod start_journal;
 mod status_files;
 
+#[cfg(feature = "csi")]
+mod plugin_watcher;
 mod pods;
+pub mod static_pods;
 
 pub mod manager;
 mod probes;
@@ -65,6 +71,7 @@ pub use error::{BoxError, Error};
 pub use event::PodEvent;
 pub use handler::{PodHandler, WorkerState};
 pub use host::{Capacity, Host, OWNER_LABEL};
+pub use images::CredentialProvider;
 pub use node_status::NodeStatus;
 pub use pods::{Pods, Startup};
 pub use reason::{Failure, Reason};

@@ -1,6 +1,9 @@
 //! What managers and volume plugins add to the Node's status.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::NodeCondition;
+use k8s_openapi::api::storage::v1::CSINodeDriver;
 
 use crate::spec::Resources;
 
@@ -16,6 +19,10 @@ pub struct NodeStatus {
     pub conditions: Vec<NodeCondition>,
     /// The attached volumes that must not be detached.
     pub volumes_in_use: Vec<String>,
+    /// The entries of the node's CSINode.
+    pub csi_drivers: Vec<CSINodeDriver>,
+    /// Labels that the Node should have, such as a CSI driver's topology.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl NodeStatus {
@@ -35,6 +42,8 @@ impl NodeStatus {
         self.reserved.add(&part.reserved);
         self.conditions.extend_from_slice(&part.conditions);
         self.volumes_in_use.extend_from_slice(&part.volumes_in_use);
+        self.csi_drivers.extend_from_slice(&part.csi_drivers);
+        self.labels.extend(part.labels.clone());
         self
     }
 }

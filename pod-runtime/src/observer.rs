@@ -13,13 +13,13 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
 use crate::event::PodEvent;
-use crate::logs;
 use crate::observe::{Inspector, Instance};
 use crate::probes::{ProbeKey, Probes};
 use crate::reason::Reason;
 use crate::record::Record;
 use crate::spec::text;
 use crate::util::unblock;
+use crate::{kubelet, logs};
 
 /// The kubelet's `MaxContainerTerminationMessageLength`.
 const MAX_MESSAGE: u64 = 4096;
@@ -61,7 +61,7 @@ impl Observer {
         watch.unreported.extend(record.observe(&found));
         self.probes.update(record, &mut watch.probes, watch.is_ending);
         while let Some(run) = watch.unreported.front().cloned() {
-            let own = self.termination_message(record, &run).await;
+            let own = self.termination_message(record, &run, &found).await;
             let separator = if run.message.is_empty() || own.is_empty() { "" } else { ": " };
             let message = [&run.message, separator, &own].concat();
             record.mark(&run.id, |run| run.message = message);
@@ -127,8 +127,17 @@ impl Observer {
     }
 
     /// The end of the run's termination message file or, if it asked for that, of its log.
-    async fn termination_message(&self, record: &Record, run: &Instance) -> String {
-        let path = record.host.message_file(&record.uid, &run.name, run.attempt);
+    async fn termination_message(
+        &self,
+        record: &Record,
+        run: &Instance,
+        found: &pleg::PodStatus,
+    ) -> String {
+        let container = found.containers.iter().find(|container| container.id == run.id);
+        let mounted = container.and_then(|container| kubelet::message_file(&container.status));
+        let own = record.host.message_file(&record.uid, &run.name, run.attempt);
+        // Any other mount at that place could be a file that the pod can turn into a link.
+        let path = mounted.filter(|path| path.parent() == own.parent()).unwrap_or(own);
         let read = unblock(move || {
             let mut file = std::fs::File::open(path)?;
             file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(MAX_MESSAGE)))?;

@@ -1,9 +1,9 @@
 //! The handle through which agents, managers and volume plugins see and steer the node's pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use cri_api::PodUid;
@@ -25,6 +25,8 @@ use crate::observe::Inspector;
 use crate::reason::Failure;
 use crate::record::Records;
 use crate::spec::ParsedPod;
+use crate::util::lock;
+use crate::volume_usage::{VolumeMeter, VolumeUsage};
 
 /// Sees and steers the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to clone.
 #[derive(Clone)]
@@ -42,12 +44,24 @@ pub struct Pods {
 #[derive(Default)]
 pub(crate) struct Signals {
     pub volumes_stale: Arc<Notify>,
+    /// The pods whose volumes are to be refreshed before their turn.
+    pub stale_pods: Mutex<BTreeSet<PodUid>>,
+    pub pods_stale: Arc<Notify>,
     pub spare_orphans: AtomicBool,
     pub placement: Placement,
+    #[cfg(feature = "csi")]
+    pub plugin_handlers: Arc<crate::plugin_watcher::PluginHandlers>,
+    /// Weak, because a plugin keeps a handle of its own.
+    volume_meters: Mutex<Vec<Weak<dyn VolumeMeter>>>,
     node_status: watch::Sender<BTreeMap<String, NodeStatus>>,
 }
 
 impl Signals {
+    pub(crate) fn refresh_volumes_of(&self, uid: &PodUid) {
+        lock(&self.stale_pods).insert(uid.clone());
+        self.pods_stale.notify_one();
+    }
+
     pub(crate) fn node_status(&self) -> NodeStatus {
         NodeStatus::sum(self.node_status.borrow().values())
     }
@@ -108,7 +122,8 @@ impl Pods {
         self.workers.evict(uid, why.into(), grace)
     }
 
-    /// Removes unused images that this agent pulled, longest idle first, until `bytes` are freed.
+    /// Removes unused images that this agent pulled or took over from a kubelet, longest idle first, until
+    /// `bytes` are freed.
     ///
     /// # Errors
     ///
@@ -122,6 +137,23 @@ impl Pods {
     /// Brings volumes up to date now, because an object in one has changed.
     pub fn refresh_volumes(&self) {
         self.signals.volumes_stale.notify_one();
+    }
+
+    /// As [`refresh_volumes`](Self::refresh_volumes), for one pod.
+    pub fn refresh_volumes_of(&self, uid: &PodUid) {
+        self.signals.refresh_volumes_of(uid);
+    }
+
+    /// Measures those volumes of a pod that lie outside its directory.
+    pub async fn volume_usage(&self, uid: &str) -> Vec<VolumeUsage> {
+        let meters = lock(&self.signals.volume_meters).clone();
+        let mut usage = Vec::new();
+        for meter in meters {
+            if let Some(meter) = meter.upgrade() {
+                usage.extend(meter.measure(uid).await);
+            }
+        }
+        usage
     }
 
     /// While set, pods that an earlier agent left and no source lists keep running. Set it while a
@@ -173,6 +205,12 @@ impl Startup {
     /// Adds a background task. It is restarted if it fails, and shows in the loop's health.
     pub fn spawn(&mut self, name: &str, task: Manager) {
         self.tasks.push((name.into(), task));
+    }
+
+    /// Has [`Pods::volume_usage`], and so the node's reports, ask this meter too.
+    pub fn meter(&mut self, meter: &Arc<impl VolumeMeter + 'static>) {
+        let meter = Arc::downgrade(meter);
+        lock(&self.pods.signals.volume_meters).push(meter);
     }
 
     /// Says that an earlier agent left something of this pod. If no source lists the pod, it is

@@ -41,7 +41,7 @@ macro_rules! reasons {
 }
 
 reasons! {
-    LifecycleHTTPFallback ProbeWarning Terminated
+    LifecycleHTTPFallback NodeAffinity ProbeWarning TaintToleration Terminated
 
     BackOff ContainerStatusUnknown CrashLoopBackOff CreateContainerConfigError CreateContainerError
     Created DeadlineExceeded ErrImageNeverPull ErrImagePull Evicted Exited Failed

@@ -158,7 +158,7 @@ impl Record {
     pub(crate) fn observe(&self, found: &pleg::PodStatus) -> Vec<Instance> {
         let state = &mut *lock(&self.state);
         let now = Instant::now();
-        let mut observed = observe::translate(found, &self.host);
+        let mut observed = observe::translate(found, &state.desired.pod, &self.host);
         let mut ended = Vec::new();
         for run in &mut observed.instances {
             let start = state.journal.containers.get(&run.name);

@@ -1,9 +1,12 @@
 //! The seam through which a pod gets the objects that it refers to.
 
 use cri_api::async_trait;
+use k8s_openapi::api::authentication::v1::TokenRequestStatus;
 use k8s_openapi::api::core::v1::{
-    ConfigMap, PersistentVolume, PersistentVolumeClaim, Pod, Secret, ServiceAccountTokenProjection,
+    ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret,
+    ServiceAccountTokenProjection,
 };
+use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
 
 use crate::error::BoxError;
 
@@ -40,6 +43,39 @@ pub trait ObjectSource: Send + Sync {
     /// A PersistentVolume. `None` means that it does not exist.
     async fn persistent_volume(&self, _name: &str) -> Result<Option<PersistentVolume>, BoxError> {
         Ok(None)
+    }
+
+    /// Stores the `capacity`, `conditions` and `allocatedResourceStatuses` of a claim's status, unless
+    /// the claim has changed since it was read. Gives the claim as it then is.
+    async fn update_claim_status(
+        &self,
+        _claim: &PersistentVolumeClaim,
+    ) -> Result<PersistentVolumeClaim, BoxError> {
+        Err("this pod's source cannot update a claim".into())
+    }
+
+    /// A CSIDriver. `None` means that it does not exist.
+    async fn csi_driver(&self, _name: &str) -> Result<Option<CSIDriver>, BoxError> {
+        Ok(None)
+    }
+
+    /// A VolumeAttachment, never from a cache. `None` means that it does not exist.
+    async fn volume_attachment(&self, _name: &str) -> Result<Option<VolumeAttachment>, BoxError> {
+        Ok(None)
+    }
+
+    /// This node's Node, never from a cache. `None` means that it does not exist.
+    async fn node(&self, _name: &str) -> Result<Option<Node>, BoxError> {
+        Ok(None)
+    }
+
+    /// A valid service account token with the time at which it ends, for a CSI driver.
+    async fn token_with_expiry(
+        &self,
+        _pod: &Pod,
+        _projection: &ServiceAccountTokenProjection,
+    ) -> Result<TokenRequestStatus, BoxError> {
+        Err("tokenRequests: only pods from an API server can have a token".into())
     }
 
     /// A valid service account token.

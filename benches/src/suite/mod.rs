@@ -2,6 +2,7 @@
 
 mod agent;
 mod calls;
+mod claim;
 mod logs;
 mod node_tools;
 mod oci_shim;
@@ -38,6 +39,7 @@ pub fn all() -> Vec<Benchmark> {
 
         // node-agent.
         agent::BENCHMARKS,
+        claim::BENCHMARKS,
     ];
     groups.concat()
 }

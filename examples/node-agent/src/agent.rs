@@ -1,28 +1,30 @@
 //! The wiring: a runtime, the flags' settings and the sources, around one `PodRuntime`.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cri_client::Client;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::PodStatus;
-use pod_runtime::PodRuntime;
-use pod_runtime::manager::DeviceManager;
+use pod_runtime::manager::{DeviceManager, NodeAffinity};
 use pod_runtime::spec::{ParsedPod, PodExt, Role, container_statuses, given, text};
+use pod_runtime::static_pods::{SOURCE_ANNOTATION, StaticPods};
+use pod_runtime::volume::PersistentVolumes;
+use pod_runtime::{Builder, PodRuntime};
+use sd_notify::NotifyState;
 use syncloop_core::Manager;
 
 use crate::cluster;
 use crate::console::{Console, Echo};
-use crate::manifests::{Manifests, Rules};
+use crate::kubelet_config::providers;
+use crate::manifests::{Audience, Manifests, Rules};
 use crate::metrics::Metrics;
-use crate::monitor;
 use crate::options::Options;
-use crate::root::Root;
+use crate::root::{KUBELET_DIR, Root};
+use crate::{monitor, systemd};
 
-/// Where device plugins and CSI drivers look for the node's sockets.
-const KUBELET_DIR: &str = "/var/lib/kubelet";
 /// At shutdown the loop gives pods half of this to stop.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long an interrupted agent waits for whoever reads its output.
@@ -31,7 +33,9 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 /// Runs the program: until `shutdown`, or with `--once` until every pod has ended.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -> Result<()> {
     let options = options.with_config_file()?;
-    let has_source = options.manifests.is_some() || options.cluster.kubeconfig.is_some();
+    let has_source = options.manifests.is_some()
+        || options.static_pod_path().is_some()
+        || options.cluster.kubeconfig.is_some();
     ensure!(has_source, "there is nothing to run: give --manifests or --kubeconfig (see --help)");
     let families =
         [true, false].map(|v4| options.node_ip.iter().filter(|ip| ip.is_ipv4() == v4).count());
@@ -49,9 +53,14 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
             Client::from_service(embedded.insert(runtime).clone())
         }
     };
+    if root.is_kubelets && options.cluster.kubeconfig.is_none() {
+        refuse_to_strand_a_cluster(&client).await?;
+    }
     let console = Console::new(std::io::stdout());
     let agent = Agent::new(&options, &root, client, console.clone()).await?;
-    let outcome = agent.run(shutdown.clone()).await;
+    systemd::notify(NotifyState::Ready);
+    let outcome =
+        agent.run(shutdown.clone().inspect(|()| systemd::notify(NotifyState::Stopping))).await;
     if let Some(runtime) = embedded {
         // This catches a sandbox whose creation the shutdown cut short.
         runtime.remove_all().await?;
@@ -75,6 +84,18 @@ async fn find_runtime() -> Result<Client> {
     Ok(client)
 }
 
+/// With no API server to list them, a kubelet's pods would be taken for orphans and removed.
+async fn refuse_to_strand_a_cluster(client: &Client) -> Result<()> {
+    for sandbox in client.sandboxes().ready().await? {
+        ensure!(
+            sandbox.annotations.get(SOURCE_ANNOTATION).is_none_or(|source| source != "api"),
+            "the kubelet has left the pod {} of a cluster; give --kubeconfig",
+            sandbox.pod.name
+        );
+    }
+    Ok(())
+}
+
 /// An agent that is ready to run. More sources and managers can be added to its loop.
 #[derive(Debug)]
 pub struct Agent {
@@ -95,9 +116,14 @@ impl Agent {
         let foreground = options.is_foreground();
         let node_api = options.cluster.node_api(options.file.general.as_ref());
         let metrics = Metrics::new(options.health_port.is_some() || node_api.is_some())?;
-        let mut runtime = pod_runtime(options, root, client, &console).await?;
+        let affinity = NodeAffinity::new();
+        let mut runtime = pod_runtime(options, root, client, &console, &affinity).await?;
         let pods = runtime.pods().clone();
-        let rules = Rules { host: pods.host().clone(), validate: Arc::new(runtime.validator()) };
+        let mut rules = Rules {
+            host: pods.host().clone(),
+            validate: Arc::new(runtime.validator()),
+            static_pods: None,
+        };
         let mut sync_loop = runtime
             .sync_loop
             .terminate_on_shutdown(foreground)
@@ -105,19 +131,48 @@ impl Agent {
             .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap))
             .manager("metrics", metrics.upkeep());
         if let Some(port) = options.health_port {
-            let server = monitor::listen(port, pods.clone(), metrics.clone()).await?;
+            let file = options.file.general.as_ref();
+            let ip = file.map_or(Ipv4Addr::LOCALHOST.into(), |file| file.healthz_bind_address);
+            let server =
+                monitor::listen((ip, port).into(), pods.clone(), metrics.clone(), file.is_some())
+                    .await?;
             sync_loop = sync_loop.manager("health-endpoint", server);
         }
-        if let Some(path) = &options.manifests {
-            let feed = sync_loop.feed("manifests");
+        if let Some(watchdog) = systemd::watchdog(pods.clone()) {
+            sync_loop = sync_loop.manager("watchdog", watchdog);
+        }
+        let path = options.manifests.as_deref().or(options.static_pod_path());
+        // First, so that of two pods that arrive together the static one is admitted first.
+        let source = path.map(|path| (path, sync_loop.feed("manifests")));
+        let member = cluster::Member {
+            options: &options.cluster,
+            config: &options.file,
+            pods: &pods,
+            given_ips: &options.node_ip,
+            affinity,
+            node_api,
+            metrics,
+        };
+        let mirrors;
+        (sync_loop, mirrors) = cluster::join(sync_loop, member).await?;
+        let mut audience = Audience { sink: Arc::new(console), census: None };
+        if let Some(mirrors) = mirrors.filter(|_| options.is_kubelet()) {
+            match options.static_pod_path() {
+                Some(_) => audience = mirrors.audience(),
+                None => mirrors.expect_none(),
+            }
+        }
+        if let Some((path, feed)) = source {
+            if options.static_pod_path().is_some() {
+                rules.static_pods = Some(Mutex::new(StaticPods::open(&pods).await?));
+            }
             let manifests =
-                Manifests::open(path, rules, pods.clone(), feed, console, options.once).await?;
+                Manifests::open(path, rules, pods, feed, audience, options.once).await?;
             if !options.once {
                 sync_loop = sync_loop.manager("manifest-watch", manifests.watch());
             }
         }
-        runtime.sync_loop =
-            cluster::join(sync_loop, &options.cluster, &pods, node_api, metrics).await?;
+        runtime.sync_loop = sync_loop;
         Ok(Self { runtime, once: options.once, foreground })
     }
 
@@ -161,6 +216,7 @@ async fn pod_runtime(
     root: &Root,
     client: Client,
     console: &Console,
+    affinity: &NodeAffinity,
 ) -> Result<PodRuntime> {
     let version = client.version().await.context("cannot reach the runtime")?;
     let logs = options.pod_logs_dir.as_ref().map(std::path::absolute).transpose()?;
@@ -185,22 +241,47 @@ async fn pod_runtime(
             host.capacity.pods = options.max_pods.unwrap_or(host.capacity.pods);
             host.cluster_dns = options.cluster_dns.clone();
             host.isolates = isolates;
+            host.replaces_kubelet = root.is_kubelets;
             if let Some(file) = &options.file.general {
                 // The kubelet keeps its links here wherever the logs are.
                 host.log_links = host.isolates.then(|| "/var/log/containers".into());
+                host.seccomp_default = file.seccomp_default;
+                if file.pods_per_core > 0 {
+                    let cores = usize::try_from(host.capacity.cpu_millis / 1000).unwrap_or(1);
+                    host.capacity.pods =
+                        host.capacity.pods.min(cores.saturating_mul(file.pods_per_core));
+                }
                 host.resolv_conf.clone_from(&file.resolv_conf);
                 if !file.cluster_domain.is_empty() {
                     host.cluster_domain.clone_from(&file.cluster_domain);
                 }
             }
         });
+    if let Some(file) = &options.file.general {
+        builder = builder.max_log_files(file.container_log_max_files);
+    }
+    if let (Some(config), Some(bin_dir)) =
+        (&options.image_credential_provider_config, &options.image_credential_provider_bin_dir)
+    {
+        let providers =
+            providers::read(config, bin_dir).context("--image-credential-provider-config")?;
+        builder = providers.into_iter().fold(builder, Builder::credential_provider);
+    }
+    if options.cluster.kubeconfig.is_some() {
+        builder = builder.manager(affinity.clone());
+    }
     if manages_node {
         let removes_images = options.image_gc_threshold != Some(100);
         builder = options.file.resources.apply(builder, removes_images.then_some(image_min_age))?;
     }
     // Only an agent that stands in the kubelet's place takes over the kubelet's sockets.
-    if options.config.is_some() && !options.is_embedded() {
+    if options.is_kubelet() && !options.is_embedded() {
         builder = builder.manager(DeviceManager::new(KUBELET_DIR));
+    }
+    if version.runtime_name != process_shim::RUNTIME_NAME {
+        let volumes = PersistentVolumes::new();
+        let in_cluster = options.cluster.kubeconfig.is_some();
+        builder = builder.volume(if in_cluster { volumes.with_csi() } else { volumes });
     }
     if options.is_foreground() {
         builder = builder.status_sink(Echo(console.clone()));

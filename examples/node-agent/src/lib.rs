@@ -10,9 +10,11 @@ mod monitor;
 mod options;
 mod root;
 mod serve;
+mod systemd;
 mod util;
 
 pub use agent::{Agent, run};
+pub use cluster::VERSION;
 pub use options::Options;
 pub use root::Root;
 

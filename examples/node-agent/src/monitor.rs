@@ -1,7 +1,7 @@
-//! Health and Prometheus metrics, on loopback.
+//! Health and Prometheus metrics.
 
 use std::future::ready;
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
 use http::{Method, StatusCode};
@@ -12,9 +12,15 @@ use tokio::net::TcpListener;
 use crate::metrics::Metrics;
 use crate::serve::{self, Reply, text};
 
-/// Listens on `127.0.0.1:port`, and returns the manager that answers there.
-pub(crate) async fn listen(port: u16, pods: Pods, metrics: Metrics) -> Result<Manager> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
+/// Returns the manager that answers at `address`. `as_kubelet` makes `/healthz` answer as a kubelet's.
+pub(crate) async fn listen(
+    address: SocketAddr,
+    pods: Pods,
+    metrics: Metrics,
+    as_kubelet: bool,
+) -> Result<Manager> {
+    let port = address.port();
+    let listener = TcpListener::bind(address).await;
     let listener = listener.with_context(|| format!("cannot listen on --health-port {port}"))?;
     tracing::info!("serving /healthz, /readyz and /metrics on http://{}", listener.local_addr()?);
     Ok(serve::accept(listener, move |connection| {
@@ -23,6 +29,7 @@ pub(crate) async fn listen(port: u16, pods: Pods, metrics: Metrics) -> Result<Ma
         serve::http(connection, move |request| {
             ready(match (request.method(), request.uri().path()) {
                 (&Method::GET | &Method::HEAD, path) => match path {
+                    "/healthz" if as_kubelet => healthz(&pods),
                     "/healthz" => verdict(&pods.workers().health(), Component::is_gating),
                     "/readyz" => verdict(&pods.workers().health(), |_| true),
                     "/metrics" => text(StatusCode::OK, metrics.render(&pods)),
@@ -32,6 +39,12 @@ pub(crate) async fn listen(port: u16, pods: Pods, metrics: Metrics) -> Result<Ma
             })
         })
     }))
+}
+
+/// Health checkers expect the one word of a healthy kubelet.
+pub(crate) fn healthz(pods: &Pods) -> Reply {
+    let reply = verdict(&pods.workers().health(), Component::is_gating);
+    if reply.status().is_success() { text(StatusCode::OK, "ok") } else { reply }
 }
 
 /// Lists every component, and fails if one that `counts` is unhealthy.

@@ -1,18 +1,19 @@
 //! The command line.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cri_api::Endpoint;
-use pod_runtime::spec::SysctlPattern;
+use pod_runtime::spec::{Quantity, SysctlPattern};
 
-use crate::kubelet_config::KubeletConfig;
+use crate::kubelet_config::{Flags, KubeletConfig};
 
 /// A small kubelet: runs Pod manifests on a CRI runtime.
 #[derive(Clone, Debug, clap::Parser)]
-#[command(name = "node-agent", version)]
+#[command(name = "node-agent", version, args_override_self = true)]
+#[command(after_help = "The kubelet's other flags are taken too: see docs/kubelet-config.md.")]
 pub struct Options {
     /// A manifest file, or a folder of them, to run and watch
     #[arg(long, value_name = "PATH")]
@@ -21,6 +22,10 @@ pub struct Options {
     /// A KubeletConfiguration file; flags override what it sets
     #[arg(long, value_name = "FILE", conflicts_with = "once")]
     pub config: Option<PathBuf>,
+
+    /// A directory whose .conf files are merged into that configuration
+    #[arg(long, value_name = "DIR", conflicts_with = "once")]
+    pub config_dir: Option<PathBuf>,
 
     /// The runtime's socket [default: with --kubeconfig or --config, the one that crictl would use; else as --process-runtime]
     #[arg(long, value_name = "SOCK", visible_alias = "container-runtime-endpoint")]
@@ -31,12 +36,7 @@ pub struct Options {
     pub process_runtime: bool,
 
     /// The image service's socket [default: the runtime's]
-    #[arg(
-        long,
-        value_name = "SOCK",
-        visible_alias = "image-service-endpoint",
-        requires = "runtime_endpoint"
-    )]
+    #[arg(long, value_name = "SOCK", visible_alias = "image-service-endpoint")]
     pub image_endpoint: Option<Endpoint>,
 
     /// Run each pod to its end with no restarts, clean up, and exit 0 if all succeeded
@@ -49,21 +49,25 @@ pub struct Options {
 
     /// The node's address, or one of each family with a comma between
     /// [default: that of the default route, or loopback with no endpoint]
-    #[arg(long, value_name = "IP", value_delimiter = ',')]
+    #[arg(long, value_name = "IP", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub node_ip: Vec<IpAddr>,
 
     /// The folder for the agent's state, which also tells its pods from other agents'
-    /// [default: /var/lib/node-agent; ~/.local/state/node-agent with no endpoint; a temporary
-    /// one with --once]
+    /// [default: /var/lib/node-agent; /var/lib/kubelet with --config; ~/.local/state/node-agent with
+    /// no endpoint; a temporary one with --once]
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
+
+    /// As --root, for the directory of a stopped kubelet, whose pods the agent takes over
+    #[arg(long, value_name = "DIR", conflicts_with = "root")]
+    pub root_dir: Option<PathBuf>,
 
     /// The folder for containers' logs [default: /var/log/pods, or ROOT/logs with no endpoint]
     #[arg(long, value_name = "DIR")]
     pub pod_logs_dir: Option<PathBuf>,
 
     /// A name server for pods whose dnsPolicy is ClusterFirst; may be repeated
-    #[arg(long, value_name = "IP")]
+    #[arg(long, value_name = "IP", value_delimiter = ',')]
     pub cluster_dns: Vec<IpAddr>,
 
     /// Sysctls that pods may set besides the safe ones, such as net.core.somaxconn,kernel.msg*
@@ -75,7 +79,7 @@ pub struct Options {
     pub max_pods: Option<usize>,
 
     /// The size at which a container's log is rotated [default: 10485760]
-    #[arg(long, value_name = "BYTES")]
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub container_log_max_size: Option<u64>,
 
     /// The use of the images' disk from which unused images are removed; 100 keeps them all [default: 85]
@@ -87,6 +91,14 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS")]
     pub image_gc_min_age: Option<u64>,
 
+    /// A CredentialProviderConfig, or a directory of them
+    #[arg(long, value_name = "PATH", requires = "image_credential_provider_bin_dir")]
+    pub image_credential_provider_config: Option<PathBuf>,
+
+    /// The directory of the plugins that it names
+    #[arg(long, value_name = "DIR")]
+    pub image_credential_provider_bin_dir: Option<PathBuf>,
+
     /// Serve /healthz, /readyz and /metrics on this port of 127.0.0.1; 0 picks a free one
     #[arg(long, value_name = "PORT")]
     pub health_port: Option<u16>,
@@ -95,6 +107,9 @@ pub struct Options {
     #[command(flatten, next_help_heading = "Cluster")]
     pub(crate) cluster: crate::cluster::Options,
 
+    #[command(flatten)]
+    pub(crate) flags: Flags,
+
     #[arg(skip)]
     pub(crate) file: Arc<KubeletConfig>,
 }
@@ -102,35 +117,45 @@ pub struct Options {
 impl Options {
     /// Reads `--config`, and takes from it what no flag has set. Blocks.
     pub fn with_config_file(mut self) -> Result<Self> {
-        self.file = Arc::new(KubeletConfig::read(self.config.as_deref())?);
-        let Some(file) = self.file.general.clone() else { return Ok(self) };
+        let file =
+            KubeletConfig::read(self.config.as_deref(), self.config_dir.as_deref(), &self.flags);
+        let mut file = file?;
+        // So that `/configz` shows what these flags have overridden.
+        if let Some(general) = &mut file.general {
+            general.max_pods = self.max_pods.unwrap_or(general.max_pods);
+            if !self.cluster_dns.is_empty() {
+                general.cluster_dns.clone_from(&self.cluster_dns);
+            }
+        }
+        self.file = Arc::new(file);
+        // To the kubelet, `0.0.0.0` and `::` mean that it should find an address.
+        self.node_ip.retain(|ip| !ip.is_unspecified());
         if !self.file.unhonoured.is_empty() {
             tracing::warn!("these settings have no effect: {}", self.file.unhonoured.join(", "));
         }
+        let Some(file) = self.file.general.clone() else {
+            let has_runtime = self.image_endpoint.is_none() || self.runtime_endpoint.is_some();
+            ensure!(has_runtime, "--image-endpoint needs --runtime-endpoint");
+            return Ok(self);
+        };
+        ensure!(!self.once, "--once cannot go with the kubelet's flags");
+        self.node_name =
+            self.node_name.map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty());
         let given = |text: String| Some(text).filter(|text| !text.is_empty());
         let endpoint =
             |key, text| given(text).map(|it| it.parse::<Endpoint>()).transpose().context(key);
         if self.runtime_endpoint.is_none() && !self.process_runtime {
             self.runtime_endpoint =
                 endpoint("containerRuntimeEndpoint", file.container_runtime_endpoint)?;
-            self.image_endpoint = endpoint("imageServiceEndpoint", file.image_service_endpoint)?;
         }
-        if self.manifests.is_none() && !file.static_pod_path.is_empty() {
-            // kubeadm names the directory on every node, and makes it only on some.
-            let path = PathBuf::from(file.static_pod_path);
-            if !path.exists() {
-                std::fs::create_dir_all(&path).context("cannot make staticPodPath")?;
-            }
-            self.manifests = Some(path);
-        }
+        self.image_endpoint =
+            self.image_endpoint.or(endpoint("imageServiceEndpoint", file.image_service_endpoint)?);
         self.pod_logs_dir = self.pod_logs_dir.or(given(file.pod_logs_dir).map(PathBuf::from));
-        if self.cluster_dns.is_empty() {
-            self.cluster_dns = file.cluster_dns;
-        }
+        self.cluster_dns = file.cluster_dns;
         if self.allowed_unsafe_sysctls.is_empty() {
             self.allowed_unsafe_sysctls = file.allowed_unsafe_sysctls;
         }
-        self.max_pods.get_or_insert(file.max_pods);
+        self.max_pods = Some(file.max_pods);
         self.container_log_max_size.get_or_insert(file.container_log_max_size);
         self.image_gc_threshold.get_or_insert(file.image_gc_high_threshold_percent);
         // kubeadm writes `0s` for a duration that it leaves at its default.
@@ -140,16 +165,31 @@ impl Options {
         Ok(self)
     }
 
+    /// Whether the agent is configured as a kubelet is.
+    pub(crate) fn is_kubelet(&self) -> bool {
+        self.file.general.is_some() || self.root_dir.is_some()
+    }
+
+    /// The directory or file of static pods, unless `--manifests` overrides it.
+    pub(crate) fn static_pod_path(&self) -> Option<&Path> {
+        let path = &self.file.general.as_ref()?.static_pod_path;
+        (!path.is_empty() && self.manifests.is_none()).then(|| Path::new(path))
+    }
+
     /// Whether the runtime lives in the agent's own process.
     pub fn is_embedded(&self) -> bool {
         self.process_runtime
             || (self.runtime_endpoint.is_none()
                 && self.cluster.kubeconfig.is_none()
-                && self.config.is_none())
+                && !self.is_kubelet())
     }
 
     /// Whether someone is watching: containers' output is shown, and no pod outlives the agent.
     pub fn is_foreground(&self) -> bool {
         self.once || self.is_embedded()
     }
+}
+
+fn bytes(text: &str) -> Result<u64> {
+    Ok(text.parse::<Quantity>()?.units().unsigned_abs())
 }

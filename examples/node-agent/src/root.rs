@@ -1,38 +1,61 @@
 //! The agent's state folder.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use pod_runtime::{Error, StateDir};
 
 use crate::options::Options;
+
+/// Where device plugins and CSI drivers look for the node's sockets, and for pods' volumes.
+pub(crate) const KUBELET_DIR: &str = "/var/lib/kubelet";
 
 /// A folder that no other agent is using.
 #[derive(Debug)]
 pub struct Root {
     pub(crate) state: StateDir,
+    /// Whether it is a kubelet's directory, whose pods are now this agent's.
+    pub(crate) is_kubelets: bool,
     temporary: bool,
 }
 
 impl Root {
     /// Chooses the folder, makes it, and locks it.
     pub fn open(options: &Options) -> Result<Self> {
-        let temporary = options.root.is_none() && options.once;
-        let path = match &options.root {
+        let temporary = options.root.is_none() && options.root_dir.is_none() && options.once;
+        let path = match options.root.as_ref().or(options.root_dir.as_ref()) {
             Some(path) => path.clone(),
             None if temporary => tempfile::Builder::new().prefix("node-agent-").tempdir()?.keep(),
             None if options.is_embedded() => user_state()?.join("node-agent"),
+            None if options.is_kubelet() => KUBELET_DIR.into(),
             None => "/var/lib/node-agent".into(),
         };
-        match StateDir::open(&path) {
-            Ok(state) => Ok(Self { state, temporary }),
+        let state = match StateDir::open(&path) {
+            Ok(state) => state,
             Err(Error::Locked(path)) => bail!(
                 "another node-agent is using {}; give this one its own --root",
                 path.display()
             ),
-            Err(error) => Err(error).context(format!("cannot use {} as --root", path.display())),
+            Err(error) => {
+                return Err(error).context(format!("cannot use {} as --root", path.display()));
+            }
+        };
+        let is_kubelets = options.root_dir.is_some()
+            || fs::canonicalize(KUBELET_DIR).is_ok_and(|usual| usual == state.path());
+        if is_kubelets {
+            let path = path.display();
+            ensure!(
+                !options.is_foreground(),
+                "{path} is the kubelet's, whose pods would be removed"
+            );
+            // A kubelet takes no lock, but answers on this socket for as long as it runs.
+            let is_running =
+                UnixStream::connect(state.path().join("pod-resources/kubelet.sock")).is_ok();
+            ensure!(!is_running, "a kubelet is using {path}; stop it first");
         }
+        Ok(Self { state, is_kubelets, temporary })
     }
 }
 

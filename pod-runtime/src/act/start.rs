@@ -18,7 +18,7 @@ use crate::observe::Sandbox;
 use crate::plan::{self, NewRun};
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
-use crate::spec::{Member, PodExt, given, list, text};
+use crate::spec::{Member, PodExt, Problem, given, list, text};
 use crate::util::unblock;
 use crate::volume::{self, Ready, Sources, VolumeImages};
 
@@ -154,17 +154,19 @@ impl Starter {
         Ok(config)
     }
 
-    /// What admission cannot know: containers added later, and what the runtime can do.
+    /// What admission has not settled: containers added later, the fields of an adopted pod, and what the
+    /// runtime can do.
     async fn check_late(&self, context: PodContext<'_>, member: &Member<'_>) -> Result<()> {
         let spec = context.pod.spec();
         let ephemeral = list(&spec.ephemeral_containers);
-        if let Some(index) = ephemeral.iter().position(|other| other.name == member.name()) {
-            let own = format!("spec.ephemeralContainers[{index}]");
-            if let Some(problem) =
-                self.support.problems(context.pod).iter().find(|it| it.field.starts_with(&own))
-            {
-                bail!("{problem}");
-            }
+        let index = ephemeral.iter().position(|other| other.name == member.name());
+        let own = index.map(|index| format!("spec.ephemeralContainers[{index}]"));
+        let problems = self.support.problems(context.pod);
+        let counts = |it: &&Problem| {
+            !it.is_ephemeral() || own.as_ref().is_some_and(|own| it.field.starts_with(own))
+        };
+        if let Some(problem) = problems.iter().find(counts) {
+            bail!("{problem}");
         }
         let policy =
             spec.security_context.as_ref().and_then(|it| given(&it.supplemental_groups_policy));

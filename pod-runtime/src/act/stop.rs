@@ -23,6 +23,7 @@ use crate::observe::Inspector;
 use crate::probes::Target;
 use crate::reason::Reason;
 use crate::record::Record;
+use crate::spec::{Member, Role};
 
 /// What a container gets between the stop signal and SIGKILL, however little grace is left.
 const MIN_STOP: Duration = Duration::from_secs(2);
@@ -39,7 +40,13 @@ pub(crate) struct Stopper<'a> {
 impl Stopper<'_> {
     /// Stops the containers together, then the sidecars in reverse order, then the sandboxes.
     pub(crate) async fn pod(&self) -> Result<()> {
-        let place = |container: &Container| annotation::<usize>(container, SIDECAR_ANNOTATION);
+        let spec = self.record.map(|record| record.desired().pod);
+        let place = |container: &Container| {
+            // A kubelet's containers lack the annotation.
+            let is_it = |it: &Member<'_>| it.role == Role::Sidecar && it.name() == container.name();
+            let by_spec = || spec.as_ref()?.members().iter().position(is_it);
+            annotation::<usize>(container, SIDECAR_ANNOTATION).or_else(by_spec)
+        };
         let live = self.pod.containers.iter().filter(|container| {
             !matches!(container.state(), ContainerState::Created | ContainerState::Exited)
         });

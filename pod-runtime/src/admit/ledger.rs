@@ -94,8 +94,11 @@ impl Ledger {
         entries: &[Entry],
         place: usize,
     ) -> (Claim, Admission) {
+        // A kubelet may run what this agent cannot. Such a pod keeps its containers, and gets no new ones.
+        let is_spared = |it: &Decision| has_run && self.isolates && matches!(it, Decision::Wait(_));
+        let unsupported = self.unsupported(pod).filter(|decision| !is_spared(decision));
         let decision =
-            self.unsupported(pod).unwrap_or_else(|| self.judge(pod, None, has_run, entries, place));
+            unsupported.unwrap_or_else(|| self.judge(pod, None, has_run, entries, place));
         match decision {
             Decision::Admit => (Claim::Granted, Admission::Granted(pod.clone(), None)),
             Decision::Promise(why, victims) => {

@@ -20,6 +20,7 @@ use crate::host::{
     CRASHES_ANNOTATION, Host, IMAGE_ANNOTATION, OWNER_LABEL, SIDECAR_ANNOTATION,
     VOLUME_IMAGES_ANNOTATION,
 };
+use crate::kubelet;
 use crate::spec::{Member, ParsedPod, PodExt, Role, given, list, sysctl, text};
 
 /// What has been settled for one run before its config is built.
@@ -112,12 +113,17 @@ fn identity(host: &Host, pod: &ParsedPod) -> BTreeMap<String, String> {
     labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// All that the agent needs to adopt the container, or to stop it well without its spec.
+/// All that an agent or a kubelet needs to adopt the container, or to stop it well without its spec.
 fn container_annotations(pod: &ParsedPod, run: &Run<'_>) -> Result<Vec<(&'static str, String)>> {
     let container = &run.member.container;
+    let message_path = given(&container.termination_message_path).unwrap_or("/dev/termination-log");
+    let message_policy = given(&container.termination_message_policy).unwrap_or("File");
     let mut pairs = vec![
         (IMAGE_ANNOTATION, run.member.image().to_owned()),
         (CRASHES_ANNOTATION, run.crashes.to_string()),
+        (annotations::CONTAINER_HASH, kubelet::container_hash(&container.name, run.member.image())),
+        (annotations::TERMINATION_MESSAGE_PATH, message_path.into()),
+        (annotations::TERMINATION_MESSAGE_POLICY, message_policy.into()),
         (annotations::RESTART_COUNT, run.attempt.to_string()),
         (annotations::TERMINATION_GRACE_PERIOD, pod.grace().as_secs().to_string()),
     ];

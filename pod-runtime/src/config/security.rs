@@ -89,7 +89,9 @@ pub(super) fn container(
         own.se_linux_options.or(shared.se_linux_options).as_ref().map(selinux);
     let seccomp = own.seccomp_profile.or(shared.seccomp_profile).unwrap_or_default();
     let file = host.root.join("seccomp").join(text(&seccomp.localhost_profile));
-    context.seccomp = Some(profile(&seccomp.type_, file.to_string_lossy().into()));
+    let is_default = seccomp.type_.is_empty() && host.seccomp_default;
+    let kind = if is_default { "RuntimeDefault" } else { &seccomp.type_ };
+    context.seccomp = Some(profile(kind, file.to_string_lossy().into()));
     let apparmor = own.app_armor_profile.or(shared.app_armor_profile);
     context.apparmor = apparmor.map(|a| profile(&a.type_, a.localhost_profile.unwrap_or_default()));
     Ok(context)

@@ -1,8 +1,8 @@
 //! One pod's life: admit, sync, terminate, clean up.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use std::{fmt, mem};
 
 use anyhow::{Result, bail};
 use cri_api::PodUid;
@@ -44,6 +44,7 @@ pub struct WorkerState {
     attempts: Attempts,
     /// The moment that `activeDeadlineSeconds` counts from.
     began: Option<Instant>,
+    has_refreshed: bool,
 }
 
 impl PodHandler {
@@ -100,6 +101,12 @@ impl PodHandler {
             }
             if !progress.plan_again {
                 record.publish();
+                // An adopted pod's objects may have changed, and so may a new pod's while it had no sandbox.
+                if observed.usable_sandbox().is_some()
+                    && !mem::replace(&mut state.has_refreshed, true)
+                {
+                    self.cleanup.signals.refresh_volumes_of(&record.uid);
+                }
                 return next;
             }
         }
@@ -109,7 +116,7 @@ impl PodHandler {
     async fn record(&self, desired: &DesiredPod, state: &mut WorkerState) -> Result<Arc<Record>> {
         if let Some(record) = &state.record {
             if record.set_desired(desired) {
-                self.cleanup.signals.volumes_stale.notify_one();
+                self.cleanup.signals.refresh_volumes_of(&record.uid);
             }
             return Ok(record.clone());
         }

@@ -24,13 +24,22 @@ pub(crate) struct Policy {
     pub min_idle: Duration,
 }
 
-/// One pass. Only images that this agent brought to the node are candidates.
-pub(crate) async fn collect(own: &Images, client: &Client, policy: Policy) -> Result<()> {
-    if lock(&own.pulled).is_empty() {
+/// One pass. Only images that this agent brought to the node are candidates, unless it `owns_all` as a
+/// kubelet does.
+pub(crate) async fn collect(
+    own: &Images,
+    client: &Client,
+    policy: Policy,
+    owns_all: bool,
+) -> Result<()> {
+    if !owns_all && lock(&own.pulled).is_empty() {
         return Ok(());
     }
     let asked = Instant::now();
     let images = client.images().await?;
+    for image in images.iter().filter(|_| owns_all) {
+        lock(&own.pulled).entry(image.id.clone()).or_insert(asked);
+    }
     // Someone else has removed these. If they come back, they are not this agent's.
     let is_gone = |(id, used): &(&ImageId, &Instant)| {
         **used < asked && images.iter().all(|image| image.id != **id)

@@ -12,6 +12,7 @@ use cri_images::{ImageRef, Keyring};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::provider::CredentialProvider;
 use crate::context::{Object, PodContext};
 use crate::error::Error;
 use crate::event::PodEvent;
@@ -27,6 +28,7 @@ struct Saved {
 
 pub(crate) struct Images {
     file: PathBuf,
+    providers: Vec<CredentialProvider>,
     saving: tokio::sync::Mutex<()>,
     /// The images that this agent brought to the node, and when each was last asked for.
     pub(super) pulled: Mutex<HashMap<ImageId, Instant>>,
@@ -50,13 +52,16 @@ pub(crate) struct Request<'a> {
 }
 
 impl Images {
-    pub(crate) async fn open(root: &Path) -> Result<Self, Error> {
+    pub(crate) async fn open(
+        root: &Path,
+        providers: Vec<CredentialProvider>,
+    ) -> Result<Self, Error> {
         let file = root.join("images.json");
         let path = file.clone();
         let saved = unblock(move || stored::read::<Saved>(&path, VERSION)).await?;
         let ids = saved.into_iter().flat_map(|saved| saved.pulled);
         let pulled = Mutex::new(ids.map(|id| (id.into(), Instant::now())).collect());
-        Ok(Self { file, pulled, saving: Default::default(), turns: Mutex::default() })
+        Ok(Self { file, providers, pulled, saving: Default::default(), turns: Mutex::default() })
     }
 
     /// Finds or pulls the image, as its pull policy says.
@@ -102,7 +107,8 @@ impl Images {
             return Ok(image);
         }
         let failed = |error| Failure::new(Reason::ErrImagePull, error);
-        let id = pull(&request, &spec, &reference).await.map_err(failed)?;
+        let credentials = credentials(&request, &reference, &self.providers).await;
+        let id = pull(&request, &spec, credentials).await.map_err(failed)?;
         let image = find(spec.with_image(id.as_str())).await?;
         let image = image.context("the image was gone right after its pull").map_err(failed)?;
         if before.is_none_or(|before| before.id != image.id) {
@@ -135,8 +141,13 @@ impl Images {
     }
 }
 
-/// The credentials that cover the image: those in the pod's pull secrets, then the node's own.
-async fn credentials(request: &Request<'_>, reference: &ImageRef) -> Vec<AuthConfig> {
+/// The credentials that cover the image: those in the pod's pull secrets, then the node's own, then
+/// its plugins'.
+async fn credentials(
+    request: &Request<'_>,
+    reference: &ImageRef,
+    providers: &[CredentialProvider],
+) -> Vec<AuthConfig> {
     let context = request.context;
     let mut keyring = Keyring::new();
     for secret in list(&context.pod.spec().image_pull_secrets) {
@@ -155,15 +166,26 @@ async fn credentials(request: &Request<'_>, reference: &ImageRef) -> Vec<AuthCon
         tracing::warn!(%error, "pulling without the node's own credentials");
         Keyring::new()
     });
-    [keyring.lookup(reference), of_node.lookup(reference)].concat()
+    let mut found = [keyring.lookup(reference), of_node.lookup(reference)].concat();
+    for provider in providers {
+        match provider.lookup(reference).await {
+            Ok(more) => found.extend(more),
+            Err(error) => {
+                tracing::warn!("pulling without {}: {error:#}", provider.program.display())
+            }
+        }
+    }
+    found
 }
 
 /// Tries each credential that covers the image, or none if there is none.
-async fn pull(request: &Request<'_>, spec: &ImageSpec, reference: &ImageRef) -> Result<ImageId> {
+async fn pull(
+    request: &Request<'_>,
+    spec: &ImageSpec,
+    credentials: Vec<AuthConfig>,
+) -> Result<ImageId> {
     let name = request.image;
     let tell = |event: PodEvent| (request.tell)(event.with_container(request.container));
-    let credentials = credentials(request, reference).await;
-
     tell(PodEvent::normal(Reason::Pulling, format!("pulling the image {name:?}")));
     let began = Instant::now();
     let mut credentials = credentials.into_iter();

@@ -47,14 +47,22 @@ fn shortage(Candidate { pod, others, allocatable, .. }: &Candidate<'_>) -> Optio
         let message = format!("the node is at its limit of {limit} pods");
         return Some(Failure::new(Reason::OutOf("pods".into()), message));
     }
-    pod.requests().iter().find_map(|(name, wanted)| {
-        let taken = others.iter().map(|other| other.requests().get(name));
-        let free = taken.fold(allocatable.get(name), Quantity::saturating_sub);
-        (wanted > free).then(|| {
-            let message = format!("the pod requests {wanted} of {name}; {free} are free");
-            Failure::new(Reason::OutOf(name.into()), message)
-        })
-    })
+    // The kubelet's `removeMissingExtendedResources`: the cluster may count such a resource without
+    // the agent, as when it was patched into the Node. Nobody has counted it for a static pod.
+    let is_counted_elsewhere = |name: &str| {
+        let is_extended = name.contains('/') && !name.contains("kubernetes.io/");
+        is_extended && !pod.is_static() && allocatable.iter().all(|(known, _)| known != name)
+    };
+    pod.requests().iter().filter(|(name, _)| !is_counted_elsewhere(name)).find_map(
+        |(name, wanted)| {
+            let taken = others.iter().map(|other| other.requests().get(name));
+            let free = taken.fold(allocatable.get(name), Quantity::saturating_sub);
+            (wanted > free).then(|| {
+                let message = format!("the pod requests {wanted} of {name}; {free} are free");
+                Failure::new(Reason::OutOf(name.into()), message)
+            })
+        },
+    )
 }
 
 fn port_conflict(Candidate { pod, others, .. }: &Candidate<'_>) -> Option<Failure> {

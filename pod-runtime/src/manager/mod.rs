@@ -1,5 +1,6 @@
 //! The seam for what shares the node out among pods, and the built-in managers.
 
+mod affinity;
 mod cpu;
 #[cfg(feature = "devices")]
 mod devices;
@@ -11,6 +12,7 @@ mod seam;
 mod shutdown;
 mod user_namespaces;
 
+pub use affinity::NodeAffinity;
 pub use cpu::{CpuManager, ReservedCpus};
 #[cfg(feature = "devices")]
 pub use devices::DeviceManager;

@@ -3,21 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cri_api::PodUid;
+use cri_api::{PodUid, labels};
 use futures::Stream;
 use pleg::{Pleg, PodStatus};
 
-use crate::host::OWNER_LABEL;
+use crate::host::{Host, OWNER_LABEL};
 
 #[derive(Clone)]
 pub(crate) struct Inspector {
     pleg: Pleg,
     owner: Arc<str>,
+    replaces_kubelet: bool,
 }
 
 impl Inspector {
-    pub(crate) fn new(pleg: Pleg, owner: &str) -> Self {
-        Self { pleg, owner: owner.into() }
+    pub(crate) fn new(pleg: Pleg, host: &Host) -> Self {
+        Self { pleg, owner: host.owner.as_str().into(), replaces_kubelet: host.replaces_kubelet }
     }
 
     pub(crate) fn pleg(&self) -> &Pleg {
@@ -26,12 +27,19 @@ impl Inspector {
 
     /// Whether these labels mark something as this agent's.
     pub(crate) fn owns(&self, labels: &BTreeMap<String, String>) -> bool {
-        labels.get(OWNER_LABEL).is_some_and(|owner| *owner == *self.owner)
+        match labels.get(OWNER_LABEL) {
+            Some(owner) => *owner == *self.owner,
+            None => self.replaces_kubelet && labels.contains_key(labels::POD_UID),
+        }
     }
 
     /// The UID of each of this agent's pods that changes.
     pub(crate) fn changes(&self) -> impl Stream<Item = PodUid> + Send + use<> {
-        self.pleg.subscribe(pleg::Options::new().label(OWNER_LABEL, &*self.owner)).pod_uids()
+        let mut options = pleg::Options::new();
+        if !self.replaces_kubelet {
+            options = options.label(OWNER_LABEL, &*self.owner);
+        }
+        self.pleg.subscribe(options).pod_uids()
     }
 
     /// This agent's pods, as last seen.

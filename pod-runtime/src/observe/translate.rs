@@ -9,10 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::observed::{Enforced, Instance, Observed, Sandbox};
 use crate::host::{CRASHES_ANNOTATION, Host, IMAGE_ANNOTATION};
+use crate::kubelet;
 use crate::reason::Reason;
-use crate::spec::{ProbeKind, container_statuses, text};
+use crate::spec::{ParsedPod, ProbeKind, container_statuses, text};
 
-pub(crate) fn translate(pod: &pleg::PodStatus, host: &Host) -> Observed {
+pub(crate) fn translate(pod: &pleg::PodStatus, spec: &ParsedPod, host: &Host) -> Observed {
+    let instance = |container| instance(container, spec);
     let sandboxes = pod.sandboxes.iter().map(|sandbox| {
         let status = &sandbox.status;
         let own_network = status.linux().namespaces().options().network != NamespaceMode::Node;
@@ -35,16 +37,20 @@ pub(crate) fn translate(pod: &pleg::PodStatus, host: &Host) -> Observed {
     }
 }
 
-fn instance(container: &pleg::Container) -> Instance {
+fn instance(container: &pleg::Container, spec: &ParsedPod) -> Instance {
     let status = &container.status;
     let annotation = |key| status.annotations.get(key).cloned().unwrap_or_default();
     // The only use of the wall clock: from here on, the age of an exit is counted monotonically.
     let ended = time::from_nanos(status.finished_at).and_then(|time| time.elapsed().ok());
     let resources = status.resources.as_ref().and_then(|resources| resources.linux.as_ref());
+    let kubelets_image = || {
+        let member = spec.member(container.name());
+        kubelet::image_of(status, member.as_ref().map_or("", |it| it.image()))
+    };
     Instance {
         attempt: container.attempt(),
         crashes: annotation(CRASHES_ANNOTATION).parse().unwrap_or(0),
-        image: annotation(IMAGE_ANNOTATION),
+        image: status.annotations.get(IMAGE_ANNOTATION).cloned().unwrap_or_else(kubelets_image),
         image_ref: status.image_ref.clone(),
         state: status.state,
         started_at: status.started_at,

@@ -27,7 +27,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn invalid(field: impl Into<String>, cause: impl Into<String>) -> Self {
+    pub(crate) fn invalid(field: impl Into<String>, cause: impl Into<String>) -> Self {
         Self { field: field.into(), cause: cause.into(), is_unsupported: false }
     }
 

@@ -52,7 +52,6 @@ pub(super) struct Trees {
 
 impl Trees {
     pub(super) fn measure(host: &Host, pod: &ParsedPod) -> Self {
-        let dir = host.pod_dir(pod.uid()).join("volumes");
         let volumes = list(&pod.spec().volumes).iter().filter_map(|volume| {
             let on_disk = volume.empty_dir.as_ref().map(|it| text(&it.medium).is_empty());
             let is_generated = volume.secret.is_some()
@@ -61,8 +60,8 @@ impl Trees {
             // The kubelet's `IsLocalEphemeralVolume`.
             let is_ephemeral = on_disk == Some(true) || volume.config_map.is_some();
             let is_local = on_disk.is_some() || is_ephemeral || is_generated;
-            let fs = is_local.then(|| tree(&dir.join(&volume.name)))??;
-            Some((VolumeStats { name: volume.name.clone(), fs }, is_ephemeral))
+            let fs = is_local.then(|| tree(&host.volume_dir(pod.uid(), volume)))??;
+            Some((VolumeStats { name: volume.name.clone(), fs, pvc_ref: None }, is_ephemeral))
         });
         let log_dir = host.log_dir(pod);
         let logs = pod.members().into_iter().filter_map(|member| {

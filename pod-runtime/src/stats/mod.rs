@@ -9,6 +9,7 @@ mod kernel;
 mod sample;
 mod series;
 mod summary;
+mod volumes;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 use self::disk::Trees;
 use self::sample::Sample;
 pub use self::summary::*;
+use self::volumes::Volumes;
 use crate::error::Error;
 use crate::pods::Pods;
 use crate::spec::PodExt;
@@ -37,12 +39,18 @@ pub struct Stats {
     latest: Mutex<Option<(Instant, Arc<Sample>)>>,
     /// By pod. It has a lock of its own, so that a long walk does not delay the CPU and memory.
     trees: Mutex<HashMap<String, (Instant, Trees)>>,
+    volumes: Volumes,
 }
 
 impl Stats {
     /// Measures the node and these pods.
     pub fn new(pods: Pods) -> Self {
-        Self { pods, latest: Mutex::default(), trees: Mutex::default() }
+        Self {
+            pods,
+            latest: Mutex::default(),
+            trees: Mutex::default(),
+            volumes: Volumes::default(),
+        }
     }
 
     /// Everything in `/stats/summary`. The figures of volumes and logs may be a minute old.
@@ -65,6 +73,7 @@ impl Stats {
         })
         .await;
 
+        let mut volumes = self.volumes.measure(&self.pods).await;
         let mut trees = self.trees.lock().await;
         trees.retain(|_, (measured, _)| measured.elapsed() < TREES_AGE);
         for (pod, stats) in sample.pods.iter().zip(&mut summary.pods) {
@@ -76,6 +85,7 @@ impl Stats {
                 trees.insert(uid.into(), (Instant::now(), measured));
             }
             trees[uid].1.add_to(stats, summary.node.fs.as_ref());
+            stats.volume.extend(volumes.remove(uid).unwrap_or_default());
         }
         Ok(summary)
     }
@@ -93,6 +103,11 @@ impl Stats {
     /// The text of `/metrics/cadvisor`, which dashboards read.
     pub async fn cadvisor_metrics(&self) -> Result<String, Error> {
         Ok(series::cadvisor(&*self.sample().await?, self.pods.host().capacity))
+    }
+
+    /// The `kubelet_volume_stats_*` series of `/metrics`, for each claim. They may be a minute old.
+    pub async fn volume_metrics(&self) -> String {
+        volumes::series(self.volumes.measure(&self.pods).await.values().flatten())
     }
 
     async fn sample(&self) -> Result<Arc<Sample>, Error> {

@@ -50,7 +50,10 @@ struct Reported {
 impl Sample {
     /// `earlier` gives the CPU rates, and spares asking for PIDs again.
     pub(super) async fn take(pods: &Pods, earlier: Option<&Self>) -> Result<Self, Error> {
-        let listed = pods.client().list_container_stats().label(OWNER_LABEL, &pods.host().owner);
+        let mut listed = pods.client().list_container_stats();
+        if !pods.host().replaces_kubelet {
+            listed = listed.label(OWNER_LABEL, &pods.host().owner);
+        }
         let mut usages: HashMap<_, _> =
             listed.await?.into_iter().map(|it| (it.attributes().id.clone(), it)).collect();
         let known_pids: HashMap<_, _> = (earlier.into_iter().flat_map(Self::containers))

@@ -100,5 +100,8 @@ reports! {
     }
 
     /// One volume of a pod.
-    VolumeStats { name: String, #[serde(flatten)] fs: FsStats, ? }
+    VolumeStats { name: String, #[serde(flatten)] fs: FsStats, ? pvc_ref: PvcReference, }
+
+    /// The claim behind a volume.
+    PvcReference { name: String, namespace: String, ? }
 }

@@ -13,15 +13,20 @@ use crate::logs::{own_log, rotated};
 use crate::observe::Inspector;
 use crate::util::unblock;
 
-/// Rotated files kept beside the live one.
-const ROTATED_FILES: usize = 4;
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// In bytes, of one file.
+    pub size: u64,
+    /// Of one run, with the live one.
+    pub files: usize,
+}
 
-/// Rotates the log of every running container that has reached `max_size` bytes.
+/// Rotates the log of every running container that has reached its size.
 pub(crate) async fn rotate_all(
     client: &Client,
     inspector: &Inspector,
     host: &Host,
-    max_size: u64,
+    limits: Limits,
 ) -> Result<()> {
     let pods = inspector.cached();
     let running = pods.iter().flat_map(|pod| &pod.containers);
@@ -30,18 +35,22 @@ pub(crate) async fn rotate_all(
         running.filter_map(|c| Some((c.id.clone(), own_log(host, c)?))).collect();
     let due = unblock(move || {
         // A missing file is a rotation that the last agent did not finish.
-        logs.retain(|(_, path)| fs::metadata(path).map_or(true, |file| file.len() >= max_size));
+        logs.retain(|(_, path)| fs::metadata(path).map_or(true, |file| file.len() >= limits.size));
         logs
     });
     let mut outcome = Ok(());
     for (id, path) in due.await {
-        let rotated = rotate(&path, client.reopen_container_log(id)).await;
+        let rotated = rotate(&path, limits.files, client.reopen_container_log(id)).await;
         outcome = outcome.and(rotated.with_context(|| format!("rotating {}", path.display())));
     }
     outcome
 }
 
-async fn rotate(path: &Path, reopen: impl Future<Output = cri_api::Result<()>>) -> Result<()> {
+async fn rotate(
+    path: &Path,
+    files: usize,
+    reopen: impl Future<Output = cri_api::Result<()>>,
+) -> Result<()> {
     let aside = path.with_added_extension(Timestamp::now().strftime("%Y%m%d-%H%M%S").to_string());
     if tokio::fs::try_exists(&aside).await? {
         return Ok(());
@@ -55,8 +64,7 @@ async fn rotate(path: &Path, reopen: impl Future<Output = cri_api::Result<()>>) 
         return Err(error.into());
     }
     let path = path.to_owned();
-    let prune =
-        move || rotated(&path).iter().rev().skip(ROTATED_FILES).try_for_each(fs::remove_file);
+    let prune = move || rotated(&path).iter().rev().skip(files - 1).try_for_each(fs::remove_file);
     Ok(unblock(prune).await?)
 }
 
@@ -73,10 +81,10 @@ mod tests {
             fs::write(dir.path().join(name), name).unwrap();
         }
         let refused = async { Err(cri_api::Error::unavailable("down")) };
-        rotate(&log, refused).await.unwrap_err();
+        rotate(&log, 5, refused).await.unwrap_err();
         assert_eq!(fs::read_to_string(&log).unwrap(), "1.log");
 
-        rotate(&log, async { Ok(fs::write(&log, "")?) }).await.unwrap();
+        rotate(&log, 5, async { Ok(fs::write(&log, "")?) }).await.unwrap();
         let kept = rotated(&log).into_iter().map(|path| fs::read_to_string(path).unwrap());
         assert_eq!(Vec::from_iter(kept), ["1.log.1991", "1.log.1992", "1.log.1993", "1.log"]);
 

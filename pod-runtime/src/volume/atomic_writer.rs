@@ -30,8 +30,14 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
             format!("{path:?} {mode} {owner:?} {}", fingerprint(data))
         })
         .collect();
-    let version = format!("..{}", fingerprint(digests.as_bytes()));
-    if !fs::read_link(dir.join(CURRENT)).is_ok_and(|current| current == Path::new(&version)) {
+    let mut version = PathBuf::from(format!("..{}", fingerprint(digests.as_bytes())));
+    // The kubelet names a version by its time. Replacing it would empty a `subPath` that is mounted.
+    let is_kubelets = |name: &Path| name.as_os_str().as_encoded_bytes().contains(&b'_');
+    let is_right =
+        |it: &PathBuf| *it == version || (is_kubelets(it) && holds(&dir.join(it), files));
+    if let Some(current) = fs::read_link(dir.join(CURRENT)).ok().filter(is_right) {
+        version = current;
+    } else {
         fill(&dir.join(&version), files, group)?;
         let next = dir.join("..next");
         cri_fs::remove_all(&next)?;
@@ -46,11 +52,27 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
         let name = entry.file_name();
         // Other folders are mount points that the runtime made for nested mounts.
         let ours = entry.file_type()?.is_symlink() || name.as_encoded_bytes().starts_with(b"..");
-        if !missing.remove(&name) && ours && name != CURRENT && name != *version {
+        if !missing.remove(&name) && ours && name != CURRENT && name != version.as_os_str() {
             cri_fs::remove_all(entry.path())?;
         }
     }
     missing.iter().try_for_each(|name| symlink(Path::new(CURRENT).join(name), dir.join(name)))
+}
+
+/// Whether a version has just these files. Their modes come from the pod's spec, which cannot change.
+fn holds(version: &Path, files: &Files) -> bool {
+    let is_same = |(name, file): (&PathBuf, &FileSpec)| {
+        fs::read(version.join(name)).is_ok_and(|data| data == file.data)
+    };
+    count_files(version) == files.len() && files.iter().all(is_same)
+}
+
+fn count_files(dir: &Path) -> usize {
+    let count = |entry: fs::DirEntry| match entry.file_type() {
+        Ok(kind) if kind.is_dir() => count_files(&entry.path()),
+        _ => 1,
+    };
+    fs::read_dir(dir).into_iter().flatten().flatten().map(count).sum()
 }
 
 fn fill(version: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
@@ -76,6 +98,21 @@ fn fill(version: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_kubelets_version_stays_until_the_files_differ() {
+        let dir = tempfile::tempdir().unwrap();
+        let kubelets = dir.path().join("..2026_01_02_03_04_05.123");
+        fs::create_dir(&kubelets).unwrap();
+        fs::write(kubelets.join("a"), "1").unwrap();
+        symlink(kubelets.file_name().unwrap(), dir.path().join(CURRENT)).unwrap();
+        for (data, stays) in [("1", true), ("2", false)] {
+            let file = FileSpec { data: data.into(), mode: 0o644, owner: None };
+            write(dir.path(), &[("a".into(), file)].into(), None).unwrap();
+            assert_eq!(fs::read_to_string(dir.path().join("a")).unwrap(), data);
+            assert_eq!(kubelets.exists(), stays);
+        }
+    }
 
     #[test]
     fn an_update_replaces_everything_and_leaves_nothing() {

@@ -56,7 +56,7 @@ pub(crate) async fn mounts(
         return Ok(all);
     }
     for (index, mount) in list(&container.volume_mounts).iter().enumerate() {
-        let pin = format!("sub-paths/{}/{index}", container.name);
+        let pin = format!("{}/{index}", container.name);
         let mount = volume_mount(context, mount, &pin, env, sources).await;
         all.push(mount.with_context(|| format!("volumeMounts[{index}]"))?);
     }
@@ -109,7 +109,10 @@ async fn volume_mount(
         return Ok(mount.with_image(image.clone()).with_image_sub_path(sub_path));
     }
     if !sub_path.is_empty() {
-        let pin = context.host.pod_dir(context.pod.uid()).join(pin);
+        // Where a kubelet that takes the node over unmounts it. Anywhere else in the pod's directory
+        // it would not notice a bind mount, and would delete the volume's files with the pod.
+        let pins = context.host.pod_dir(context.pod.uid()).join("volume-subpaths");
+        let pin = pins.join(volume.bound_to.as_ref().unwrap_or(&mount.name)).join(pin);
         let pinned = move || mount::pin_sub_path(&source, Path::new(&sub_path), &pin).map(|()| pin);
         source = unblock(pinned).await.context("subPath")?;
     }

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use cri_api::async_trait;
@@ -13,7 +13,8 @@ use super::mount;
 use super::seam::{Mounted, SetUp, VolumePlugin};
 use crate::context::PodContext;
 use crate::error::BoxError;
-use crate::spec::{Quantity, text};
+use crate::host::Host;
+use crate::spec::{PodExt, Quantity, text};
 use crate::util::unblock;
 
 pub(crate) struct EmptyDir;
@@ -35,9 +36,13 @@ impl VolumePlugin for EmptyDir {
         let limit = source.size_limit.as_ref().and_then(|limit| limit.0.parse().ok());
         let size = tmpfs_size(request.context, limit);
         let group = request.fs_group();
-        let dir = request.dir.to_owned();
+        let PodContext { host, pod, .. } = request.context;
+        let dir = host.volume_dir(pod.uid(), request.volume);
+        let ready = match host.replaces_kubelet {
+            true => kubelets_marker(host, pod.uid(), &request.volume.name),
+            false => dir.with_extension("ready"),
+        };
         unblock(move || {
-            let ready = dir.with_extension("ready");
             fs::create_dir_all(&dir)?;
             let in_memory = text(&source.medium) == "Memory";
             if in_memory && !mount::is_mount_point(&dir)? {
@@ -48,7 +53,7 @@ impl VolumePlugin for EmptyDir {
             // Once only: an init container may have set an owner and a mode of its own.
             if !ready.exists() {
                 open_to_all(&dir, in_memory, group)?;
-                File::create(ready)?;
+                mark_ready(&ready)?;
             }
             Ok(Mounted { relabel: true, ..Mounted::at(dir) })
         })
@@ -62,6 +67,16 @@ fn tmpfs_size(context: PodContext<'_>, size_limit: Option<Quantity>) -> i64 {
     let bounds = [context.pod.cgroup_limit("memory"), context.host.allocatable("memory")];
     let given = bounds.into_iter().chain(size_limit).map(Quantity::units).filter(|size| *size > 0);
     given.min().unwrap_or(context.host.capacity.memory)
+}
+
+/// The file by which the kubelet knows that it need not set a volume's directory up again.
+pub(super) fn kubelets_marker(host: &Host, uid: &str, name: &str) -> PathBuf {
+    host.pod_dir(uid).join("plugins/kubernetes.io~empty-dir").join(name).join("ready")
+}
+
+pub(super) fn mark_ready(marker: &Path) -> io::Result<()> {
+    fs::create_dir_all(marker.parent().unwrap_or(marker))?;
+    File::create(marker).map(drop)
 }
 
 /// Gives a volume's top directory the kubelet's mode: a tmpfs keeps its sticky bit, without which some

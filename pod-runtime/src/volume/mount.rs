@@ -56,23 +56,25 @@ mod linux {
         if !dir.exists() {
             return Ok(());
         }
-        // Not through procfs, which leaves spaces escaped and fails on a name that is not UTF-8.
-        let below = || -> io::Result<Vec<PathBuf>> {
-            let table = fs::read("/proc/self/mounts")?;
-            let lines = table.split(|byte| *byte == b'\n');
-            let points = lines.filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
-            Ok(points.map(unescape).filter(|point| point.starts_with(dir)).collect())
-        };
-        let mut points = below()?;
+        let mut points = points_below(dir)?;
         points.sort();
         for point in &points {
             // One that went with its parent fails here; what counts is the check below.
             let _ = detach(point);
         }
-        match if points.is_empty() { None } else { below()?.pop() } {
+        match if points.is_empty() { None } else { points_below(dir)?.pop() } {
             Some(point) => Err(io::Error::other(format!("cannot unmount {}", point.display()))),
             None => Ok(()),
         }
+    }
+
+    /// The mount points at or below `dir`, even bind mounts and shares whose server is down.
+    pub(crate) fn points_below(dir: &Path) -> io::Result<Vec<PathBuf>> {
+        // Not through procfs, which leaves spaces escaped and fails on a name that is not UTF-8.
+        let table = fs::read("/proc/self/mounts")?;
+        let lines = table.split(|byte| *byte == b'\n');
+        let points = lines.filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
+        Ok(points.map(unescape).filter(|point| point.starts_with(dir)).collect())
     }
 
     /// Detaches a mount with those inside it. They are made private first, or else the unmount
@@ -107,10 +109,14 @@ mod linux {
 #[cfg(not(target_os = "linux"))]
 mod elsewhere {
     use std::io;
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
 
     pub(crate) fn is_mount_point(_: &Path) -> io::Result<bool> {
         Ok(false)
+    }
+
+    pub(crate) fn points_below(_: &Path) -> io::Result<Vec<PathBuf>> {
+        Ok(Vec::new())
     }
 
     pub(crate) fn tmpfs(_: &Path, _: i64) -> io::Result<()> {

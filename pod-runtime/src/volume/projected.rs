@@ -8,7 +8,7 @@ use cri_api::async_trait;
 use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Volume};
 
 use super::atomic_writer::{self, FileSpec, Files};
-use super::empty_dir::open_to_all;
+use super::empty_dir::{kubelets_marker, mark_ready, open_to_all};
 use super::mount;
 use super::seam::{Mounted, SetUp, VolumePlugin};
 use crate::context::{Object, PodContext};
@@ -63,8 +63,11 @@ impl VolumePlugin for Projected {
     async fn set_up(&self, request: SetUp<'_>) -> Result<Mounted, BoxError> {
         let group = request.fs_group();
         let files = gather(request.context, request.volume, group).await?;
-        let dir = request.dir.to_owned();
-        let size = request.context.host.capacity.memory;
+        let PodContext { host, pod, .. } = request.context;
+        let dir = host.volume_dir(pod.uid(), request.volume);
+        let wrapped = format!("wrapped_{}", request.volume.name);
+        let marker = host.replaces_kubelet.then(|| kubelets_marker(host, pod.uid(), &wrapped));
+        let size = host.capacity.memory;
         let in_memory = self.may_hold_credentials;
         // The kubelet keeps every other kind on a tmpfs.
         let is_sticky = request.volume.config_map.is_none();
@@ -79,7 +82,8 @@ impl VolumePlugin for Projected {
             }
             open_to_all(&dir, is_sticky, group)?;
             atomic_writer::write(&dir, &files, group)?;
-            Ok(Mounted { path: dir, read_only: true, relabel: true, refresh: true })
+            marker.iter().filter(|it| !it.exists()).try_for_each(|it| mark_ready(it))?;
+            Ok(Mounted { read_only: true, relabel: true, refresh: true, ..Mounted::at(dir) })
         })
         .await
     }

@@ -82,6 +82,8 @@ pub struct Mounted {
     pub relabel: bool,
     /// Whether to call [`set_up`](VolumePlugin::set_up) again at each refresh.
     pub refresh: bool,
+    /// The name of its PersistentVolume, by which the kubelet files its sub-paths.
+    pub(crate) bound_to: Option<String>,
 }
 
 impl Mounted {

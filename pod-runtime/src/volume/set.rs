@@ -107,7 +107,7 @@ impl Volumes {
         }
         let pod_dir = host.pod_dir(uid);
         // A pinned sub-path keeps its volume busy.
-        let pins = pod_dir.join("sub-paths");
+        let pins = pod_dir.join("volume-subpaths");
         unblock(move || mount::unmount_below(&pins)).await?;
         for plugin in &self.plugins {
             let done = plugin.tear_down(TearDown { uid, pod_dir: &pod_dir }).await;

@@ -5,6 +5,7 @@
 
 mod command;
 mod critest;
+mod csi;
 mod daemon;
 mod leftovers;
 mod registry;
@@ -12,6 +13,7 @@ mod wait;
 
 pub use command::{Outcome, apply, have, kubectl, program, run, sh, try_sh};
 pub use critest::{Critest, critest};
+pub use csi::{HostPathDriver, bind_claim};
 pub use daemon::{Containerd, Daemon};
 pub use leftovers::{keeper_pid, oci_shim_leftovers};
 pub use registry::{digest, has_image, push_image};

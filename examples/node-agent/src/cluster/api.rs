@@ -1,36 +1,20 @@
 //! Calling the API server.
 
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Client, Config};
+use kube::Resource;
+use syncloop_core::Backoff;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Short, so that the node catches up soon after an outage.
+pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
+
 /// The agent's name as a field manager and as the source of Events.
 pub(super) const COMPONENT: &str = "node-agent";
-
-/// Makes no call, so that the agent can start while the API server is down.
-pub(super) async fn connect(kubeconfig: &Path) -> Result<Client> {
-    let load = async {
-        let file = Kubeconfig::read_from(kubeconfig).map_err(|error| match error {
-            // The parser quotes the lines around a mistake, and they may hold credentials.
-            KubeconfigError::Parse(_) => anyhow!("it is not a valid kubeconfig"),
-            error => anyhow!("{error}"),
-        })?;
-        let mut config =
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
-        config.connect_timeout = Some(TIMEOUT);
-        // Every caller retries with its own backoff, and with newer data.
-        config.default_retry = false;
-        anyhow::Ok(Client::try_from(config)?)
-    };
-    load.await.with_context(|| format!("cannot use --kubeconfig {}", kubeconfig.display()))
-}
 
 /// The API server's answer was no.
 #[derive(Debug)]
@@ -75,27 +59,22 @@ pub(super) fn readable(error: kube::Error) -> anyhow::Error {
     }
 }
 
+/// The API server does not check every name that a pod refers to, and a name goes into a URL.
+pub(super) fn path_segment(name: &str) -> Result<&str> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    anyhow::ensure!(
+        is_plain && !matches!(name, "" | "." | ".."),
+        "{name:?} is not an object's name"
+    );
+    Ok(name)
+}
+
+/// An object's resource version, to tell the newer of two copies of it.
+pub(super) fn version(object: &impl Resource) -> u64 {
+    object.meta().resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
 /// The present, to the second as the API keeps it.
 pub(super) fn now() -> Time {
     Time(Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
-}
-
-#[cfg(test)]
-mod tests {
-    #[tokio::test]
-    async fn a_bad_kubeconfig_is_named_but_not_quoted() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        for (content, cause) in [
-            ("users:\n- user: {token: hunter2\n  name: [", "it is not a valid kubeconfig"),
-            ("users: [{name: a, user: {token: hunter2}}]", "current context"),
-        ] {
-            std::fs::write(&file, content).unwrap();
-            let error = format!("{:#}", super::connect(file.path()).await.err().unwrap());
-            assert!(
-                error.contains(file.path().to_str().unwrap()) && error.contains(cause),
-                "{error}"
-            );
-            assert!(!error.contains("hunter2"), "{error}");
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use crate::util::lock;
 
 /// How long a pod waits for a newer value when there is an older one to give it.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 /// How long an older value is given without asking, after asking has failed.
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
@@ -28,13 +29,39 @@ pub(super) struct Cache<T>(Mutex<HashMap<String, Weak<Entry<T>>>>);
 
 /// One pod's hold on the entries that it has used.
 pub(super) struct Holder {
-    since: Instant,
+    pub since: Instant,
     entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
 impl Holder {
     pub fn new() -> Self {
         Self { since: Instant::now(), entries: Mutex::default() }
+    }
+
+    /// The entry under this key, which is made if no pod holds one.
+    pub fn hold<K: Eq + Hash, E: Send + Sync + 'static>(
+        &self,
+        entries: &Mutex<HashMap<K, Weak<E>>>,
+        key: K,
+        new: impl FnOnce() -> E,
+    ) -> Arc<E> {
+        let mut entries = lock(entries);
+        let entry = entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            entries.retain(|_, entry| entry.strong_count() > 0);
+            let entry = Arc::new(new());
+            entries.insert(key, Arc::downgrade(&entry));
+            entry
+        });
+        let mut held = lock(&self.entries);
+        if !held.iter().any(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(&entry))) {
+            held.push(entry.clone());
+        }
+        entry
+    }
+
+    /// For a pod that has ended, and may stay in the API server for long.
+    pub fn release(&self) {
+        lock(&self.entries).clear();
     }
 }
 
@@ -51,7 +78,7 @@ impl<T: Clone + Send + 'static> Cache<T> {
         holder: &Holder,
         fetch: impl Future<Output = Result<(T, Duration)>>,
     ) -> Result<T> {
-        let entry = self.entry(key, holder);
+        let entry = holder.hold(&self.0, key, Entry::default);
         let mut entry = entry.lock().await;
         let asked = Instant::now();
         let Some(known) = &mut *entry else {
@@ -68,21 +95,6 @@ impl<T: Clone + Send + 'static> Cache<T> {
             }
         }
         Ok(known.value.clone())
-    }
-
-    fn entry(&self, key: String, holder: &Holder) -> Arc<Entry<T>> {
-        let mut entries = lock(&self.0);
-        let entry = entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            entries.retain(|_, entry| entry.strong_count() > 0);
-            let entry = Arc::default();
-            entries.insert(key, Arc::downgrade(&entry));
-            entry
-        });
-        let mut held = lock(&holder.entries);
-        if !held.iter().any(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(&entry))) {
-            held.push(entry.clone());
-        }
-        entry
     }
 }
 

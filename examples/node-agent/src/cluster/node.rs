@@ -1,46 +1,47 @@
 //! The Node object and its lease.
 
-use std::cmp::Reverse;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use cri_api::v1::{NetworkConfig, RuntimeConfig, UpdateRuntimeConfigRequest};
 use cri_api::{Context, conditions};
 use futures::channel::mpsc;
+use futures::stream;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, Client};
-use pod_runtime::spec::Resources;
+use kube::{Api, Client, ResourceExt};
+use pod_runtime::Pods;
 use pod_runtime::spec::{list, text};
-use pod_runtime::{Host, Pods};
 use serde_json::{Value, json};
 use syncloop_core::Manager;
 use tokio::time::Instant;
 
 use super::api::{COMPONENT, call, now};
+use super::csi_node::CsiNode;
+use super::node_facts;
+use super::node_view::{NodeView, OWN_LABELS};
+use crate::kubelet_config::Membership;
 use crate::util::lock;
 
-/// Between renewals of the lease, and between looks at the node's status.
-const PERIOD: Duration = Duration::from_secs(10);
-const LEASE_SECONDS: u32 = 40;
-/// An unchanged status is still reported this often.
-const HEARTBEAT: Duration = Duration::from_secs(300);
+/// How long after the start a gate may still be closed.
+const START_GRACE: Duration = Duration::from_secs(10);
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_IMAGES: usize = 50;
-/// Tools read the field as a Kubernetes version, so it names the release whose API the agent speaks.
-const VERSION: &str = concat!("v1.34.0+node-agent.", env!("CARGO_PKG_VERSION"));
 
 pub(super) struct Registration {
     client: Client,
-    host: Host,
+    view: Arc<NodeView>,
+    settings: Membership,
     port: Option<u16>,
+    /// Whether a cloud provider sets the Node's addresses.
+    is_in_cloud: bool,
     runtime: cri_client::Client,
     pods: Pods,
     started: Instant,
+    csi_node: CsiNode,
     known: Mutex<Known>,
 }
 
@@ -54,11 +55,21 @@ struct Known {
 }
 
 impl Registration {
-    pub fn new(client: Client, pods: Pods, port: Option<u16>) -> Self {
+    pub fn new(
+        client: Client,
+        pods: Pods,
+        view: Arc<NodeView>,
+        settings: Membership,
+        port: Option<u16>,
+        is_in_cloud: bool,
+    ) -> Self {
         Self {
+            csi_node: CsiNode::new(client.clone()),
             client,
-            host: pods.host().clone(),
+            view,
+            settings,
             port,
+            is_in_cloud,
             runtime: pods.client().with_timeout(RUNTIME_TIMEOUT),
             pods,
             started: Instant::now(),
@@ -67,20 +78,23 @@ impl Registration {
     }
 
     pub fn status_manager(self: Arc<Self>) -> Manager {
-        let changes = self.pods.node_status_changes();
-        Manager::periodic(PERIOD, move || self.clone().report()).wake_on(changes)
+        let changes = stream::select(self.pods.node_status_changes(), self.view.changes());
+        Manager::periodic(self.settings.update_period(), move || self.clone().report())
+            .wake_on(changes)
     }
 
     pub fn lease_manager(self: Arc<Self>) -> Manager {
         let (registered, wakes) = mpsc::channel(0);
         lock(&self.known).registered = Some(registered);
-        Manager::periodic(PERIOD, move || self.clone().renew()).wake_on(wakes)
+        // The kubelet's quarter, with the mean of its 4% of jitter.
+        let period = self.settings.lease_duration().mul_f32(0.255);
+        Manager::periodic(period, move || self.clone().renew()).wake_on(wakes)
     }
 
     async fn renew(self: Arc<Self>) -> Result<()> {
         // The lease must name its node, so that it goes when the node does.
         let Some(uid) = lock(&self.known).uid.clone() else { return Ok(()) };
-        let name = &self.host.name;
+        let name = &self.pods.host().name;
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
         let lease = Patch::Apply(json!({
             "apiVersion": "coordination.k8s.io/v1",
@@ -88,7 +102,7 @@ impl Registration {
             "metadata": {"name": name, "ownerReferences": [owner]},
             "spec": {
                 "holderIdentity": name,
-                "leaseDurationSeconds": LEASE_SECONDS,
+                "leaseDurationSeconds": self.settings.lease_duration().as_secs(),
                 "renewTime": MicroTime(Timestamp::now()),
             },
         }));
@@ -98,56 +112,75 @@ impl Registration {
     }
 
     async fn report(self: Arc<Self>) -> Result<()> {
-        let api = Api::<Node>::all(self.client.clone());
-        let node = self.register(&api).await?;
+        if !self.view.seen().is_known {
+            return Ok(());
+        }
+        let node = self.register().await?;
         let pod_cidrs = self.pass_on_pod_cidrs(&node).await;
 
         let conditions = node.status.as_ref().map_or(&[][..], |status| list(&status.conditions));
         let stored = conditions.iter().find(|condition| condition.type_ == "Ready");
         let mut ready = ready_condition(stored, self.problems().await);
-        let facts = self.facts().await;
-        let is_current =
-            |(at, reported): &(Instant, Value)| at.elapsed() < HEARTBEAT && *reported == facts;
+        let port = self.port.unwrap_or(0);
+        let mut facts =
+            node_facts::gather(&self.pods, &self.runtime, port, self.settings.max_images()).await;
+        if self.is_in_cloud && node.status.iter().any(|status| !list(&status.addresses).is_empty())
+        {
+            facts.as_object_mut().map(|facts| facts.remove("addresses"));
+        }
+        let is_current = |(at, reported): &(Instant, Value)| {
+            at.elapsed() < self.settings.report_period() && *reported == facts
+        };
         if stored != Some(&ready) || !lock(&self.known).reported.as_ref().is_some_and(is_current) {
             ready.last_heartbeat_time = Some(now());
             let mut status = facts.clone();
             if let Some(conditions) = status["conditions"].as_array_mut() {
                 conditions.push(json!(ready));
             }
-            let (params, patch) =
-                (PatchParams::default(), Patch::Strategic(json!({"status": status})));
-            call("update the node's status", api.patch_status(&self.host.name, &params, &patch))
-                .await?;
+            let params = PatchParams::default();
+            let patch = Patch::Strategic(json!({"status": status}));
+            let request = self.view.api.patch_status(&self.pods.host().name, &params, &patch);
+            self.view.update(call("update the node's status", request).await?);
             lock(&self.known).reported = Some((Instant::now(), facts));
         }
+        let csi_node = self.csi_node.publish(&node, &self.pods.node_status()).await;
         // Failing brings the next look sooner.
         ensure!(ready.status == "True", "the node is not ready: {}", text(&ready.message));
-        pod_cidrs
+        pod_cidrs.and(csi_node)
     }
 
-    /// Gets the node, and creates it if it is not there or has been deleted.
-    async fn register(&self, api: &Api<Node>) -> Result<Node> {
-        let name = &self.host.name;
-        let labels = json!({
-            "kubernetes.io/hostname": name[..name.floor_char_boundary(63)].trim_end_matches(['.', '-']),
-            "kubernetes.io/os": operating_system(),
-            "kubernetes.io/arch": architecture(),
-        });
-        let wanted = json!({"metadata": {"name": name, "labels": labels}});
-        let node = match call("get the node", api.get_opt(name)).await? {
+    /// Gives the Node, and creates it if it is not there or has been deleted.
+    async fn register(&self) -> Result<Arc<Node>> {
+        let NodeView { api, initial, .. } = &*self.view;
+        let name = &self.pods.host().name;
+        match self.view.seen().node {
             Some(node) if node.metadata.uid == lock(&self.known).uid => return Ok(node),
-            Some(_) => {
-                let (params, patch) = (PatchParams::default(), Patch::Merge(wanted));
-                call("label the node", api.patch(name, &params, &patch)).await?
+            Some(node) => {
+                let mut labels = initial.labels().clone();
+                labels.retain(|key, value| {
+                    OWN_LABELS.contains(&&**key) && node.labels().get(key) != Some(value)
+                });
+                if !labels.is_empty() {
+                    let params = PatchParams::default();
+                    let patch = Patch::Merge(json!({"metadata": {"labels": labels}}));
+                    self.view
+                        .update(call("label the node", api.patch(name, &params, &patch)).await?);
+                }
             }
             None => {
-                let node = serde_json::from_str(&wanted.to_string())?;
-                call("register the node", api.create(&PostParams::default(), &node)).await?
+                ensure!(
+                    self.settings.registers(),
+                    "there is no Node {name}, and registerNode is false"
+                );
+                let params = PostParams::default();
+                self.view.update(call("register the node", api.create(&params, initial)).await?);
             }
-        };
+        }
+        let node = self.view.seen().node.context("the Node has been deleted")?;
         tracing::info!(node = name, "registered with the API server");
         let mut known = lock(&self.known);
-        (known.uid, known.reported) = (node.metadata.uid.clone(), None);
+        known.uid.clone_from(&node.metadata.uid);
+        known.reported = None;
         known.registered.as_mut().map(|registered| registered.try_send(()));
         Ok(node)
     }
@@ -185,58 +218,13 @@ impl Registration {
                 }
             });
         // Gates begin closed, and a restart of the agent must not mark the node as not ready.
-        let is_overdue = self.started.elapsed() > PERIOD;
+        let is_overdue = self.started.elapsed() > START_GRACE;
         let gates = self.pods.workers().health().into_iter();
         let closed = gates
             .filter(|it| it.is_gating() && !it.is_healthy() && (is_overdue || it.failures() > 0));
         let reported = self.pods.node_status().conditions.into_iter();
         let reported = reported.filter(|it| it.type_ == "Ready").filter_map(|it| it.message);
         unmet.chain(closed.map(|gate| gate.to_string())).chain(reported).collect()
-    }
-
-    /// The status without its Ready condition, as a strategic merge patch.
-    async fn facts(&self) -> Value {
-        let internal = |ip| json!({"type": "InternalIP", "address": ip});
-        let mut addresses = Vec::from_iter(self.host.ips().into_iter().map(internal));
-        addresses.push(json!({"type": "Hostname", "address": self.host.name}));
-        addresses.push(json!({"$patch": "replace"}));
-        let mut status = self.pods.node_status();
-        status.conditions.retain(|condition| condition.type_ != "Ready");
-        let listed = |resources: &Resources| {
-            Value::from_iter(resources.iter().map(|(name, amount)| (name, amount.to_string())))
-        };
-        let mut facts = json!({
-            "capacity": listed(&status.capacity),
-            "allocatable": listed(&status.allocatable()),
-            "conditions": status.conditions,
-            "volumesInUse": status.volumes_in_use,
-            "addresses": addresses,
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port.unwrap_or(0)}},
-            "nodeInfo": {
-                "kubeletVersion": VERSION,
-                "operatingSystem": operating_system(),
-                "architecture": architecture(),
-                "kernelVersion": rustix::system::uname().release().to_string_lossy(),
-                "osImage": os_image(&read("/etc/os-release").await),
-                "machineID": read("/etc/machine-id").await,
-                "bootID": read("/proc/sys/kernel/random/boot_id").await,
-            },
-        });
-        // While the runtime is down, what was reported of it stays.
-        if let Ok(version) = self.runtime.version().await {
-            facts["nodeInfo"]["containerRuntimeVersion"] =
-                format!("{}://{}", version.runtime_name, version.runtime_version).into();
-        }
-        if let Ok(mut images) = self.runtime.images().await {
-            images.sort_by_key(|image| (Reverse(image.size), image.id.clone()));
-            let describe = |image: cri_client::Image| {
-                let mut names = [image.repo_digests, image.repo_tags].concat();
-                names.sort();
-                json!({"names": names, "sizeBytes": image.size})
-            };
-            facts["images"] = images.into_iter().take(MAX_IMAGES).map(describe).collect();
-        }
-        facts
     }
 }
 
@@ -256,31 +244,6 @@ fn ready_condition(stored: Option<&NodeCondition>, problems: Vec<String>) -> Nod
         last_transition_time: unchanged
             .and_then(|it| it.last_transition_time.clone())
             .or(Some(now())),
-    }
-}
-
-async fn read(path: &str) -> String {
-    tokio::fs::read_to_string(path).await.unwrap_or_default().trim().to_owned()
-}
-
-fn os_image(os_release: &str) -> &str {
-    let name = os_release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
-    name.unwrap_or_default().trim_matches('"')
-}
-
-/// Kubernetes uses Go's names for this and the architecture.
-fn operating_system() -> &'static str {
-    if cfg!(target_os = "macos") { "darwin" } else { std::env::consts::OS }
-}
-
-fn architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "x86" => "386",
-        "aarch64" => "arm64",
-        "loongarch64" => "loong64",
-        "powerpc64" if cfg!(target_endian = "little") => "ppc64le",
-        other => other,
     }
 }
 

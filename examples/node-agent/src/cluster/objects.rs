@@ -1,27 +1,35 @@
 //! The API server as one pod's [`ObjectSource`].
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use cri_api::async_trait;
-use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::authentication::v1::{BoundObjectReference, TokenRequest, TokenRequestSpec};
+use cri_api::{PodUid, async_trait};
+use k8s_openapi::api::authentication::v1::{
+    BoundObjectReference, TokenRequest, TokenRequestSpec, TokenRequestStatus,
+};
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Pod, Secret, Service, ServiceAccount, ServiceAccountTokenProjection,
+    ConfigMap, Node, PersistentVolume, PersistentVolumeClaim, Pod, Secret, Service, ServiceAccount,
+    ServiceAccountTokenProjection,
 };
 use k8s_openapi::api::node::v1::RuntimeClass;
-use kube::api::{ListParams, PostParams};
-use kube::{Api, Client, Resource};
-use pod_runtime::spec::{self, PodExt, given};
+use k8s_openapi::api::storage::v1::{CSIDriver, VolumeAttachment};
+use kube::api::PostParams;
+use kube::{Api, Client};
+use pod_runtime::spec::{self, PodExt, given, list};
 use pod_runtime::{BoxError, ObjectSource};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::api::call;
+use super::api::{call, path_segment};
 use super::cache::{Cache, Holder};
+use super::checkpoint::{Checkpoint, Kind};
 use super::services;
+use super::storage::Storage;
+use super::watched::{Items, OnChange, Watched};
 
-/// How long an object is used before it is fetched again.
+/// How long a RuntimeClass is used before it is fetched again.
 const FRESH: Duration = Duration::from_secs(20);
 const DEFAULT_TOKEN_SECONDS: i64 = 3600;
 const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
@@ -29,87 +37,165 @@ const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 /// What the sources of all pods share.
 pub(super) struct Lookups {
     client: Client,
-    config_maps: Cache<Option<ConfigMap>>,
-    secrets: Cache<Option<Secret>>,
-    tokens: Cache<String>,
+    checkpoint: Arc<Checkpoint>,
+    config_maps: Watched<ConfigMap>,
+    secrets: Watched<Secret>,
+    services: Watched<Service>,
+    storage: Storage,
+    tokens: Cache<TokenRequestStatus>,
     handlers: Cache<String>,
-    services: Cache<Vec<(String, String)>>,
 }
 
 impl Lookups {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, checkpoint: Arc<Checkpoint>, on_change: OnChange) -> Self {
+        let is_final_map = |map: &ConfigMap| map.immutable == Some(true);
+        let is_final_secret = |secret: &Secret| secret.immutable == Some(true);
         Self {
-            client,
-            config_maps: Cache::new(),
-            secrets: Cache::new(),
+            checkpoint,
+            config_maps: Watched::new(
+                client.clone(),
+                "watch a ConfigMap",
+                is_final_map,
+                on_change.clone(),
+            ),
+            secrets: Watched::new(client.clone(), "watch a Secret", is_final_secret, on_change),
+            services: Watched::new(client.clone(), "watch Services", |_| false, Arc::new(|_| {})),
+            storage: Storage::new(client.clone()),
             tokens: Cache::new(),
             handlers: Cache::new(),
-            services: Cache::new(),
+            client,
         }
     }
 
-    pub fn for_new_pod(self: &Arc<Self>) -> Arc<dyn ObjectSource> {
-        Arc::new(PodObjects { shared: self.clone(), holder: Holder::new() })
+    pub fn for_pod(self: &Arc<Self>, uid: &str) -> Arc<PodObjects> {
+        Arc::new(PodObjects {
+            shared: self.clone(),
+            uid: Arc::new(uid.into()),
+            holder: Holder::new(),
+        })
     }
 }
 
-struct PodObjects {
+pub(super) struct PodObjects {
     shared: Arc<Lookups>,
-    holder: Holder,
+    uid: Arc<PodUid>,
+    pub holder: Holder,
 }
 
 impl PodObjects {
-    async fn object<T>(
+    /// Puts the pod itself in the checkpoint.
+    pub fn keep(&self, pod: &Pod) {
+        self.shared.checkpoint.keep_pod(pod, &self.holder);
+    }
+
+    /// Looks up what a restart of an adopted pod's containers would need, which may come during an
+    /// outage. What its volumes need is looked up when they are refreshed.
+    pub async fn prefetch(self: Arc<Self>, pod: Arc<Pod>) {
+        let spec = pod.spec();
+        let mut config_maps = BTreeSet::new();
+        let mut secrets =
+            BTreeSet::from_iter(list(&spec.image_pull_secrets).iter().map(|it| &it.name));
+        for container in list(&spec.init_containers).iter().chain(&spec.containers) {
+            for source in list(&container.env_from) {
+                config_maps.extend(source.config_map_ref.iter().map(|it| &it.name));
+                secrets.extend(source.secret_ref.iter().map(|it| &it.name));
+            }
+            for source in list(&container.env).iter().filter_map(|it| it.value_from.as_ref()) {
+                config_maps.extend(source.config_map_key_ref.iter().map(|it| &it.name));
+                secrets.extend(source.secret_key_ref.iter().map(|it| &it.name));
+            }
+        }
+        for name in config_maps {
+            _ = self.config_map(pod.namespace(), name).await;
+        }
+        for name in secrets {
+            _ = self.secret(pod.namespace(), name).await;
+        }
+        if let Some(class) = given(&spec.runtime_class_name) {
+            _ = self.runtime_handler(class).await;
+        }
+        _ = self.service_env(&pod).await;
+    }
+
+    async fn kept<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
-        cache: &Cache<Option<T>>,
-        what: &'static str,
+        kind: Kind,
+        key: String,
+        fetch: impl Future<Output = Result<T>>,
+    ) -> Result<T, BoxError> {
+        Ok(self.shared.checkpoint.through(kind, key, &self.holder, fetch).await?)
+    }
+
+    async fn services(
+        &self,
         namespace: &str,
-        name: &str,
-    ) -> Result<Option<T>>
-    where
-        T: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
-        T: Clone + DeserializeOwned + std::fmt::Debug + Send + 'static,
-    {
-        let fetch = async {
-            let api = Api::<T>::namespaced(self.shared.client.clone(), namespace);
-            let mut object = call(what, api.get_opt(path_segment(name)?)).await?;
-            object.iter_mut().for_each(|object| *object.meta_mut() = Default::default());
-            // A pod that waits for a missing object should see it as soon as it is there.
-            let good_for = if object.is_some() { FRESH } else { Duration::ZERO };
-            Ok((object, good_for))
+        name: Option<&str>,
+    ) -> Result<Vec<(String, String)>, BoxError> {
+        let announce = |all: &Items<Service>| {
+            all.iter().flat_map(|(name, service)| services::variables(name, service)).collect()
         };
-        cache.get(format!("{namespace}/{name}"), &self.holder, fetch).await
+        let fetch = self.shared.services.read(namespace, name, &self.uid, &self.holder, announce);
+        self.kept(Kind::Object, format!("services/{namespace}/{}", name.unwrap_or_default()), fetch)
+            .await
     }
-
-    async fn services(&self, namespace: &str, fields: &str) -> Result<Vec<(String, String)>> {
-        let fetch = async {
-            let api = Api::<Service>::namespaced(self.shared.client.clone(), namespace);
-            let list =
-                call("list Services", api.list(&ListParams::default().fields(fields))).await?;
-            Ok((list.iter().flat_map(services::variables).collect(), FRESH))
-        };
-        self.shared.services.get(format!("{namespace}/{fields}"), &self.holder, fetch).await
-    }
-}
-
-/// The API server does not check every name that a pod refers to, and a name goes into a URL.
-fn path_segment(name: &str) -> Result<&str> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    anyhow::ensure!(
-        is_plain && !matches!(name, "" | "." | ".."),
-        "{name:?} is not an object's name"
-    );
-    Ok(name)
 }
 
 #[async_trait]
 impl ObjectSource for PodObjects {
     async fn config_map(&self, namespace: &str, name: &str) -> Result<Option<ConfigMap>, BoxError> {
-        Ok(self.object(&self.shared.config_maps, "get a ConfigMap", namespace, name).await?)
+        let copy = |found: &Items<ConfigMap>| found.get(name).cloned();
+        let fetch =
+            self.shared.config_maps.read(namespace, Some(name), &self.uid, &self.holder, copy);
+        self.kept(Kind::Object, format!("configmap/{namespace}/{name}"), fetch).await
     }
 
     async fn secret(&self, namespace: &str, name: &str) -> Result<Option<Secret>, BoxError> {
-        Ok(self.object(&self.shared.secrets, "get a Secret", namespace, name).await?)
+        let copy = |found: &Items<Secret>| found.get(name).cloned();
+        let fetch = self.shared.secrets.read(namespace, Some(name), &self.uid, &self.holder, copy);
+        self.kept(Kind::Secret, format!("secret/{namespace}/{name}"), fetch).await
+    }
+
+    async fn claim(
+        &self,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<PersistentVolumeClaim>, BoxError> {
+        let fetch = self.shared.storage.claim(namespace, name, &self.holder);
+        self.kept(Kind::Object, format!("claim/{namespace}/{name}"), fetch).await
+    }
+
+    async fn persistent_volume(&self, name: &str) -> Result<Option<PersistentVolume>, BoxError> {
+        self.kept(
+            Kind::Object,
+            format!("volume/{name}"),
+            self.shared.storage.volume(name, &self.holder),
+        )
+        .await
+    }
+
+    async fn update_claim_status(
+        &self,
+        claim: &PersistentVolumeClaim,
+    ) -> Result<PersistentVolumeClaim, BoxError> {
+        Ok(self.shared.storage.update_claim_status(claim).await?)
+    }
+
+    async fn csi_driver(&self, name: &str) -> Result<Option<CSIDriver>, BoxError> {
+        self.kept(
+            Kind::Object,
+            format!("driver/{name}"),
+            self.shared.storage.driver(name, &self.holder),
+        )
+        .await
+    }
+
+    async fn volume_attachment(&self, name: &str) -> Result<Option<VolumeAttachment>, BoxError> {
+        Ok(self.shared.storage.attachment(name).await?)
+    }
+
+    async fn node(&self, name: &str) -> Result<Option<Node>, BoxError> {
+        let api = Api::<Node>::all(self.shared.client.clone());
+        Ok(call("get the node", api.get_opt(path_segment(name)?)).await?)
     }
 
     async fn token(
@@ -117,6 +203,14 @@ impl ObjectSource for PodObjects {
         pod: &Pod,
         projection: &ServiceAccountTokenProjection,
     ) -> Result<String, BoxError> {
+        Ok(self.token_with_expiry(pod, projection).await?.token)
+    }
+
+    async fn token_with_expiry(
+        &self,
+        pod: &Pod,
+        projection: &ServiceAccountTokenProjection,
+    ) -> Result<TokenRequestStatus, BoxError> {
         let seconds = projection.expiration_seconds.unwrap_or(DEFAULT_TOKEN_SECONDS);
         let audience = given(&projection.audience);
         let fetch = async {
@@ -140,11 +234,11 @@ impl ObjectSource for PodObjects {
             let reply = call("create a service account token", create).await?;
             // The server may grant less than was asked for.
             let life = spec::seconds(reply.spec.expiration_seconds.unwrap_or(seconds));
-            let token = reply.status.context("the API server sent no token")?.token;
+            let token = reply.status.context("the API server sent no token")?;
             Ok((token, (life * 4 / 5).min(LONGEST_TOKEN_USE)))
         };
-        let key = format!("{}/{seconds}/{audience:?}", pod.uid());
-        Ok(self.shared.tokens.get(key, &self.holder, fetch).await?)
+        let key = format!("token/{}/{seconds}/{audience:?}", pod.uid());
+        self.kept(Kind::Secret, key.clone(), self.shared.tokens.get(key, &self.holder, fetch)).await
     }
 
     async fn runtime_handler(&self, class: &str) -> Result<String, BoxError> {
@@ -152,13 +246,14 @@ impl ObjectSource for PodObjects {
             let api = Api::<RuntimeClass>::all(self.shared.client.clone());
             Ok((call("get a RuntimeClass", api.get(path_segment(class)?)).await?.handler, FRESH))
         };
-        Ok(self.shared.handlers.get(class.into(), &self.holder, fetch).await?)
+        let fetch = self.shared.handlers.get(class.into(), &self.holder, fetch);
+        self.kept(Kind::Object, format!("class/{class}"), fetch).await
     }
 
     async fn service_env(&self, pod: &Pod) -> Result<Vec<(String, String)>, BoxError> {
-        let mut variables = self.services("default", "metadata.name=kubernetes").await?;
+        let mut variables = self.services("default", Some("kubernetes")).await?;
         if pod.spec().enable_service_links != Some(false) {
-            let own = self.services(pod.namespace(), "").await?;
+            let own = self.services(pod.namespace(), None).await?;
             variables.retain(|(name, _)| own.iter().all(|(other, _)| other != name));
             variables.extend(own);
         }
@@ -193,7 +288,10 @@ mod tests {
             Ok(http::Response::new(kube::client::Body::from(reply.to_string().into_bytes())))
         });
         let client = Client::new(server, "default");
-        let origin = Arc::new(Lookups::new(client)).for_new_pod();
+        let root = tempfile::tempdir().unwrap();
+        let checkpoint = Checkpoint::open(root.path().into(), root.path().into()).unwrap();
+        let origin =
+            Arc::new(Lookups::new(client, checkpoint.into(), Arc::new(|_| {}))).for_pod("u1");
         let (pod, projection) = (crate::util::test_pod("containers: []"), Default::default());
         let after = async |seconds| {
             advance(Duration::from_secs(seconds)).await;

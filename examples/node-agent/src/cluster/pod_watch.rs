@@ -1,119 +1,106 @@
-//! Watches the pods that are bound to this node.
+//! Watches the pods that are bound to this node. Until that works, the pods of an earlier agent go on.
 
-use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use futures::StreamExt;
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client};
+use pod_runtime::spec::PodExt;
+use pod_runtime::static_pods::mirrored_uid;
 use syncloop_core::{Manager, Update};
+use tokio::time::Instant;
 
-use super::api;
-use super::objects::Lookups;
-use super::pods::Pods;
+use super::checkpoint::Checkpoint;
+use super::mirrors::Mirrors;
+use super::node_view::NodeView;
+use super::pods::{Pods, is_new};
+use super::watch::{Change, Watch};
+use crate::util::{unblock, until_stopped};
 
-/// Marks a pod that only stands for some kubelet's static pod, and must not be run.
-const MIRROR: &str = "kubernetes.io/config.mirror";
-/// Nothing is heard on a quiet watch, and nothing on one that a failed load balancer has dropped. So the
-/// server is asked to end each after this long, and kube gives one up 5 s later. That is the 45 s which
-/// the kubelet's HTTP/2 pings take.
-const WATCH_SECONDS: u32 = 40;
+/// After a reboot the network is often late, and the cluster may have moved a pod meanwhile. So a pod
+/// that has no sandbox is started from its copy only once the outage has lasted this long.
+const RESTART_AFTER: Duration = Duration::from_secs(30);
 
-pub(super) fn manager(
-    pods: Arc<Pods>,
-    client: Client,
-    node: &str,
-    lookups: Arc<Lookups>,
-) -> Manager {
-    let config = config(node);
-    Manager::continuous(move |stop| {
-        let pods = pods.clone();
-        let lookups = lookups.clone();
-        let events = watcher(Api::all(client.clone()), config.clone()).take_until(stop);
-        async move {
-            let result = follow(&pods, events, &lookups).await;
-            result.inspect_err(|error| {
-                pods.in_touch.send_replace(false);
-                pods.to_run.send(Update::failed(error));
-            })
-        }
-    })
+pub(super) struct PodWatch {
+    pub client: Client,
+    pub running: pod_runtime::Pods,
+    pub pods: Arc<Pods>,
+    pub mirrors: Arc<Mirrors>,
+    pub node: Arc<NodeView>,
+    pub checkpoint: Arc<Checkpoint>,
+    pub started: Instant,
 }
 
-fn config(node: &str) -> watcher::Config {
-    watcher::Config::default().fields(&format!("spec.nodeName={node}")).timeout(WATCH_SECONDS)
-}
+impl PodWatch {
+    pub fn manager(self) -> Manager {
+        let this = Arc::new(self);
+        Manager::continuous(move |stop| until_stopped(stop, this.clone().run()))
+    }
 
-/// Ends at the first failure, so that each recovery begins with a whole list.
-async fn follow(
-    pods: &Arc<Pods>,
-    events: impl futures::Stream<Item = watcher::Result<Event<Pod>>>,
-    lookups: &Arc<Lookups>,
-) -> Result<()> {
-    let mut events = pin!(events);
-    let mut listed = Vec::new();
-    while let Some(event) = events.next().await {
-        match event {
-            Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(pod)) => listed.extend(runnable(pod)),
-            Ok(Event::InitDone) => pods.replace(std::mem::take(&mut listed), lookups),
-            Ok(Event::Apply(pod)) => {
-                runnable(pod).into_iter().for_each(|pod| pods.put(pod, lookups))
+    /// Ends at the first failure, so that each recovery begins with a whole list.
+    async fn run(self: Arc<Self>) -> Result<()> {
+        let outcome = self.follow().await;
+        if let Err(error) = &outcome {
+            self.pods.in_touch.send_replace(false);
+            if !self.checkpoint.is_outdated() {
+                self.resume().await;
             }
-            Ok(Event::Delete(pod)) => pods.remove(&pod),
-            // Its place in the history has expired, and the watcher lists again by itself.
-            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-            Err(
-                watcher::Error::InitialListFailed(error)
-                | watcher::Error::WatchStartFailed(error)
-                | watcher::Error::WatchFailed(error),
-            ) => return Err(api::readable(error).context("cannot watch pods")),
-            Err(error) => return Err(anyhow!("cannot watch pods: {error}")),
+            self.pods.to_run.send(Update::failed(format!("{error:#}")));
+        }
+        outcome
+    }
+
+    async fn follow(&self) -> Result<()> {
+        let fields = format!("spec.nodeName={}", self.running.host().name);
+        let mut watch = Watch::<Pod>::new(Api::all(self.client.clone()), "watch pods", &fields);
+        loop {
+            match watch.next().await? {
+                Change::All(all) => {
+                    let (mirrors, pods): (Vec<_>, Vec<_>) =
+                        all.into_iter().partition(|pod| mirrored_uid(pod).is_some());
+                    let new = Vec::from_iter(pods.iter().filter(|pod| self.is_unseen(pod)));
+                    self.node.catch_up_for(&new).await?;
+                    self.mirrors.replace(mirrors);
+                    self.pods.replace(pods);
+                    self.checkpoint.outdate();
+                }
+                Change::Put(pod) if mirrored_uid(&pod).is_some() => self.mirrors.put(pod),
+                Change::Gone(pod) if mirrored_uid(&pod).is_some() => self.mirrors.remove(&pod),
+                Change::Put(pod) => {
+                    if self.is_unseen(&pod) {
+                        self.node.catch_up_for(&[&pod]).await?;
+                    }
+                    self.pods.put(pod);
+                }
+                Change::Gone(pod) => self.pods.remove(&pod),
+            }
         }
     }
-    Ok(())
-}
 
-fn runnable(mut pod: Pod) -> Option<Pod> {
-    // It is as large as the rest of the pod, and of no use on a node.
-    pod.metadata.managed_fields = None;
-    let is_mirror = pod.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(MIRROR));
-    // Cloning drops the spare `Vec` capacity that serde leaves, which is several KiB for each pod.
-    (!is_mirror).then(|| pod.clone())
-}
+    fn is_unseen(&self, pod: &Pod) -> bool {
+        is_new(pod) && self.pods.get(pod.uid()).is_none()
+    }
 
-#[cfg(test)]
-mod tests {
-    use std::convert::Infallible;
-    use std::time::Duration;
-
-    use bytes::Bytes;
-    use futures::stream;
-    use http_body_util::StreamBody;
-    use hyper::body::Frame;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_silent_watch_is_replaced_within_45_seconds() {
-        const LIST: &str = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
-        const ADDED: &str =
-            r#"{"type": "ADDED", "object": {"metadata": {"resourceVersion": "2"}}}"#;
-        let mut replies = [Some(LIST), None, Some(ADDED)].into_iter();
-        let server = tower::service_fn(move |_| {
-            let body = match replies.next().flatten() {
-                Some(text) => stream::iter([Bytes::from(format!("{text}\n"))]).boxed(),
-                None => stream::pending().boxed(),
-            };
-            let frames = body.map(|bytes| Ok::<_, Infallible>(Frame::data(bytes)));
-            async { http::Response::builder().body(StreamBody::new(frames)) }
-        });
-        let began = tokio::time::Instant::now();
-        let pods = Api::<Pod>::all(Client::new(server, "default"));
-        let mut events = pin!(watcher(pods, config("node")));
-        while !matches!(events.next().await.unwrap().unwrap(), Event::Apply(_)) {}
-        assert_eq!(began.elapsed(), Duration::from_secs(45));
+    /// These are single updates and no whole set, so nothing else on the node is taken for an orphan.
+    async fn resume(&self) {
+        let checkpoint = self.checkpoint.clone();
+        let host = self.running.host().clone();
+        let mut pods = unblock(move || {
+            let mut pods = checkpoint.pods();
+            // A pod loses its directory when it ends, also under a kubelet.
+            pods.retain(|pod| host.pod_dir(pod.uid()).exists());
+            pods
+        })
+        .await;
+        pods.retain(|pod| self.pods.get(pod.uid()).is_none());
+        if !pods.is_empty() && self.started.elapsed() < RESTART_AFTER {
+            let ready = self.running.client().sandboxes().ready().await.unwrap_or_default();
+            pods.retain(|pod| ready.iter().any(|sandbox| sandbox.pod.uid.as_str() == pod.uid()));
+        }
+        for pod in pods {
+            tracing::info!(pod = pod.full_name(), "going on from its copy, without the API server");
+            self.pods.resume(pod);
+        }
     }
 }

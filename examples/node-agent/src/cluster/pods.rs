@@ -5,13 +5,14 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cri_api::PodUid;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use pod_runtime::spec::{self, ParsedPod, PodExt};
+use pod_runtime::spec::{self, ParsedPod, PodExt, container_statuses};
+use pod_runtime::status::is_terminal;
 use pod_runtime::{DesiredPod, PodEvent, StatusSink};
 use syncloop_core::{Feed, Handle, Update};
 use tokio::sync::watch;
 
 use super::events::Recorder;
-use super::objects::Lookups;
+use super::objects::{Lookups, PodObjects};
 use crate::util::lock;
 
 #[derive(Clone)]
@@ -22,15 +23,21 @@ pub(super) struct Tracked {
     pub status: Option<Arc<PodStatus>>,
 }
 
+struct Entry {
+    tracked: Tracked,
+    objects: Arc<PodObjects>,
+}
+
 pub(super) struct Pods {
     /// Held while the loops are told of a change, so that they and this map always agree.
-    tracked: Mutex<HashMap<PodUid, Tracked>>,
+    entries: Mutex<HashMap<PodUid, Entry>>,
     pub to_run: Feed<PodUid, DesiredPod>,
     to_publish: Feed<PodUid, ()>,
     pub publishers: Handle<PodUid, ()>,
     /// Whether the watch works.
     pub in_touch: watch::Sender<bool>,
     recorder: Arc<Recorder>,
+    lookups: Arc<Lookups>,
 }
 
 impl Pods {
@@ -40,61 +47,82 @@ impl Pods {
         publishers: Handle<PodUid, ()>,
         in_touch: watch::Sender<bool>,
         recorder: Arc<Recorder>,
+        lookups: Arc<Lookups>,
     ) -> Self {
-        Self { tracked: Mutex::default(), to_run, to_publish, publishers, in_touch, recorder }
+        Self {
+            entries: Mutex::default(),
+            to_run,
+            to_publish,
+            publishers,
+            in_touch,
+            recorder,
+            lookups,
+        }
     }
 
     pub fn get(&self, uid: &str) -> Option<Tracked> {
-        lock(&self.tracked).get(uid).cloned()
+        lock(&self.entries).get(uid).map(|entry| entry.tracked.clone())
     }
 
     pub fn find(&self, namespace: &str, name: &str) -> Option<Tracked> {
         let is_it = |pod: &Pod| pod.namespace() == namespace && pod.name() == name;
-        lock(&self.tracked).values().find(|tracked| is_it(&tracked.desired.pod)).cloned()
+        let entries = lock(&self.entries);
+        entries.values().map(|entry| &entry.tracked).find(|it| is_it(&it.desired.pod)).cloned()
     }
 
     pub fn set_status(&self, uid: &str, status: &PodStatus) {
-        if let Some(tracked) = lock(&self.tracked).get_mut(uid) {
+        if let Some(Entry { tracked, objects }) = lock(&self.entries).get_mut(uid) {
             tracked.status = Some(Arc::new(status.clone()));
+            if is_terminal(status) {
+                objects.holder.release();
+            } else if has_run(status) {
+                objects.keep(&tracked.desired.pod);
+            }
             self.publishers.trigger(&uid.into());
         }
     }
 
-    pub fn replace(self: &Arc<Self>, mut pods: Vec<Pod>, lookups: &Arc<Lookups>) {
+    pub fn replace(self: &Arc<Self>, mut pods: Vec<Pod>) {
         // Pods that were started before have first claim on the node, then the oldest.
-        pods.sort_by_key(|pod| {
-            let is_new = pod.status.as_ref().is_none_or(|status| status.start_time.is_none());
-            (is_new, pod.metadata.creation_timestamp.clone())
-        });
-        let mut tracked = lock(&self.tracked);
-        let mut before = std::mem::take(&mut *tracked);
+        pods.sort_by_key(|pod| (is_new(pod), pod.metadata.creation_timestamp.clone()));
+        let mut entries = lock(&self.entries);
+        let mut before = std::mem::take(&mut *entries);
         let mut desired = Vec::new();
         for pod in pods {
             let uid = PodUid::from(pod.uid());
-            let entry = self.track(before.remove(&uid), pod, lookups);
-            desired.push((uid.clone(), entry.desired.clone()));
-            tracked.insert(uid, entry);
+            let entry = self.track(before.remove(&uid), &pod);
+            desired.push((uid.clone(), entry.tracked.desired.clone()));
+            entries.insert(uid, entry);
         }
         self.to_run.send(Update::set(desired));
-        self.to_publish.send(Update::set(tracked.keys().map(|uid| (uid.clone(), ()))));
+        self.to_publish.send(Update::set(entries.keys().map(|uid| (uid.clone(), ()))));
         self.publishers.trigger_all();
         self.in_touch.send_replace(true);
     }
 
-    pub fn put(self: &Arc<Self>, pod: Pod, lookups: &Arc<Lookups>) {
+    pub fn put(self: &Arc<Self>, pod: Pod) {
         let uid = PodUid::from(pod.uid());
-        let mut tracked = lock(&self.tracked);
-        let entry = self.track(tracked.remove(&uid), pod, lookups);
-        self.to_run.send(Update::put(uid.clone(), entry.desired.clone()));
+        let mut entries = lock(&self.entries);
+        let entry = self.track(entries.remove(&uid), &pod);
+        self.to_run.send(Update::put(uid.clone(), entry.tracked.desired.clone()));
         self.to_publish.send(Update::put(uid.clone(), ()));
         self.publishers.trigger(&uid);
-        tracked.insert(uid, entry);
+        entries.insert(uid, entry);
+    }
+
+    /// Runs a pod from the checkpoint, whose copy has no status to say that it has run.
+    pub fn resume(self: &Arc<Self>, pod: Pod) {
+        let uid = PodUid::from(pod.uid());
+        self.put(pod);
+        if let Some(Entry { tracked, objects }) = lock(&self.entries).get(&uid) {
+            tokio::spawn(objects.clone().prefetch(tracked.desired.pod.pod().clone()));
+        }
     }
 
     pub fn remove(&self, pod: &Pod) {
         let uid = PodUid::from(pod.uid());
-        let mut tracked = lock(&self.tracked);
-        tracked.remove(&uid);
+        let mut entries = lock(&self.entries);
+        entries.remove(&uid);
         self.to_publish.send(Update::remove(uid.clone()));
         self.to_run.send(match pod.metadata.deletion_grace_period_seconds {
             Some(grace) => Update::delete(uid, spec::seconds(grace)),
@@ -102,21 +130,40 @@ impl Pods {
         });
     }
 
-    fn track(
-        self: &Arc<Self>,
-        before: Option<Tracked>,
-        pod: Pod,
-        lookups: &Arc<Lookups>,
-    ) -> Tracked {
-        if let Some(Tracked { desired, status }) = before {
-            return Tracked { desired: desired.with_pod(pod), status };
+    fn track(self: &Arc<Self>, before: Option<Entry>, pod: &Pod) -> Entry {
+        // Cloning drops the spare `Vec` capacity that serde leaves, which is several KiB for each pod.
+        let pod = Arc::new(pod.clone());
+        let is_running = pod.status.as_ref().is_some_and(|it| has_run(it) && !is_terminal(it));
+        let entry = match before {
+            Some(Entry { tracked: Tracked { desired, status }, objects }) => Entry {
+                tracked: Tracked { desired: desired.with_pod(pod.clone()), status },
+                objects,
+            },
+            None => {
+                let objects = self.lookups.for_pod(pod.uid());
+                if is_running {
+                    tokio::spawn(objects.clone().prefetch(pod.clone()));
+                }
+                let desired = DesiredPod::new(pod.clone())
+                    .with_objects(objects.clone())
+                    .with_sink(Arc::new(Reporter(Arc::downgrade(self))));
+                Entry { tracked: Tracked { desired, status: None }, objects }
+            }
+        };
+        if is_running && !entry.tracked.status.as_deref().is_some_and(is_terminal) {
+            entry.objects.keep(&pod);
         }
-        let desired = DesiredPod::new(pod).with_objects(lookups.for_new_pod());
-        Tracked {
-            desired: desired.with_sink(Arc::new(Reporter(Arc::downgrade(self)))),
-            status: None,
-        }
+        entry
     }
+}
+
+/// Whether no agent has taken the pod on yet.
+pub(super) fn is_new(pod: &Pod) -> bool {
+    pod.status.as_ref().is_none_or(|status| status.start_time.is_none())
+}
+
+fn has_run(status: &PodStatus) -> bool {
+    container_statuses(status).any(|container| container.container_id.is_some())
 }
 
 /// The API server as a pod's sink. It is weak, because the tracked pods own their sinks.

@@ -1,14 +1,14 @@
 //! The environment variables that announce a Service.
 
 use k8s_openapi::api::core::v1::Service;
-use pod_runtime::spec::{given, list, text};
+use pod_runtime::spec::{given, list};
 
 /// Kubernetes' own variables, then those in the style of Docker's links. A headless Service has none.
-pub(super) fn variables(service: &Service) -> Vec<(String, String)> {
+pub(super) fn variables(name: &str, service: &Service) -> Vec<(String, String)> {
     let Some(spec) = &service.spec else { return Vec::new() };
     let Some(ip) = given(&spec.cluster_ip).filter(|ip| *ip != "None") else { return Vec::new() };
     let shout = |name: &str| name.to_uppercase().replace('-', "_");
-    let prefix = shout(text(&service.metadata.name));
+    let prefix = shout(name);
     let mut variables = Vec::new();
     let mut set =
         |name: &str, value: &str| variables.push((format!("{prefix}_{name}"), value.into()));
@@ -41,7 +41,7 @@ mod tests {
         let ports = json!([{"name": "dns-udp", "port": 53, "protocol": "UDP"}]);
         let service =
             json!({"metadata": {"name": "my-dns"}, "spec": {"clusterIP": ip, "ports": ports}});
-        let variables = super::variables(&serde_json::from_value(service).unwrap());
+        let variables = super::variables("my-dns", &serde_json::from_value(service).unwrap());
         variables.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
     }
 

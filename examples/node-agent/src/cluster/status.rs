@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use syncloop_core::{Handle, Handler, Outcome, Phase, Step};
 use tokio::task::JoinSet;
 
-use super::api::{call, code};
+use super::api::{call, code, version};
 use super::pods::{Pods, Tracked};
 
 pub(super) struct Publisher {
@@ -30,7 +30,7 @@ pub(super) struct Progress {
     deleted: bool,
 }
 
-struct Published {
+pub(super) struct Published {
     sent: Arc<PodStatus>,
     /// What the API server made of it, and the pod's version then.
     stored: Option<PodStatus>,
@@ -44,10 +44,6 @@ impl Published {
     }
 }
 
-fn version(pod: &Pod) -> u64 {
-    pod.metadata.resource_version.as_ref().and_then(|version| version.parse().ok()).unwrap_or(0)
-}
-
 impl Publisher {
     pub fn new(client: Client, pods: Arc<Pods>, workers: Handle<PodUid, DesiredPod>) -> Self {
         Self { client, pods, workers }
@@ -59,31 +55,19 @@ impl Publisher {
         let Some(Tracked { desired: DesiredPod { pod, .. }, status }) = self.pods.get(uid) else {
             return Ok(());
         };
-        let api = Api::<Pod>::namespaced(self.client.clone(), pod.namespace());
         let mut refusal = Ok(());
-        if let Some(sent) = status
-            && !progress.published.as_ref().is_some_and(|it| it.still_holds(&sent, &pod))
-        {
-            let (params, patch) = (PatchParams::default(), Patch::Strategic(patch(&pod, &sent)));
-            match call("update a pod's status", api.patch_status(pod.name(), &params, &patch)).await
-            {
-                Ok(reply) => {
-                    let version = version(&reply);
-                    progress.published = Some(Published { sent, version, stored: reply.status });
-                }
+        if let Some(status) = status {
+            match publish(&self.client, &pod, status, &mut progress.published).await {
                 // A status that can never be stored must not keep the pod from being deleted.
                 Err(error) if code(&error) == Some(422) => refusal = Err(error),
-                Err(error) => return Err(error),
+                outcome => outcome?,
             }
         }
         if pod.metadata.deletion_timestamp.is_none() || progress.deleted {
             return refusal;
         }
         if has_ended {
-            let preconditions =
-                Preconditions { uid: Some(uid.to_string()), resource_version: None };
-            let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
-            call("delete a pod", api.delete(pod.name(), &params)).await?;
+            delete(&self.client, &pod).await?;
             progress.deleted = true;
         } else if progress.awaiting_end.is_empty() {
             let (ended, publishers) = (self.workers.finished(uid), self.pods.publishers.clone());
@@ -110,6 +94,35 @@ impl Handler for Publisher {
             Err(error) if code(&error) == Some(404) => Ok(Outcome::done()),
             result => result.map(|()| Outcome::done()),
         }
+    }
+}
+
+/// Sends a pod's status, unless what was last published still holds.
+pub(super) async fn publish(
+    client: &Client,
+    pod: &Pod,
+    sent: Arc<PodStatus>,
+    published: &mut Option<Published>,
+) -> Result<()> {
+    if !published.as_ref().is_some_and(|it| it.still_holds(&sent, pod)) {
+        let api = Api::<Pod>::namespaced(client.clone(), pod.namespace());
+        let params = PatchParams::default();
+        let patch = Patch::Strategic(patch(pod, &sent));
+        let reply =
+            call("update a pod's status", api.patch_status(pod.name(), &params, &patch)).await?;
+        *published = Some(Published { sent, version: version(&reply), stored: reply.status });
+    }
+    Ok(())
+}
+
+/// Removes this very pod from the API server at once, if it is still there.
+pub(super) async fn delete(client: &Client, pod: &Pod) -> Result<()> {
+    let api = Api::<Pod>::namespaced(client.clone(), pod.namespace());
+    let preconditions = Preconditions { uid: pod.metadata.uid.clone(), resource_version: None };
+    let params = DeleteParams::default().grace_period(0).preconditions(preconditions);
+    match call("delete a pod", api.delete(pod.name(), &params)).await {
+        Err(error) if code(&error) == Some(404) => Ok(()),
+        outcome => outcome.map(drop),
     }
 }
 

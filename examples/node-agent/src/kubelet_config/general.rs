@@ -4,14 +4,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::ensure;
 use pod_runtime::spec::{Quantity, SysctlPattern};
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::scalar::{GoDuration, Parsed};
 
 /// An empty path or name means that there is none.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct General {
     pub container_runtime_endpoint: String,
@@ -19,25 +20,56 @@ pub(crate) struct General {
     pub static_pod_path: String,
     pub pod_logs_dir: String,
     pub max_pods: usize,
-    #[serde(deserialize_with = "sysctls")]
+    pub pods_per_core: usize,
+    pub seccomp_default: bool,
+    #[serde(deserialize_with = "sysctls", skip_serializing)]
     pub allowed_unsafe_sysctls: Vec<SysctlPattern>,
     #[serde(rename = "clusterDNS")]
     pub cluster_dns: Vec<IpAddr>,
     pub cluster_domain: String,
     pub resolv_conf: PathBuf,
-    #[serde(deserialize_with = "bytes")]
+    #[serde(deserialize_with = "bytes", skip_serializing)]
     pub container_log_max_size: u64,
+    pub container_log_max_files: usize,
     #[serde(rename = "imageGCHighThresholdPercent", deserialize_with = "percent")]
     pub image_gc_high_threshold_percent: u8,
-    #[serde(rename = "imageMinimumGCAge", deserialize_with = "duration")]
+    #[serde(rename = "imageMinimumGCAge", deserialize_with = "duration", skip_serializing)]
     pub image_minimum_gc_age: Duration,
     pub healthz_port: u16,
+    pub healthz_bind_address: IpAddr,
     pub enable_server: bool,
     pub enable_debugging_handlers: bool,
     pub address: IpAddr,
     pub port: u16,
     pub authentication: Authentication,
     pub authorization: Authorization,
+    pub tls_cert_file: String,
+    pub tls_private_key_file: String,
+    pub tls_min_version: TlsVersion,
+    pub tls_cipher_suites: Vec<String>,
+    #[serde(rename = "serverTLSBootstrap")]
+    pub server_tls_bootstrap: bool,
+}
+
+impl General {
+    pub(super) fn validate(&self) -> anyhow::Result<()> {
+        ensure!(
+            self.tls_cert_file.is_empty() == self.tls_private_key_file.is_empty(),
+            "tlsCertFile and tlsPrivateKeyFile go together"
+        );
+        ensure!(self.container_log_max_files > 1, "containerLogMaxFiles: must be at least 2");
+        Ok(())
+    }
+}
+
+/// Nothing older than 1.2 is ever served.
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
+pub(crate) enum TlsVersion {
+    #[default]
+    #[serde(rename = "VersionTLS12", alias = "", alias = "VersionTLS10", alias = "VersionTLS11")]
+    V1_2,
+    #[serde(rename = "VersionTLS13")]
+    V1_3,
 }
 
 impl Default for General {
@@ -48,26 +80,35 @@ impl Default for General {
             static_pod_path: String::new(),
             pod_logs_dir: String::new(),
             max_pods: 110,
+            pods_per_core: 0,
+            seccomp_default: false,
             allowed_unsafe_sysctls: Vec::new(),
             cluster_dns: Vec::new(),
             cluster_domain: String::new(),
             resolv_conf: "/etc/resolv.conf".into(),
             container_log_max_size: 10 << 20,
+            container_log_max_files: 5,
             image_gc_high_threshold_percent: 85,
             image_minimum_gc_age: Duration::from_secs(120),
             healthz_port: 10248,
+            healthz_bind_address: Ipv4Addr::LOCALHOST.into(),
             enable_server: true,
             enable_debugging_handlers: true,
             address: Ipv4Addr::UNSPECIFIED.into(),
             port: 10250,
             authentication: Authentication::default(),
             authorization: Authorization::default(),
+            tls_cert_file: String::new(),
+            tls_private_key_file: String::new(),
+            tls_min_version: TlsVersion::default(),
+            tls_cipher_suites: Vec::new(),
+            server_tls_bootstrap: false,
         }
     }
 }
 
 /// A misspelt key here could leave the node API open, so it is an error.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Authentication {
     pub x509: X509,
@@ -75,18 +116,18 @@ pub(crate) struct Authentication {
     pub anonymous: Anonymous,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct X509 {
     #[serde(rename = "clientCAFile")]
     pub client_ca_file: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct TokenWebhook {
     pub enabled: bool,
-    #[serde(rename = "cacheTTL", deserialize_with = "duration")]
+    #[serde(rename = "cacheTTL", deserialize_with = "duration", skip_serializing)]
     pub cache_ttl: Duration,
 }
 
@@ -96,30 +137,30 @@ impl Default for TokenWebhook {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Anonymous {
     pub enabled: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Authorization {
     pub mode: AuthorizationMode,
     pub webhook: AuthorizationWebhook,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq, Serialize)]
 pub(crate) enum AuthorizationMode {
     #[default]
     Webhook,
     AlwaysAllow,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub(crate) struct AuthorizationWebhook {
-    #[serde(rename = "cacheAuthorizedTTL", deserialize_with = "duration")]
+    #[serde(rename = "cacheAuthorizedTTL", deserialize_with = "duration", skip_serializing)]
     pub cache_authorized_ttl: Duration,
 }
 

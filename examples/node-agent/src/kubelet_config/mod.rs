@@ -1,76 +1,90 @@
-//! `--config`: a `KubeletConfiguration` file.
+//! A `KubeletConfiguration`: `--config`, then the drop-ins of `--config-dir`, then the flags.
 
+mod files;
+mod flags;
 mod general;
+mod membership;
+pub(crate) mod providers;
 mod resources;
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod unhonoured;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
-pub(crate) use self::general::{AuthorizationMode, General};
-use crate::manifests::syntax;
-
-const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
-const KIND: &str = "KubeletConfiguration";
+pub(crate) use self::flags::Flags;
+pub(crate) use self::general::{AuthorizationMode, General, TlsVersion};
+pub(crate) use self::membership::Membership;
 
 #[derive(Debug, Default)]
 pub(crate) struct KubeletConfig {
-    /// `None` without a file, since the flags have defaults of their own.
+    /// `None` unless the agent is configured as a kubelet, since its own flags have other defaults.
     pub general: Option<General>,
+    pub membership: Membership,
     pub resources: resources::Settings,
-    /// The settings in the file that have no effect here.
+    /// The settings and flags that have no effect here.
     pub unhonoured: Vec<String>,
+    /// The settings that were given and are honoured.
+    honoured: Value,
 }
 
 impl KubeletConfig {
     /// Blocks.
-    pub fn read(path: Option<&Path>) -> Result<Self> {
-        let Some(path) = path else {
-            return Ok(Self {
-                resources: resources::Settings::beside_a_kubelet(),
-                ..Self::default()
-            });
-        };
-        let read = || Self::parse(&std::fs::read(path)?);
-        read().with_context(|| format!("--config {}", path.display()))
-    }
-
-    fn parse(bytes: &[u8]) -> Result<Self> {
-        let mut settings = only_document(bytes)?;
-        for (key, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
-            let found = settings.remove(key).unwrap_or_default();
-            ensure!(found == expected, "{key} must be {expected}, not {found}");
-        }
-        // As in Go, a key with no value is the same as no key.
-        settings.retain(|_, value| !value.is_null());
-        let settings = Value::Object(settings);
-
-        let (general, unread_by_general) = part(&settings)?;
+    pub fn read(file: Option<&Path>, drop_ins: Option<&Path>, flags: &Flags) -> Result<Self> {
+        let mut settings = files::read(file, drop_ins)?;
+        flags.apply(&mut settings)?;
+        let (general, unread) = part::<General>(&settings)?;
+        let (membership, unread_by_membership) = part::<Membership>(&settings)?;
         let (resources, unread_by_resources) = part::<resources::Settings>(&settings)?;
+        general.validate()?;
+        membership.validate()?;
         resources.validate()?;
-        let unread = unread_by_general.intersection(&unread_by_resources);
-        let unhonoured: Vec<_> = unread.cloned().collect();
-        for key in &unhonoured {
-            unhonoured::refuse_if_protective(key, &settings[key])?;
-        }
-        Ok(Self { general: Some(general), resources, unhonoured })
-    }
-}
 
-fn only_document(bytes: &[u8]) -> Result<Map<String, Value>> {
-    let documents = syntax::parse(bytes).map_err(|fault| match fault.line {
-        Some(line) => anyhow!("line {line}: {}", fault.cause),
-        None => anyhow!(fault.cause),
-    })?;
-    let mut documents = documents.into_iter().map(|it| it.value).filter(|it| !it.is_null());
-    match (documents.next(), documents.next()) {
-        (Some(Value::Object(settings)), None) => Ok(settings),
-        _ => bail!("the file must hold one {KIND}"),
+        let mut unhonoured = Vec::from_iter(flags.unhonoured());
+        for key in &(&unread & &unread_by_membership) & &unread_by_resources {
+            let value = settings.as_object_mut().and_then(|all| all.remove(&key));
+            let value = value.unwrap_or_default();
+            unhonoured::refuse_if_protective(&key, &value)?;
+            // kubeadm writes `0s` for a setting that it leaves at its default.
+            if value != "0s" {
+                unhonoured.push(key);
+            }
+        }
+        let is_kubelets = file.or(drop_ins).is_some()
+            || flags.keys().any(|key| !membership::STANDALONE.contains(&key));
+        Ok(Self {
+            general: is_kubelets.then_some(general),
+            resources: if is_kubelets {
+                resources
+            } else {
+                resources::Settings::beside_a_kubelet()
+            },
+            membership,
+            unhonoured,
+            honoured: settings,
+        })
+    }
+
+    /// What `/configz` shows: the settings that have an effect, and the defaults that audits ask about.
+    pub fn in_effect(&self) -> Value {
+        let mut settings = json!({
+            "readOnlyPort": 0,
+            "registerNode": self.membership.registers(),
+            "rotateCertificates": self.membership.rotate_certificates,
+        });
+        if let Some(given) = self.honoured.as_object() {
+            files::merge(&mut settings, given.clone().into());
+        }
+        if let Some(general) = &self.general {
+            files::merge(&mut settings, json!(general));
+        }
+        settings
     }
 }
 
@@ -81,58 +95,4 @@ fn part<T: DeserializeOwned>(settings: &Value) -> Result<(T, BTreeSet<String>)> 
     let part =
         serde_path_to_error::deserialize(serde_ignored::Deserializer::new(settings, &mut note))?;
     Ok((part, unread))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(settings: &str) -> Result<KubeletConfig, String> {
-        let file = format!("apiVersion: {API_VERSION}\nkind: {KIND}\n{settings}");
-        KubeletConfig::parse(file.as_bytes()).map_err(|error| format!("{error:#}"))
-    }
-
-    #[test]
-    fn an_empty_file_has_the_kubelets_closed_defaults() {
-        let general = parse("clusterDNS:\n").unwrap().general.unwrap();
-        assert_eq!((general.max_pods, general.port, general.healthz_port), (110, 10250, 10248));
-        assert!(!general.authentication.anonymous.enabled);
-        assert!(general.authentication.webhook.enabled);
-        assert_eq!(general.authorization.mode, AuthorizationMode::Webhook);
-    }
-
-    #[test]
-    fn a_file_saved_on_windows_or_as_json_reads_the_same() {
-        for file in [
-            format!("\u{feff}---\r\nkind: {KIND}\r\napiVersion: {API_VERSION}\r\nmaxPods: 7\r\n"),
-            format!(r#"{{"kind": "{KIND}", "apiVersion": "{API_VERSION}", "maxPods": 7}}"#),
-        ] {
-            assert_eq!(KubeletConfig::parse(file.as_bytes()).unwrap().general.unwrap().max_pods, 7);
-        }
-    }
-
-    #[test]
-    fn a_bad_setting_is_named() {
-        for (settings, named) in [
-            ("allowedUnsafeSysctls: [kernel.panic]", "allowedUnsafeSysctls"),
-            ("maxPods: many", "maxPods"),
-            ("clusterDNS: [dns.example]", "clusterDNS[0]"),
-            ("authorization: {mode: Open}", "authorization.mode"),
-            ("authentication: {anonymus: {enabled: false}}", "anonymus"),
-            ("containerLogMaxSize: 10 MB", "containerLogMaxSize"),
-            ("imageMinimumGCAge: soon", "imageMinimumGCAge"),
-            ("seccompDefault: true", "seccompDefault"),
-            ("maxPods: 1\n---\nmaxPods: 2", "one KubeletConfiguration"),
-        ] {
-            let error = parse(settings).unwrap_err();
-            assert!(error.contains(named), "{settings}: {error}");
-        }
-        assert!(KubeletConfig::parse(b"kind: Pod").unwrap_err().to_string().contains("kind must"));
-    }
-
-    #[test]
-    fn settings_that_have_no_effect_are_listed() {
-        let config = parse("maxPods: 1\nhairpinMode: none\nseccompDefault: false").unwrap();
-        assert_eq!(config.unhonoured, ["hairpinMode", "seccompDefault"]);
-    }
 }

@@ -1,27 +1,23 @@
-//! Settings that the agent lacks, and that must not be passed over because they protect the node.
+//! Settings that the agent lacks, and that must not be passed over.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
-/// Each with the values that ask for no more than the agent does anyway.
-const PROTECTIVE: &[(&str, &[&str])] = &[
-    ("imagePullCredentialsVerificationPolicy", &["", "NeverVerify"]),
-    ("registerWithTaints", &["[]"]),
-    ("seccompDefault", &["false"]),
-    ("tlsCertFile", &[""]),
-    ("tlsCipherSuites", &["[]"]),
-    ("tlsCurvePreferences", &["[]"]),
-    ("tlsMinVersion", &["", "VersionTLS10", "VersionTLS11", "VersionTLS12"]),
+const UNPROTECTED: &str = "the node would be less protected than the file says";
+
+/// Each with the values that ask for no more than the agent does anyway, and the harm in any other.
+const PROTECTIVE: &[(&str, &[&str], &str)] = &[
+    ("imagePullCredentialsVerificationPolicy", &["", "NeverVerify"], UNPROTECTED),
+    ("staticPodURL", &[""], "the pods from there would be stopped"),
+    ("tlsCurvePreferences", &["[]"], UNPROTECTED),
+    ("userNamespaces", &["{}", r#"{"idsPerPod":65536}"#], "pods could be given the same ids"),
 ];
 
 pub(super) fn refuse_if_protective(key: &str, value: &Value) -> Result<()> {
-    let Some((_, harmless)) = PROTECTIVE.iter().find(|(name, _)| *name == key) else {
+    let Some((_, harmless, harm)) = PROTECTIVE.iter().find(|(name, ..)| *name == key) else {
         return Ok(());
     };
     let value = value.as_str().map_or_else(|| value.to_string(), String::from);
-    ensure!(
-        harmless.contains(&value.as_str()),
-        "{key} is not supported, and the node would be less protected than the file says"
-    );
+    ensure!(harmless.contains(&value.as_str()), "{key} is not supported, and {harm}");
     Ok(())
 }

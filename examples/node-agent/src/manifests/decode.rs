@@ -1,19 +1,22 @@
 //! Documents to Kubernetes objects.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use pod_runtime::spec::{ParsedPod, Problem, given, text};
+use pod_runtime::static_pods::StaticPods;
 use pod_runtime::{Host, fingerprint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::syntax::{self, Fault, join};
+use crate::util::lock;
 
 /// The API server adds a volume with this prefix to every pod. It means nothing without one.
 const API_ACCESS_VOLUME: &str = "kube-api-access-";
@@ -26,6 +29,8 @@ type Validator = dyn Fn(&ParsedPod) -> Vec<Problem> + Send + Sync;
 pub(crate) struct Rules {
     pub host: Host,
     pub validate: Arc<Validator>,
+    /// Set if the files are the kubelet's static pods.
+    pub static_pods: Option<Mutex<StaticPods>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -60,6 +65,29 @@ pub(super) fn decode(bytes: &[u8], rules: &Rules) -> Result<BTreeMap<Key, Object
         collect(document.value, &place, rules, &mut objects)?;
     }
     Ok(objects)
+}
+
+/// Reads a file as the kubelet does: its first document is one Pod, whose unknown fields do not count.
+pub(super) fn decode_static(
+    bytes: &[u8],
+    modified: SystemTime,
+    rules: &Rules,
+    static_pods: &Mutex<StaticPods>,
+) -> Result<BTreeMap<Key, Object>, Fault> {
+    let first = syntax::parse(bytes)?.into_iter().find(|document| !document.value.is_null());
+    let mut document = first.ok_or(Fault { line: None, cause: "the file holds no Pod".into() })?;
+    let place = Place { lines: &document.lines, path: String::new() };
+    if document.value["kind"] != "Pod" {
+        return Err(place.fault("kind", "must be Pod"));
+    }
+    let refuse = |problem: &Problem| place.fault(&problem.field, &problem.cause);
+    let pod = lenient(&mut document.value, &place)?;
+    let pod = Arc::new(lock(static_pods).complete(pod, modified).map_err(|it| refuse(&it))?);
+    if let Some(problem) = (rules.validate)(&ParsedPod::new(pod.clone())).first() {
+        return Err(refuse(problem));
+    }
+    let object = Object::Pod(pod);
+    Ok([(object.key(), object)].into())
 }
 
 /// Where in its document an object is.
@@ -130,11 +158,7 @@ fn collect(
 
 /// Deserializes strictly: a field that does not survive the round trip is unknown.
 fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -> Result<T, Fault> {
-    value.as_object_mut().and_then(|object| object.remove("status"));
-    empty_for_null(&mut value);
-    let object: T = serde_path_to_error::deserialize(&value).map_err(|error| {
-        place.fault(&error.path().to_string(), without_value(&error.inner().to_string()))
-    })?;
+    let object: T = lenient(&mut value, place)?;
     let kept = serde_json::to_value(&object).unwrap_or_default();
     match lost_field(&value, &kept, "") {
         Some(field) => {
@@ -142,6 +166,14 @@ fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -
         }
         None => Ok(object),
     }
+}
+
+fn lenient<T: DeserializeOwned>(value: &mut Value, place: &Place<'_>) -> Result<T, Fault> {
+    value.as_object_mut().and_then(|object| object.remove("status"));
+    empty_for_null(value);
+    serde_path_to_error::deserialize(&*value).map_err(|error| {
+        place.fault(&error.path().to_string(), without_value(&error.inner().to_string()))
+    })
 }
 
 /// Templates leave values out, as in `annotations: {checksum: }`. Go reads such a null as empty text.

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use pod_runtime::fingerprint;
 
-use super::decode::{Key, Object, Rules, decode};
+use super::decode::{Key, Object, Rules, decode, decode_static};
 use super::syntax::Fault;
 
 /// The largest file accepted, in bytes.
@@ -28,6 +29,7 @@ struct Entry {
     fingerprint: String,
     last_good: Option<BTreeMap<Key, Object>>,
     fault: Option<Fault>,
+    mentions_pod: bool,
 }
 
 /// What is wrong with a folder, and whether its objects may have changed.
@@ -48,14 +50,14 @@ impl Folder {
     /// Reads the files again. This blocks.
     pub(super) fn scan(&mut self) -> Scan {
         let mut scan = Scan::default();
-        match list(&self.path) {
+        match list(&self.path, self.rules.static_pods.is_some()) {
             Ok(paths) => {
                 let before = self.files.len();
                 self.files.retain(|path, _| paths.contains(path));
                 scan.changed = self.files.len() != before;
                 for path in paths {
-                    let bytes = read(&path);
-                    scan.changed |= self.files.entry(path).or_default().update(bytes, &self.rules);
+                    scan.changed |=
+                        self.files.entry(path.clone()).or_default().update(&path, &self.rules);
                 }
             }
             Err(error) => {
@@ -69,7 +71,9 @@ impl Folder {
             objects.is_some_and(|objects| objects.contains_key(key))
         });
         for (path, entry) in &self.files {
-            scan.incomplete |= entry.last_good.is_none();
+            // Among static pods, a stray file such as a README must not hold up all cleaning.
+            scan.incomplete |= entry.last_good.is_none()
+                && (*path == self.path || has_extension(path) || entry.mentions_pod);
             if let Some(Fault { line, cause }) = &entry.fault {
                 let line = line.map(|line| format!(":{line}")).unwrap_or_default();
                 scan.errors.insert(format!("{}{line}: {cause}", path.display()));
@@ -95,14 +99,24 @@ impl Folder {
 
 impl Entry {
     /// Returns whether there are new objects.
-    fn update(&mut self, bytes: io::Result<Vec<u8>>, rules: &Rules) -> bool {
+    fn update(&mut self, path: &Path, rules: &Rules) -> bool {
+        let bytes = read(path);
         let seen = bytes.as_deref().map(fingerprint).unwrap_or_default();
         if bytes.is_ok() && seen == self.fingerprint {
             return false;
         }
         self.fingerprint = seen;
+        self.mentions_pod =
+            bytes.as_ref().is_ok_and(|it| it.windows(9).any(|it| it == b"kind: Pod"));
         let bytes = bytes.map_err(|error| Fault { line: None, cause: error.to_string() });
-        match bytes.and_then(|bytes| decode(&bytes, rules)) {
+        let objects = bytes.and_then(|bytes| match &rules.static_pods {
+            Some(static_pods) => {
+                let modified = fs::metadata(path).and_then(|file| file.modified());
+                decode_static(&bytes, modified.unwrap_or(SystemTime::now()), rules, static_pods)
+            }
+            None => decode(&bytes, rules),
+        });
+        match objects {
             Ok(objects) => (self.last_good, self.fault) = (Some(objects), None),
             Err(fault) => self.fault = Some(fault),
         }
@@ -111,12 +125,12 @@ impl Entry {
 }
 
 /// The path itself if it is a file, or the manifests directly inside it.
-fn list(path: &Path) -> io::Result<BTreeSet<PathBuf>> {
+fn list(path: &Path, are_static: bool) -> io::Result<BTreeSet<PathBuf>> {
     match fs::read_dir(path) {
         Ok(entries) => {
             let paths: Vec<_> =
                 entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-            Ok(paths.into_iter().filter(|path| is_manifest(path)).collect())
+            Ok(paths.into_iter().filter(|path| is_manifest(path, are_static)).collect())
         }
         Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok([path.into()].into()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeSet::new()),
@@ -124,13 +138,17 @@ fn list(path: &Path) -> io::Result<BTreeSet<PathBuf>> {
     }
 }
 
-/// Editors' swap, lock and backup files have another extension or start with a mark.
-fn is_manifest(path: &Path) -> bool {
+/// Editors' swap, lock and backup files have another extension or start with a mark. The kubelet passes
+/// over only those that start with a dot.
+fn is_manifest(path: &Path, is_static: bool) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_wanted = is_static || (!name.starts_with(['#', '~']) && has_extension(path));
+    is_wanted && !name.starts_with('.') && path.is_file()
+}
+
+fn has_extension(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    !name.starts_with(['.', '#', '~'])
-        && EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-        && path.is_file()
+    EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 fn read(path: &Path) -> io::Result<Vec<u8>> {

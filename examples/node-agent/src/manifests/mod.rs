@@ -16,13 +16,13 @@ use anyhow::{Context, Result, bail, ensure};
 use cri_api::PodUid;
 use k8s_openapi::api::core::v1::Pod;
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
-use pod_runtime::{DesiredPod, Pods};
+use pod_runtime::spec::PodExt;
+use pod_runtime::{DesiredPod, Pods, StatusSink};
 use syncloop_core::{Feed, Manager, Update};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::console::Console;
-use crate::util::lock;
+use crate::util::{lock, wakes};
 use decode::Object;
 pub(crate) use decode::Rules;
 use folder::{Folder, Scan};
@@ -34,12 +34,21 @@ const POLL_PERIOD: Duration = Duration::from_secs(10);
 const SETTLE: Duration = Duration::from_millis(50);
 const MAX_SETTLE_ROUNDS: usize = 10;
 
+/// Is told the full names of all pods, or `None` while some file's are not known.
+type Census = Box<dyn Fn(Option<BTreeSet<String>>) + Send + Sync>;
+
+/// Who hears of the pods.
+pub(crate) struct Audience {
+    pub sink: Arc<dyn StatusSink>,
+    pub census: Option<Census>,
+}
+
 pub(crate) struct Manifests {
     path: PathBuf,
     pods: Pods,
     feed: Feed<PodUid, DesiredPod>,
     objects: Arc<Objects>,
-    console: Arc<Console>,
+    audience: Audience,
     once: bool,
     folder: Mutex<Folder>,
     reported: Mutex<BTreeSet<String>>,
@@ -52,16 +61,20 @@ impl Manifests {
         rules: Rules,
         pods: Pods,
         feed: Feed<PodUid, DesiredPod>,
-        console: Console,
+        audience: Audience,
         once: bool,
     ) -> Result<Arc<Self>> {
+        // kubeadm names the directory on every node, and makes it only on some.
+        if rules.static_pods.is_some() && !tokio::fs::try_exists(path).await.unwrap_or(true) {
+            tokio::fs::create_dir_all(path).await.context("cannot make staticPodPath")?;
+        }
         let found = tokio::fs::metadata(path).await;
         let found = found.with_context(|| format!("--manifests {}", path.display()))?;
         ensure!(found.is_file() || found.is_dir(), "{} is no file or folder", path.display());
         let source = Arc::new(Self {
             path: path.into(),
             objects: Arc::default(),
-            console: Arc::new(console),
+            audience,
             folder: Mutex::new(Folder::new(path.into(), rules)),
             reported: Mutex::default(),
             pods,
@@ -91,11 +104,7 @@ impl Manifests {
             }
             self.clone().refresh()
         };
-        let wakes = futures::stream::unfold(changes, async |changes| {
-            changes.notified().await;
-            Some(((), changes))
-        });
-        Manager::periodic(POLL_PERIOD, pass).wake_on(wakes)
+        Manager::periodic(POLL_PERIOD, pass).wake_on(wakes(changes))
     }
 
     async fn refresh(self: Arc<Self>) -> Result<()> {
@@ -125,17 +134,24 @@ impl Manifests {
         }
         *reported = scan.errors;
         self.pods.spare_orphans(scan.incomplete);
+        let folder = lock(&self.folder);
+        if let Some(census) = &self.audience.census {
+            let names = folder.objects().filter_map(|object| match object {
+                Object::Pod(pod) => Some(pod.full_name()),
+                _ => None,
+            });
+            census((!scan.incomplete).then(|| names.collect()));
+        }
         if !scan.changed {
             return;
         }
-        let folder = lock(&self.folder);
         self.objects.replace(folder.objects());
         let pods = folder.objects().filter_map(|object| {
             let Object::Pod(pod) = object else { return None };
             let pod = if self.once { without_restarts(pod) } else { pod.clone() };
             let desired = DesiredPod::new(pod)
                 .with_objects(self.objects.clone())
-                .with_sink(self.console.clone());
+                .with_sink(self.audience.sink.clone());
             Some((desired.uid(), desired))
         });
         self.feed.send(Update::set(pods));

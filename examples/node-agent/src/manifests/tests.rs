@@ -25,7 +25,7 @@ fn rules() -> Rules {
     let mut host = Host::new(Path::new("/state"));
     host.name = "node".into();
     host.owner = "owner".into();
-    Rules { host, validate: std::sync::Arc::new(validate) }
+    Rules { host, validate: std::sync::Arc::new(validate), static_pods: None }
 }
 
 fn uids<'a>(objects: impl Iterator<Item = &'a Object>) -> Vec<String> {

@@ -112,3 +112,18 @@ async fn in_a_cluster_no_endpoint_never_means_plain_processes() {
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && error.contains("no runtime was found"), "{error}");
 }
+
+#[tokio::test]
+async fn systemd_hears_of_readiness_and_then_from_the_watchdog() {
+    let home = TempDir::new().unwrap();
+    let path = home.path().join("notify.sock");
+    let socket = tokio::net::UnixDatagram::bind(&path).unwrap();
+    let mut command = agent(&home, home.path());
+    command.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", "300000").stderr(Stdio::null());
+    let _child = command.spawn().unwrap();
+    for expected in ["READY=1\n", "WATCHDOG=1\n", "WATCHDOG=1\n"] {
+        let mut message = [0; 64];
+        let length = timeout(PATIENCE, socket.recv(&mut message)).await.unwrap().unwrap();
+        assert_eq!(String::from_utf8_lossy(&message[..length]), expected);
+    }
+}

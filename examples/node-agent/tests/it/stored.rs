@@ -67,9 +67,12 @@ async fn the_annotations_of_a_container_are_frozen() {
     let rig = Rig::started(&format!("initContainers: [{side}], {APP}")).await;
     let status = rig.client.container_status(rig.running("side", 0).await).await.unwrap();
     let expected = json!({
+        "io.kubernetes.container.hash": "5102cf30",
         "io.kubernetes.container.ports": r#"[{"containerPort":80}]"#,
         "io.kubernetes.container.preStopHandler": r#"{"sleep":{"seconds":1}}"#,
         "io.kubernetes.container.restartCount": "0",
+        "io.kubernetes.container.terminationMessagePath": "/dev/termination-log",
+        "io.kubernetes.container.terminationMessagePolicy": "File",
         "io.kubernetes.pod.terminationGracePeriod": "30",
         "node-agent.cri/crashes": "0",
         "node-agent.cri/image": "app:1",

@@ -22,10 +22,11 @@ use super::seam::{Candidate, ResourceManager, Running, Verdict};
 use crate::cgroup::{Assignments, CpuSet};
 use crate::context::PodContext;
 use crate::error::BoxError;
+use crate::host::Host;
 use crate::pods::{Pods, Startup};
 use crate::spec::{Member, PodExt};
-use crate::stored;
 use crate::util::{lock, unblock, wakes};
+use crate::{kubelet, stored};
 
 const FILE: &str = "cpus.json";
 const VERSION: u64 = 1;
@@ -104,7 +105,14 @@ impl CpuManager {
         pods.signals.placement.assignable_cpus.get_or_init(|| all - &reserved);
         let path = pods.host().root.join(FILE);
         let stored: Option<Stored> = unblock(move || stored::read(&path, VERSION)).await?;
-        let mut books = Books::new(topology, reserved, stored.unwrap_or_default().pods);
+        let mut assignments = stored.unwrap_or_default().pods;
+        if pods.host().replaces_kubelet {
+            let host = pods.host.clone();
+            for (uid, cpus) in unblock(move || kubelets_assignments(&host)).await? {
+                assignments.entry(uid).or_insert(cpus);
+            }
+        }
+        let mut books = Books::new(topology, reserved, assignments);
         books.full_pcpus_only = self.full_pcpus_only;
         books.strict_cpu_reservation = self.strict_cpu_reservation;
         Ok(books)
@@ -113,6 +121,18 @@ impl CpuManager {
     fn started(&self) -> Result<&Arc<Started>> {
         self.started.get().context("the manager has not been started")
     }
+}
+
+/// The CPUs that a kubelet gave to pods that are still on the node. This blocks.
+fn kubelets_assignments(host: &Host) -> Result<Assignments> {
+    #[derive(Deserialize)]
+    struct Checkpoint {
+        entries: Option<Assignments>,
+    }
+    let checkpoint = kubelet::checkpoint::<Checkpoint>(&host.root.join("cpu_manager_state"))?;
+    let mut assignments = checkpoint.and_then(|it| it.entries).unwrap_or_default();
+    assignments.retain(|uid, _| host.pod_dir(uid).exists());
+    Ok(assignments)
 }
 
 impl Started {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use tokio::sync::watch;
 
 use super::books::Books;
+use super::checkpoint;
 use crate::pods::Pods;
 use crate::stored;
 use crate::util::{lock, unblock};
@@ -22,7 +23,7 @@ pub(super) struct Inventory {
 }
 
 impl Inventory {
-    pub async fn open(pods: Pods) -> Result<Self> {
+    pub async fn open(pods: Pods, plugin_dir: PathBuf) -> Result<Self> {
         let path = pods.host().root.join("devices.json");
         let file = path.clone();
         let (books, exists) = unblock(move || (stored::read(&file, VERSION), file.exists())).await;
@@ -33,9 +34,13 @@ impl Inventory {
              then delete it",
             path.display()
         );
-        let books = books.unwrap_or_default();
-        pods.report_node("devices", books.node_status());
+        let mut books = books.unwrap_or_default();
         let saved = Mutex::new(books.clone()).into();
+        if pods.host().replaces_kubelet {
+            let host = pods.host.clone();
+            books = unblock(move || checkpoint::inherit(books, &host, &plugin_dir)).await?;
+        }
+        pods.report_node("devices", books.node_status());
         Ok(Self { books: watch::Sender::new(books), pods, path, saved })
     }
 

@@ -2,6 +2,7 @@
 
 mod api;
 mod books;
+mod checkpoint;
 mod edits;
 mod inventory;
 mod plugin;
@@ -133,15 +134,17 @@ impl ResourceManager for DeviceManager {
 
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
         let pods = startup.pods().clone();
-        let inventory = Arc::new(Inventory::open(pods.clone()).await?);
+        let directory = self.kubelet_dir.join("device-plugins");
+        let inventory = Arc::new(Inventory::open(pods.clone(), directory.clone()).await?);
         for grant in inventory.read(|books| books.grants.clone()) {
             startup.recovered(grant.holder.pod.into());
         }
-        let directory = self.kubelet_dir.join("device-plugins");
         let cleared = directory.clone();
         unblock(move || registry::remove_sockets(&cleared)).await?;
 
         let registry = Registry::new(directory.clone(), inventory.clone());
+        #[cfg(feature = "csi")]
+        pods.signals.plugin_handlers.add("DevicePlugin", &registry);
         let registrations = Arc::downgrade(&registry);
         let registration = grpc::serve(directory.join(registry::SOCKET), move |server| {
             server.add_service(RegistrationServer::new(RegistrationService(registrations.clone())))

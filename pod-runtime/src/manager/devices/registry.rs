@@ -88,6 +88,17 @@ impl Registry {
     }
 }
 
+/// Some plugins register through `plugins_registry` wherever that directory exists.
+#[cfg(feature = "csi")]
+#[tonic::async_trait]
+impl crate::plugin_watcher::PluginHandler for Registry {
+    async fn register(&self, plugin: crate::plugin_watcher::Plugin) -> Result<()> {
+        let is_spoken = plugin.versions.iter().any(|version| version == API_VERSION);
+        ensure!(is_spoken, "only version {API_VERSION} is served");
+        self.add(plugin.name, plugin.endpoint)
+    }
+}
+
 async fn follow(
     inventory: &Inventory,
     resource: &str,

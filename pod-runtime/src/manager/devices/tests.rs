@@ -147,6 +147,8 @@ impl Agent {
         let fake = FakeRuntime::new();
         let builder = PodRuntime::builder(fake.clone(), StateDir::open(dir.join("state")).unwrap());
         let builder = builder.host(|host| host.logs = dir.join("logs"));
+        #[cfg(feature = "csi")]
+        let builder = builder.volume(crate::volume::PersistentVolumes::new().with_csi());
         let mut runtime = builder.manager(DeviceManager::new(dir)).build().await.unwrap();
         let feed = runtime.sync_loop.feed("test");
         feed.send(Update::set([]));
@@ -260,4 +262,58 @@ async fn damaged_books_stop_the_start() {
     let builder = PodRuntime::builder(FakeRuntime::new(), state);
     let error = builder.manager(DeviceManager::new(dir.path())).build().await.unwrap_err();
     assert!(format!("{:#}", anyhow::Error::from(error)).contains("devices.json is damaged"));
+}
+
+#[cfg(feature = "csi")]
+#[tokio::test]
+async fn a_plugin_can_register_through_the_plugin_watcher() {
+    use crate::plugin_watcher::api::registration_server::{Registration, RegistrationServer};
+    use crate::plugin_watcher::api::{Empty, PluginInfo, RegistrationStatus};
+
+    struct Registrar(PluginInfo, tokio::sync::watch::Sender<Option<RegistrationStatus>>);
+
+    #[tonic::async_trait]
+    impl Registration for Registrar {
+        async fn get_info(&self, _: Request<Empty>) -> tonic::Result<Response<PluginInfo>> {
+            Ok(Response::new(self.0.clone()))
+        }
+
+        async fn notify_registration_status(
+            &self,
+            status: Request<RegistrationStatus>,
+        ) -> tonic::Result<Response<Empty>> {
+            self.1.send_replace(Some(status.into_inner()));
+            Ok(Response::new(Empty {}))
+        }
+    }
+
+    let dir = tempfile::tempdir().unwrap();
+    let agent = Agent::start(dir.path()).await;
+    let mut plugins = Vec::new();
+    for (name, kind, version, error) in [
+        ("old", "DevicePlugin", "v1alpha", "only version v1beta1 is served"),
+        ("other", "DRAPlugin", "v1", r#"this node takes no plugin of the type "DRAPlugin""#),
+        ("widget", "DevicePlugin", "v1beta1", ""),
+    ] {
+        let info = PluginInfo {
+            r#type: kind.into(),
+            name: format!("example.com/{name}"),
+            endpoint: String::new(),
+            supported_versions: vec![version.into()],
+        };
+        let told = tokio::sync::watch::Sender::default();
+        let server = Server::new(NoRuntime)
+            .add_service(DevicePluginServer::new(Widgets::default()))
+            .add_service(RegistrationServer::new(Registrar(info, told.clone())));
+        let socket = dir.path().join("state/plugins_registry").join(name);
+        let server = server.bind(socket).await.unwrap();
+        plugins.push(AbortOnDropHandle::new(tokio::spawn(server.serve(std::future::pending()))));
+        let status = until(async || told.borrow().clone()).await;
+        assert_eq!((status.plugin_registered, &*status.error), (error.is_empty(), error));
+    }
+    agent.offers("widget", (3, 2)).await;
+    agent.put("first", "widget");
+    assert_eq!(agent.created("first").await.devices[0].host_path, "/dev/b");
+    drop(plugins);
+    agent.offers("widget", (3, 0)).await;
 }

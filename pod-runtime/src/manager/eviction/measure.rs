@@ -9,6 +9,7 @@ use cri_api::v1::{ContainerState, ContainerStats, FilesystemUsage};
 use cri_fs::Usage;
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use futures::future::join_all;
+use k8s_openapi::api::core::v1::Volume;
 use tokio::time::{Instant, sleep};
 
 use super::policy::{Storage, empty_dirs};
@@ -197,7 +198,7 @@ impl Meter {
     }
 
     fn volume_dir(&self, pod: &ParsedPod, name: &str) -> PathBuf {
-        self.pods.host().pod_dir(pod.uid()).join("volumes").join(name)
+        self.pods.host().volume_dir(pod.uid(), &Volume { name: name.into(), ..Volume::default() })
     }
 
     async fn container_stats(&self, pod: &ParsedPod) -> Vec<ContainerStats> {

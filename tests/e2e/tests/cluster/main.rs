@@ -3,7 +3,9 @@
 
 mod control_plane;
 mod devices;
+mod joining;
 mod reports;
+mod takeover;
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -178,7 +180,7 @@ async fn publishes_status() {
     let waiting = "{.status.phase} {.status.containerStatuses[0].state.waiting.reason}";
     until("pod/unsupported", waiting, "Pending UnsupportedPodSpec").await;
     let why = "{.status.containerStatuses[0].state.waiting.message}";
-    assert!(field("pod/unsupported", why).await.contains("nfs"));
+    assert!(field("pod/unsupported", why).await.contains("resourceClaims"));
     assert_eq!(field("pod/elsewhere", "{.status.phase}{.status.startTime}").await, "Pending");
 }
 

@@ -103,8 +103,8 @@ kind: Pod
 metadata: {name: unsupported}
 spec:
   nodeName: lab-node
-  containers: [{name: app, image: "busybox:1.36", volumeMounts: [{name: share, mountPath: /share}]}]
-  volumes: [{name: share, nfs: {server: 127.0.0.1, path: /}}]
+  containers: [{name: app, image: "busybox:1.36"}]
+  resourceClaims: [{name: gpu, resourceClaimName: gpu}]
 ---
 apiVersion: v1
 kind: Pod

@@ -147,6 +147,27 @@ impl Access {
         Ok(caller.inspect(|caller| self.tokens.insert(token, caller.clone())))
     }
 
+    /// Passes a caller who may get one of these subresources.
+    pub async fn check_any(
+        &self,
+        caller: &Caller,
+        subresources: &[&'static str],
+    ) -> Result<(), Refusal> {
+        let rights = Vec::from_iter(
+            subresources.iter().map(|&subresource| Right { verb: "get", subresource }),
+        );
+        if rights.iter().any(|right| self.allowed.get(&(caller.clone(), *right)).is_some()) {
+            return Ok(());
+        }
+        let mut outcome = Err(Refusal(StatusCode::FORBIDDEN, "Forbidden".into()));
+        for right in rights {
+            if matches!(outcome, Err(Refusal(StatusCode::FORBIDDEN, _))) {
+                outcome = self.check(caller, right).await;
+            }
+        }
+        outcome
+    }
+
     /// Asks the API server, as the kubelet does. With no answer, it refuses.
     pub async fn check(&self, caller: &Caller, right: Right) -> Result<(), Refusal> {
         let question = (caller.clone(), right);

@@ -5,11 +5,14 @@ mod access;
 mod logs;
 mod reports;
 mod request;
+mod rotation;
 mod settings;
 mod streams;
 mod tls;
+mod verifier;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
@@ -20,21 +23,24 @@ use pod_runtime::spec::PodExt;
 use syncloop_core::Manager;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 
 use self::access::{Access, Caller, Right};
-use self::reports::{Report, Reports};
+use self::reports::Report;
+pub(super) use self::reports::Reports;
 use self::request::{Action, Query, Refusal, Relay, Route, container_status};
 pub(crate) use self::settings::Settings;
+use self::tls::Tls;
+use super::mirrors::Mirrors;
+use super::node_view::NodeView;
 use super::pods::Pods;
-use crate::metrics::Metrics;
 use crate::serve::{self, GREETING_TIMEOUT, Reply};
-use crate::util::lock;
+use crate::util::{lock, unblock};
 
 pub(super) struct NodeApi {
     settings: Settings,
     access: Access,
     pods: Arc<Pods>,
+    mirrors: Arc<Mirrors>,
     runtime: cri_client::Client,
     reports: Reports,
 }
@@ -44,7 +50,8 @@ impl NodeApi {
         client: kube::Client,
         running: &pod_runtime::Pods,
         pods: Arc<Pods>,
-        metrics: Metrics,
+        mirrors: Arc<Mirrors>,
+        reports: Reports,
         settings: Settings,
     ) -> Self {
         Self {
@@ -52,26 +59,43 @@ impl NodeApi {
             settings,
             pods,
             runtime: running.client().clone(),
-            reports: Reports::new(running.clone(), metrics),
+            mirrors,
+            reports,
         }
     }
 
-    /// Returns the port, and the manager that serves it.
-    pub async fn listen(self, host: &Host) -> Result<(u16, Manager)> {
-        let tls = tls::acceptor(&self.settings, host)?;
-        let address = SocketAddr::new(self.settings.address.unwrap_or(host.ip), self.settings.port);
-        let listener = TcpListener::bind(address).await;
+    /// Returns the port, and the managers that serve it and keep its certificates.
+    pub async fn listen(
+        self,
+        host: &Host,
+        cert_dir: PathBuf,
+        client: &kube::Client,
+        node: &Arc<NodeView>,
+    ) -> Result<(u16, Vec<(&'static str, Manager)>)> {
+        let settings = self.settings.clone();
+        let own_host = host.clone();
+        let tls = Arc::new(unblock(move || Tls::open(settings, own_host, cert_dir)).await?);
         let listener =
-            listener.with_context(|| format!("cannot serve the node API on {address}"))?;
-        let (api, address) = (Arc::new(self), listener.local_addr()?);
+            bind(self.settings.address.unwrap_or(host.ip), self.settings.port, host).await?;
+        let address = listener.local_addr()?;
         tracing::info!("serving the node API on https://{address}");
-        Ok((
-            address.port(),
+        let mut managers = vec![("node-api-files", tls.clone().reload_manager())];
+        if self.settings.bootstraps {
+            managers.push((
+                "serving-certificate",
+                rotation::manager(tls.clone(), client.clone(), node.clone()),
+            ));
+        }
+        let api = Arc::new(self);
+        managers.push((
+            "node-api",
             serve::accept(listener, move |tcp| api.clone().serve(tls.clone(), tcp)),
-        ))
+        ));
+        Ok((address.port(), managers))
     }
 
-    async fn serve(self: Arc<Self>, tls: TlsAcceptor, tcp: TcpStream) -> Result<()> {
+    async fn serve(self: Arc<Self>, tls: Arc<Tls>, tcp: TcpStream) -> Result<()> {
+        let tls = tls.acceptor().context("there is no certificate")?;
         let connection = timeout(GREETING_TIMEOUT, tls.accept(tcp)).await??;
         let chain = connection.get_ref().1.peer_certificates().unwrap_or_default();
         let caller = chain.first().map(|certificate| Caller::of(certificate)).transpose()?;
@@ -107,8 +131,7 @@ impl NodeApi {
         let query = Query::parse(uri.query().unwrap_or_default());
         let caller = &self.access.identify(certified, request.headers()).await?;
         if let Some(report) = Report::at(uri.path()).filter(|_| request.method() == Method::GET) {
-            let right = Right { verb: "get", subresource: report.subresource() };
-            self.access.check(caller, right).await?;
+            self.access.check_any(caller, report.subresources()).await?;
             return Ok((self.reports.serve(report, &query).await?, None));
         }
         let route = Route::parse(uri.path()).ok_or(Refusal::not_found("no such path"))?;
@@ -132,6 +155,7 @@ impl NodeApi {
         self.access.check(caller, Right { verb, subresource: "proxy" }).await?;
 
         let pod = self.pods.find(route.namespace, route.pod);
+        let pod = pod.or_else(|| self.mirrors.find(route.namespace, route.pod));
         let pod = pod.filter(|pod| route.uid.is_none_or(|uid| uid == pod.desired.pod.uid()));
         let missing = || Refusal::not_found(format!("pod {:?} is not on this node", route.pod));
         let pod = pod.ok_or_else(missing)?;
@@ -145,4 +169,13 @@ impl NodeApi {
         tracing::debug!(user = caller.user, ?route, "opening a stream");
         streams::open(&self.runtime, &route, &pod, &query, request).await
     }
+}
+
+/// In Go, `0.0.0.0` means every address of both families.
+async fn bind(ip: IpAddr, port: u16, host: &Host) -> Result<TcpListener> {
+    let takes_both = ip == Ipv4Addr::UNSPECIFIED && host.ips().iter().any(IpAddr::is_ipv6);
+    let address = SocketAddr::new(if takes_both { Ipv6Addr::UNSPECIFIED.into() } else { ip }, port);
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot serve the node API on {address}"))
 }

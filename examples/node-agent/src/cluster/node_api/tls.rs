@@ -1,79 +1,132 @@
-//! The node API's certificate, and its check of callers' certificates.
+//! The node API's certificate and its callers' CA, which follow their files.
 
-use std::fs::{self, File};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
-use pod_runtime::Host;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use anyhow::{Context, Result};
+use pod_runtime::{Host, fingerprint};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::server::danger::ClientCertVerifier;
+use rustls::sign::SingleCertAndKey;
+use rustls::version::{TLS12, TLS13};
+use rustls::{ServerConfig, SupportedCipherSuite};
+use syncloop_core::Manager;
 use tokio_rustls::TlsAcceptor;
 
 use super::settings::Settings;
+use super::verifier::Verifier;
+use crate::cluster::credentials::POLL;
+use crate::cluster::credentials::identity::{
+    Identity, Store, certificates, join, provider, write_private,
+};
+use crate::util::{lock, unblock};
 
 /// Under the state folder: the certificate chain and its key.
 const IDENTITY: &str = "node-api.pem";
 
-/// Refuses a certificate that the client CA has not signed. A caller with none gets through only if
-/// the policy has another way to take it.
-pub(super) fn acceptor(settings: &Settings, host: &Host) -> Result<TlsAcceptor> {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is what kube uses here"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let trust = |client_ca: &Path| {
-        let mut roots = RootCertStore::empty();
-        certificates(&fs::read(client_ca)?)?.into_iter().try_for_each(|root| roots.add(root))?;
-        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-        let is_optional = !settings.policy.needs_certificate();
-        anyhow::Ok(if is_optional { builder.allow_unauthenticated() } else { builder }.build()?)
-    };
-    let verifier = match &settings.client_ca {
-        Some(ca) => {
-            trust(ca).with_context(|| format!("cannot use --client-ca {}", ca.display()))?
+pub(super) struct Tls {
+    settings: Settings,
+    host: Host,
+    pub store: Store,
+    /// With the fingerprint of the files that it was made from.
+    current: Mutex<Option<(String, TlsAcceptor)>>,
+}
+
+impl Tls {
+    /// Blocks.
+    pub fn open(settings: Settings, host: Host, cert_dir: PathBuf) -> Result<Self> {
+        let store = Store { directory: cert_dir, prefix: "kubelet-server" };
+        let tls = Self { settings, host, store, current: Mutex::default() };
+        tls.reload().map(|()| tls)
+    }
+
+    /// Refuses a certificate that the client CA has not signed. A caller with none gets through only if
+    /// the policy has another way to take it.
+    pub fn acceptor(&self) -> Option<TlsAcceptor> {
+        lock(&self.current).as_ref().map(|(_, acceptor)| acceptor.clone())
+    }
+
+    /// A file that has become unusable leaves the acceptor as it was.
+    pub fn reload_manager(self: Arc<Self>) -> Manager {
+        Manager::periodic(POLL, move || {
+            let this = self.clone();
+            unblock(move || this.reload())
+        })
+    }
+
+    /// Blocks.
+    pub fn reload(&self) -> Result<()> {
+        let read =
+            |path: &Path| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+        let [certificate, key] = self.identity_files()?;
+        let pem =
+            if certificate == key { read(&key)? } else { join(&read(&certificate)?, &read(&key)?) };
+        let client_ca = self.settings.client_ca.as_deref();
+        let roots = client_ca.map(read).transpose()?.unwrap_or_default();
+        let files = fingerprint(&pem) + &fingerprint(&roots);
+        if lock(&self.current).as_ref().is_some_and(|(loaded, _)| *loaded == files) {
+            return Ok(());
         }
-        None => WebPkiClientVerifier::no_client_auth(),
-    };
+        let mut provider = provider();
+        provider.cipher_suites.retain(|suite| self.allows(suite));
+        let provider = Arc::new(provider);
+        let verifier: Arc<dyn ClientCertVerifier> = match client_ca {
+            Some(path) => {
+                let is_mandatory = self.settings.policy.needs_certificate();
+                let verifier = certificates(&roots)
+                    .and_then(|it| Verifier::new(it, provider.clone(), is_mandatory));
+                Arc::new(
+                    verifier
+                        .with_context(|| format!("cannot use the client CA {}", path.display()))?,
+                )
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let identity = Identity::parse(&pem)
+            .with_context(|| format!("cannot use {}", certificate.display()))?;
+        let versions = if self.settings.needs_tls13 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.key)));
+        *lock(&self.current) = Some((files, Arc::new(config).into()));
+        Ok(())
+    }
 
-    let path = host.root.join(IDENTITY);
-    let configure = || {
-        let pem = if path.try_exists()? { fs::read(&path)? } else { create_identity(&path, host)? };
-        // The parser's errors can quote the file.
-        let key = PrivateKeyDer::from_pem_slice(&pem).ok().context("it holds no private key")?;
-        let builder = ServerConfig::builder_with_provider(provider);
-        let builder =
-            builder.with_safe_default_protocol_versions()?.with_client_cert_verifier(verifier);
-        anyhow::Ok(builder.with_single_cert(certificates(&pem)?, key)?)
-    };
-    let config = configure().with_context(|| format!("cannot use {}", path.display()))?;
-    Ok(Arc::new(config).into())
-}
+    /// As in Go, the list does not bind TLS 1.3. Go's older names for ChaCha20 lack the hash.
+    fn allows(&self, suite: &SupportedCipherSuite) -> bool {
+        let name = suite.suite().as_str().unwrap_or_default();
+        let is_it =
+            |listed: &String| name == listed || name.strip_suffix("_SHA256") == Some(listed);
+        let listed = &self.settings.cipher_suites;
+        suite.tls13().is_some() || listed.is_empty() || listed.iter().any(is_it)
+    }
 
-fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    let certificates = certificates.ok().context("it is not valid PEM")?;
-    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
-    Ok(certificates)
-}
-
-/// Self-signed, as a kubelet's is by default. One file, so that a crash leaves both parts or neither.
-fn create_identity(path: &Path, host: &Host) -> Result<Vec<u8>> {
-    let made = rcgen::generate_simple_self_signed([host.name.clone(), host.ip.to_string()])?;
-    let pem = made.cert.pem() + &made.signing_key.serialize_pem();
-    let draft = path.with_extension("new");
-    fs::create_dir_all(&host.root)?;
-    let mut file =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(pem.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    Ok(pem.into_bytes())
+    /// The files of the certificate and of its key.
+    fn identity_files(&self) -> Result<[PathBuf; 2]> {
+        let issued = self.store.current();
+        if self.settings.bootstraps && issued.exists() {
+            return Ok([issued.clone(), issued]);
+        }
+        if let Some(given) = &self.settings.identity {
+            return Ok(given.clone());
+        }
+        let kubelets = ["kubelet.crt", "kubelet.key"].map(|name| self.store.directory.join(name));
+        if kubelets.iter().all(|path| path.exists()) {
+            return Ok(kubelets);
+        }
+        // Self-signed, as a kubelet's is by default. One file, so that a crash leaves both parts or neither.
+        let own = self.host.root.join(IDENTITY);
+        if !own.try_exists()? {
+            let made = rcgen::generate_simple_self_signed([
+                self.host.name.clone(),
+                self.host.ip.to_string(),
+            ])?;
+            write_private(&own, (made.cert.pem() + &made.signing_key.serialize_pem()).as_bytes())?;
+        }
+        Ok([own.clone(), own])
+    }
 }
 
 #[cfg(test)]
@@ -85,15 +138,16 @@ mod tests {
     #[test]
     fn the_identity_is_private_and_kept_and_bad_files_are_named() {
         let folder = tempfile::tempdir().unwrap();
-        let (host, ca) = (Host::new(folder.path()), folder.path().join("ca.crt"));
+        let ca = folder.path().join("ca.crt");
         let settings = Settings { client_ca: Some(ca.clone()), ..Settings::default() };
-        let error = || format!("{:#}", acceptor(&settings, &host).err().unwrap());
+        let open = || Tls::open(settings.clone(), Host::new(folder.path()), folder.path().into());
+        let error = || format!("{:#}", open().err().unwrap());
         fs::write(&ca, "not a certificate").unwrap();
         assert!(error().ends_with("ca.crt: it holds no PEM certificate"), "{}", error());
 
         fs::write(&ca, rcgen::generate_simple_self_signed([]).unwrap().cert.pem()).unwrap();
         let identity = folder.path().join(IDENTITY);
-        let start = || acceptor(&settings, &host).map(|_| fs::read(&identity).unwrap()).unwrap();
+        let start = || open().map(|_| fs::read(&identity).unwrap()).unwrap();
         assert_eq!(start(), start());
         assert_eq!(fs::metadata(&identity).unwrap().mode() & 0o777, 0o600);
 

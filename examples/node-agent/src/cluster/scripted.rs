@@ -1,0 +1,30 @@
+//! A stand-in for the API server in unit tests.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use kube::Client;
+
+use crate::util::lock;
+
+/// A server that gives these replies in turn. An empty one, and any further one, never ends. Also
+/// gives the URLs asked for.
+pub(super) fn scripted(replies: &[&'static str]) -> (Client, Arc<Mutex<Vec<String>>>) {
+    let asked = Arc::<Mutex<Vec<String>>>::default();
+    let log = asked.clone();
+    let mut replies = Vec::from(replies).into_iter();
+    let server = tower::service_fn(move |request: http::Request<kube::client::Body>| {
+        lock(&log).push(request.uri().to_string());
+        let body = match replies.next().filter(|text| !text.is_empty()) {
+            Some(text) => stream::iter([Bytes::from(format!("{text}\n"))]).boxed(),
+            None => stream::pending().boxed(),
+        };
+        let frames = body.map(|bytes| Ok::<_, Infallible>(Frame::data(bytes)));
+        async { http::Response::builder().body(StreamBody::new(frames)) }
+    });
+    (Client::new(server, "default"), asked)
+}

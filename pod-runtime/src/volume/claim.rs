@@ -1,0 +1,172 @@
+//! From a pod's volume to its claim, and the PersistentVolume that is bound to that.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Error, Result, ensure};
+use k8s_openapi::api::core::v1::{
+    Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaim, PersistentVolumeSpec,
+    Volume,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::context::PodContext;
+use crate::spec::{PodExt, given, is_domain, list, text};
+
+/// Keeps a deleted claim in being for as long as a pod uses it.
+const PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
+
+/// A claim and its volume, which name each other.
+pub(super) struct Bound {
+    /// `None` for a pod's own in-tree volume that stands in for a PersistentVolume.
+    #[cfg_attr(not(feature = "csi"), allow(dead_code))]
+    pub claim: Option<PersistentVolumeClaim>,
+    /// The PersistentVolume's name, which is safe in a path.
+    pub name: String,
+    pub metadata: ObjectMeta,
+    pub spec: PersistentVolumeSpec,
+}
+
+/// The name of the claim that a volume refers to. That of a generic ephemeral volume is made by a
+/// controller, under a name that both sides work out.
+pub(super) fn claim_name(pod: &impl PodExt, volume: &Volume) -> Option<String> {
+    match &volume.persistent_volume_claim {
+        Some(source) => Some(source.claim_name.clone()),
+        None => volume.ephemeral.as_ref().map(|_| format!("{}-{}", pod.name(), volume.name)),
+    }
+}
+
+/// Whether the pod's spec forbids writing through this volume.
+pub(super) fn is_read_only(volume: &Volume) -> bool {
+    volume.persistent_volume_claim.as_ref().is_some_and(|source| source.read_only == Some(true))
+}
+
+/// A claim that a pod names twice is mounted once, and writable if either name is.
+pub(super) fn is_mounted_read_only(pod: &impl PodExt, volume: &Volume) -> bool {
+    let name = claim_name(pod, volume);
+    let mut same = list(&pod.spec().volumes).iter().filter(|it| claim_name(pod, it) == name);
+    name.is_some() && same.all(is_read_only)
+}
+
+impl Bound {
+    /// Makes the checks of the kubelet's `createVolumeSpec`.
+    pub(super) async fn find(context: PodContext<'_>, volume: &Volume, name: &str) -> Result<Self> {
+        let claim = context.objects.claim(context.pod.namespace(), name).await;
+        let claim = claim.map_err(Error::from_boxed)?.context("it does not exist")?;
+        let metadata = &claim.metadata;
+        let is_protected = list(&metadata.finalizers).iter().any(|it| it == PROTECTION_FINALIZER);
+        ensure!(metadata.deletion_timestamp.is_none() || is_protected, "it is being deleted");
+        let is_own = list(&metadata.owner_references)
+            .iter()
+            .any(|owner| owner.controller == Some(true) && owner.uid == context.pod.uid());
+        ensure!(volume.ephemeral.is_none() || is_own, "it was not made for this pod");
+
+        let is_bound = claim.status.as_ref().is_some_and(|status| text(&status.phase) == "Bound");
+        let name = claim.spec.as_ref().and_then(|spec| given(&spec.volume_name));
+        let name = name.filter(|_| is_bound).context("it is not bound yet")?.to_owned();
+        ensure!(is_domain(&name), "{name:?} is not the name of a PersistentVolume");
+        let found = context.objects.persistent_volume(&name).await.map_err(Error::from_boxed)?;
+        let found = found.with_context(|| format!("its PersistentVolume {name} does not exist"))?;
+        let spec = found.spec.unwrap_or_default();
+        let is_mutual = spec.claim_ref.as_ref().is_some_and(|it| it.uid == claim.metadata.uid);
+        ensure!(is_mutual, "the PersistentVolume {name} is not bound to it");
+
+        let bound = Self { claim: Some(claim), name, metadata: found.metadata, spec };
+        bound.check_mode(context, volume)?;
+        Ok(bound)
+    }
+
+    pub(super) fn is_block(&self) -> bool {
+        text(&self.spec.volume_mode) == "Block"
+    }
+
+    /// For `local` and `nfs` volumes, the annotation that came before the field still overrides it.
+    pub(super) fn mount_options(&self) -> Vec<String> {
+        let annotations = self.metadata.annotations.as_ref();
+        match annotations.and_then(|it| it.get("volume.beta.kubernetes.io/mount-options")) {
+            Some(options) => options.split(',').map(String::from).collect(),
+            None => list(&self.spec.mount_options).to_vec(),
+        }
+    }
+
+    fn check_mode(&self, context: PodContext<'_>, volume: &Volume) -> Result<()> {
+        for member in context.pod.members() {
+            let container = member.container;
+            if self.is_block() {
+                let mounts = list(&container.volume_mounts).iter().any(|it| it.name == volume.name);
+                ensure!(!mounts, "its volumeMode is Block, so it belongs in volumeDevices");
+            } else {
+                let maps = list(&container.volume_devices).iter().any(|it| it.name == volume.name);
+                ensure!(!maps, "its volumeMode is Filesystem, so it belongs in volumeMounts");
+            }
+        }
+        Ok(())
+    }
+
+    /// A pod with a `nodeName` has passed no scheduler, and must not take another disk for its own.
+    pub(super) async fn check_node_affinity(&self, context: PodContext<'_>) -> Result<()> {
+        let affinity = self.spec.node_affinity.as_ref();
+        let Some(required) = affinity.and_then(|it| it.required.as_ref()) else { return Ok(()) };
+        let node = context.objects.node(&context.host.name).await.map_err(Error::from_boxed)?;
+        let node =
+            node.context("its volume has a nodeAffinity, and this node is not registered")?;
+        let fits = required.node_selector_terms.iter().any(|term| selects(term, &node));
+        ensure!(fits, "the nodeAffinity of the PersistentVolume {} excludes this node", self.name);
+        Ok(())
+    }
+}
+
+/// An empty term selects no node.
+fn selects(term: &NodeSelectorTerm, node: &Node) -> bool {
+    let none = BTreeMap::new();
+    let labels = node.metadata.labels.as_ref().unwrap_or(&none);
+    let expressions = list(&term.match_expressions);
+    let fields = list(&term.match_fields);
+    let field = |key: &str| node.metadata.name.as_ref().filter(|_| key == "metadata.name");
+    !(expressions.is_empty() && fields.is_empty())
+        && expressions.iter().all(|rule| holds(rule, labels.get(&rule.key)))
+        && fields.iter().all(|rule| holds(rule, field(&rule.key)))
+}
+
+fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
+    let values = list(&rule.values);
+    let is_listed = value.is_some_and(|value| values.contains(value));
+    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+    let numbers = number(value).zip(number(values.first()));
+    match rule.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers.is_some_and(|(value, limit)| value > limit),
+        "Lt" => numbers.is_some_and(|(value, limit)| value < limit),
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_selects_by_labels_and_name() {
+        let node = "metadata: {name: here, labels: {zone: a, rack: '7'}}";
+        let node: Node = serde_saphyr::from_str(node).unwrap();
+        for (term, expected) in [
+            ("{}", false),
+            ("matchExpressions: [{key: zone, operator: In, values: [b, a]}]", true),
+            ("matchExpressions: [{key: zone, operator: NotIn, values: [a]}]", false),
+            ("matchExpressions: [{key: gone, operator: NotIn, values: [a]}]", true),
+            (
+                "matchExpressions: [{key: zone, operator: Exists}, {key: x, operator: Exists}]",
+                false,
+            ),
+            ("matchExpressions: [{key: gone, operator: DoesNotExist}]", true),
+            ("matchExpressions: [{key: rack, operator: Lt, values: ['10']}]", true),
+            ("matchExpressions: [{key: zone, operator: Gt, values: ['1']}]", false),
+            ("matchFields: [{key: metadata.name, operator: In, values: [here]}]", true),
+            ("matchFields: [{key: metadata.name, operator: In, values: [there]}]", false),
+        ] {
+            assert_eq!(selects(&serde_saphyr::from_str(term).unwrap(), &node), expected, "{term}");
+        }
+    }
+}
