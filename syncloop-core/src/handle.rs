@@ -100,6 +100,12 @@ impl<K: Key, S: Send + Sync + 'static> Handle<K, S> {
         self.shared.change(|state| state.machine.handle_orphan(key, grace, Instant::now()))
     }
 
+    /// As [`terminate_orphan`](Self::terminate_orphan), but without waiting for every source. Use
+    /// it only when the source that the key came from has replaced it with another.
+    pub fn terminate_superseded(&self, key: K, grace: Duration) -> bool {
+        self.shared.change(|state| state.machine.handle_superseded(key, grace, Instant::now()))
+    }
+
     /// The key's worker, if it has one.
     pub fn worker(&self, key: &K) -> Option<Worker<K, S>> {
         self.shared.read(|state| state.machine.worker(key, Instant::now()))

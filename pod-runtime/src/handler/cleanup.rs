@@ -20,6 +20,7 @@ use crate::pods::Signals;
 use crate::record::Records;
 use crate::spec::{ParsedPod, PodExt, is_uid};
 use crate::start_journal::StartJournal;
+use crate::static_pods::SOURCE_ANNOTATION;
 use crate::status_files::StatusFiles;
 use crate::util::unblock;
 use crate::volume::Volumes;
@@ -107,7 +108,15 @@ impl Cleanup {
         for old in self.inspector.cached() {
             let same_name = old.pod.name == pod.name() && old.pod.namespace == pod.namespace();
             if same_name && old.uid().as_str() != pod.uid() {
-                self.workers.terminate_orphan(old.uid().clone(), recorded_grace(&old));
+                let (uid, grace) = (old.uid().clone(), recorded_grace(&old));
+                let sources =
+                    old.sandboxes.iter().map(|it| it.status.annotations.get(SOURCE_ANNOTATION));
+                // The edit may be what mends the API server, so it cannot wait for that source.
+                if pod.is_static() && sources.flatten().any(|source| source == "file") {
+                    self.workers.terminate_superseded(uid, grace);
+                } else {
+                    self.workers.terminate_orphan(uid, grace);
+                }
                 if self
                     .workers
                     .worker(old.uid())

@@ -63,7 +63,11 @@ impl<K: Key, S> Machine<K, S> {
     }
 
     pub fn handle_orphan(&mut self, key: K, grace: Duration, now: Instant) -> bool {
-        let is_orphan = self.sources_ready() && !self.stopping && self.find(&key).is_none();
+        self.sources_ready() && self.handle_superseded(key, grace, now)
+    }
+
+    pub fn handle_superseded(&mut self, key: K, grace: Duration, now: Instant) -> bool {
+        let is_orphan = self.started && !self.stopping && self.find(&key).is_none();
         if is_orphan {
             let id = self.insert(key, None);
             self.end(id, Cause::Orphaned, Some(grace), now);

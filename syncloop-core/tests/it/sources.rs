@@ -26,6 +26,17 @@ async fn the_first_source_wins_and_a_key_moves_between_sources_without_a_restart
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_superseded_key_ends_while_another_source_is_silent() {
+    let (_silent, updates) = channel();
+    let rig = Rig::start(Loop::new().source("silent", updates));
+    rig.send(Update::set([("new", version(0))])).await;
+    assert!(!rig.handle.terminate_superseded("new", secs(1)));
+    assert!(rig.handle.terminate_superseded("old", secs(1)));
+    let log = rig.wait(5).await;
+    assert!(log.iter().any(|line| line.starts_with("terminate old")), "{log:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn nothing_is_an_orphan_until_every_source_has_sent_a_set() {
     let (slow, updates) = channel();
     let rig = Rig::start(Loop::new().source("slow", updates));
