@@ -33,6 +33,18 @@ pub(crate) struct Rules {
     pub static_pods: Option<Mutex<StaticPods>>,
 }
 
+impl Rules {
+    /// Puts files that are sorted by name in the order in which they win when two define one pod.
+    /// The kubelet runs the last, and a takeover must not switch a pod to an old copy's spec.
+    pub(super) fn by_precedence<T>(&self, files: impl IntoIterator<Item = T>) -> Vec<T> {
+        let mut files = Vec::from_iter(files);
+        if self.static_pods.is_some() {
+            files.reverse();
+        }
+        files
+    }
+}
+
 #[derive(Clone, PartialEq)]
 pub(super) enum Object {
     Pod(Arc<Pod>),

@@ -55,7 +55,7 @@ impl Folder {
                 let before = self.files.len();
                 self.files.retain(|path, _| paths.contains(path));
                 scan.changed = self.files.len() != before;
-                for path in paths {
+                for path in self.rules.by_precedence(paths) {
                     scan.changed |=
                         self.files.entry(path.clone()).or_default().update(&path, &self.rules);
                 }
@@ -70,7 +70,7 @@ impl Folder {
             let objects = self.files.get(path).and_then(|entry| entry.last_good.as_ref());
             objects.is_some_and(|objects| objects.contains_key(key))
         });
-        for (path, entry) in &self.files {
+        for (path, entry) in self.rules.by_precedence(&self.files) {
             // Among static pods, a stray file such as a README must not hold up all cleaning.
             scan.incomplete |= entry.last_good.is_none()
                 && (*path == self.path || has_extension(path) || entry.mentions_pod);
