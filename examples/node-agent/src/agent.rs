@@ -1,6 +1,7 @@
 //! The wiring: a runtime, the flags' settings and the sources, around one `PodRuntime`.
 
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -54,7 +55,7 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
         }
     };
     if root.is_kubelets && options.cluster.kubeconfig.is_none() {
-        refuse_to_strand_a_cluster(&client).await?;
+        refuse_to_strand_a_cluster(&client, root.state.path()).await?;
     }
     let console = Console::new(std::io::stdout());
     let agent = Agent::new(&options, &root, client, console.clone()).await?;
@@ -84,9 +85,16 @@ async fn find_runtime() -> Result<Client> {
     Ok(client)
 }
 
-/// With no API server to list them, a kubelet's pods would be taken for orphans and removed.
-async fn refuse_to_strand_a_cluster(client: &Client) -> Result<()> {
-    for sandbox in client.sandboxes().ready().await? {
+/// With no API server to list them, a cluster's pods would be taken for orphans and removed.
+async fn refuse_to_strand_a_cluster(client: &Client, root: &Path) -> Result<()> {
+    let copies = root.join("cluster");
+    let mut files = std::fs::read_dir(&copies).into_iter().flatten().flatten();
+    ensure!(
+        !files.any(|file| file.file_name().as_encoded_bytes().starts_with(b"pod-")),
+        "this node has pods of a cluster; give --kubeconfig, or delete {} to have them removed",
+        copies.display()
+    );
+    for sandbox in client.sandboxes().await? {
         ensure!(
             sandbox.annotations.get(SOURCE_ANNOTATION).is_none_or(|source| source != "api"),
             "the kubelet has left the pod {} of a cluster; give --kubeconfig",
