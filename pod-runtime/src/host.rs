@@ -117,6 +117,12 @@ impl Host {
         NodeStatus::sum(reports.borrow().values()).allocatable().get(resource)
     }
 
+    /// The address of this machine that the node's name resolves to, which a kubelet prefers to that
+    /// of the default route. This blocks.
+    pub fn resolve_name(&self) -> Option<IpAddr> {
+        node_address::of_name(&self.name)
+    }
+
     /// The node's addresses, the primary one first.
     pub fn ips(&self) -> Vec<IpAddr> {
         [self.ip].into_iter().chain(self.secondary_ip).collect()

@@ -1,6 +1,6 @@
 //! Chooses the node's address when nobody gives one.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 /// The kubelet's `ChooseHostInterface`: an address of the interface that has the default route, IPv4
 /// before IPv6. With no such route the kubelet gives up; this takes any interface that is up, and
@@ -12,6 +12,14 @@ pub(crate) fn discover() -> IpAddr {
     let addresses = interfaces.iter().map(|interface| (interface.name.as_str(), interface.ip()));
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     choose(&Vec::from_iter(addresses), &read("/proc/net/route"), &read("/proc/net/ipv6_route"))
+}
+
+/// An address of this machine that `name` resolves to, IPv4 before IPv6. This blocks.
+pub(crate) fn of_name(name: &str) -> Option<IpAddr> {
+    let interfaces = if_addrs::get_if_addrs().ok()?;
+    let is_own = |ip: &IpAddr| is_global_unicast(ip) && interfaces.iter().any(|it| it.ip() == *ip);
+    let resolved = (name, 0).to_socket_addrs().ok()?.map(|address| address.ip());
+    resolved.filter(is_own).min_by_key(IpAddr::is_ipv6)
 }
 
 /// The tables are the kernel's own text. procfs has no reader for the second.

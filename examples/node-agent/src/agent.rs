@@ -243,7 +243,9 @@ async fn pod_runtime(
                 host.logs = host.root.join("logs");
             }
             host.name = options.node_name.as_ref().unwrap_or(&host.name).clone();
-            host.ip = options.node_ip.first().copied().unwrap_or(host.ip);
+            // A takeover must leave the node the address that the kubelet gave it.
+            let named = || options.is_kubelet().then(|| host.resolve_name()).flatten();
+            host.ip = options.node_ip.first().copied().or_else(named).unwrap_or(host.ip);
             host.secondary_ip = options.node_ip.get(1).copied();
             host.logs = logs.unwrap_or(host.logs.clone());
             host.capacity.pods = options.max_pods.unwrap_or(host.capacity.pods);
