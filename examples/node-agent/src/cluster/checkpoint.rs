@@ -87,7 +87,9 @@ impl Checkpoint {
             }
             Err(error) => error,
         };
-        let Some(path) = self.path(kind, &key) else { return Err(error) };
+        // A pod that arrived after the first list must not start from what an earlier pod left.
+        let is_new = self.first_list.get().is_some_and(|listed| holder.since > *listed);
+        let Some(path) = self.path(kind, &key).filter(|_| !is_new) else { return Err(error) };
         holder.hold(&self.held, path.clone(), Mutex::default);
         unblock(move || read(&path)).await.ok_or(error)
     }
@@ -220,6 +222,9 @@ mod tests {
         tokio::time::advance(SWEEP_PERIOD).await;
         second.clone().flush().await.unwrap();
         assert_eq!(files(root.path()).count(), 1);
+        let forbidden = async { Err::<u32, _>(anyhow!("forbidden")) };
+        let new_pod = Holder::new();
+        assert!(second.through(Kind::Object, "Object".into(), &new_pod, forbidden).await.is_err());
         holder.release();
         second.flush().await.unwrap();
         assert_eq!(files(root.path()).count(), 0);

@@ -165,12 +165,9 @@ impl ObjectSource for PodObjects {
     }
 
     async fn persistent_volume(&self, name: &str) -> Result<Option<PersistentVolume>, BoxError> {
-        self.kept(
-            Kind::Object,
-            format!("volume/{name}"),
-            self.shared.storage.volume(name, &self.holder),
-        )
-        .await
+        let fetch = self.shared.storage.volume(name, &self.holder);
+        // Its mount options may hold a password.
+        self.kept(Kind::Secret, format!("volume/{name}"), fetch).await
     }
 
     async fn update_claim_status(
