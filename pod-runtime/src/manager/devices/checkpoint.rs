@@ -47,8 +47,9 @@ pub(super) fn inherit(mut books: Books, host: &Host, plugin_dir: &Path) -> Resul
         }
         let grant = Grant { holder, ids: ids.into_values().flatten().collect() };
         let devices = books.resources.entry(grant.holder.resource.clone()).or_default();
+        // Healthy until their plugin fails to register again, or admission would stop their pods.
         for id in &grant.ids {
-            devices.entry(id.clone()).or_insert(Device { healthy: false, numa_nodes: Vec::new() });
+            devices.entry(id.clone()).or_insert(Device { healthy: true, numa_nodes: Vec::new() });
         }
         books.grants.push(grant);
     }
@@ -77,6 +78,7 @@ mod tests {
         let start = |books| inherit(books, &host, root.path()).unwrap();
         let books = start(start(Books::default()));
         let [grant] = &books.grants[..] else { panic!("{books:?}") };
+        assert_eq!(books.node_status().allocatable().get("example.com/gpu").units(), 1);
         assert_eq!(books.held(&grant.holder), Some(&["a".to_owned()].into()));
     }
 }
