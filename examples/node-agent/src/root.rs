@@ -42,9 +42,9 @@ impl Root {
                 return Err(error).context(format!("cannot use {} as --root", path.display()));
             }
         };
-        let is_kubelets = options.root_dir.is_some()
+        let is_shared = options.root_dir.is_some()
             || fs::canonicalize(KUBELET_DIR).is_ok_and(|usual| usual == state.path());
-        if is_kubelets {
+        if is_shared {
             let path = path.display();
             ensure!(
                 !options.is_foreground(),
@@ -55,7 +55,8 @@ impl Root {
                 UnixStream::connect(state.path().join("pod-resources/kubelet.sock")).is_ok();
             ensure!(!is_running, "a kubelet is using {path}; stop it first");
         }
-        Ok(Self { state, is_kubelets, temporary })
+        // The path alone does not make the agent a kubelet, whose volumes have another layout.
+        Ok(Self { state, is_kubelets: is_shared && options.is_kubelet(), temporary })
     }
 }
 
