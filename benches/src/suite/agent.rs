@@ -1,6 +1,7 @@
 //! node-agent beside the kubelet, each alone on containerd 2 with a manifest folder and no API
 //! server. Every pod is one `sleep` in `busybox:1.36` on the bridge network, with the image present.
-//! The agent is built with the profile `small`.
+//! Both read the same configuration, so the agent runs its managers. It is built with the profile
+//! `small`.
 //!
 //! - Restart: from SIGKILL to the start time that the runtime gives the next container. Each pod is
 //!   killed once, so that no backoff applies, and the kills are spread over the kubelet's
@@ -21,6 +22,7 @@ use tokio::time::sleep;
 
 use crate::benchmark::{Benchmark, Figure, Side, Target, Trial, median};
 
+const CONFIG: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/e2e/lab/config/kubelet.yaml");
 const PEER: &str = "kubelet 1.34";
 const TICKS_PER_SECOND: f64 = 100.0;
 
@@ -46,7 +48,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
             Figure {
                 work: "Agent idle CPU at 110 pods",
                 unit: "ms/s",
-                target: Target::AtMost(0.1),
+                target: Target::AtMost(0.05),
             },
         ],
         measure: |trial| density(trial).boxed_local(),
@@ -109,8 +111,7 @@ impl Node {
         let (socket, client) = (containerd.socket(), Client::connect(containerd.socket()).await?);
         client.pull("busybox:1.36").await?;
         (0..pods).try_for_each(write_pod)?;
-        let root = format!("{}/agent", cri_e2e::SCRATCH);
-        let flags = ["--runtime-endpoint", socket, "--manifests", MANIFESTS, "--root", &root];
+        let flags = ["--config", CONFIG, "--container-runtime-endpoint", socket];
         let agent = match side {
             Side::Ours => Daemon::start("../small/node-agent", &flags).await,
             Side::Peer => Daemon::kubelet(socket, &[]).await,
