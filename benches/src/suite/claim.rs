@@ -41,10 +41,10 @@ async fn first_output(trial: Trial) -> Result<Vec<f64>> {
     Client::connect(socket).await?.pull("busybox:1.36").await?;
     #[rustfmt::skip]
     let flags = [
-        "--runtime-endpoint", socket, "--root", "/var/lib/kubelet", "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG,
+        "--runtime-endpoint", socket, "--root-dir", "/var/lib/kubelet", "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG,
     ];
     let _agent = match trial.side {
-        Side::Ours => Daemon::start("node-agent", &flags).await,
+        Side::Ours => Daemon::start("../small/node-agent", &flags).await,
         Side::Peer => Daemon::kubelet(socket, &[]).await,
     };
     let name = HostPathDriver::NAME;

@@ -28,7 +28,7 @@ async fn start_node() -> Daemon {
 async fn start_agent(runtime: &Daemon, kubeconfig: &str) -> Daemon {
     #[rustfmt::skip]
     let flags = [
-        "--runtime-endpoint", runtime.socket(), "--root", ROOT, "--node-ip", NODE_IP,
+        "--runtime-endpoint", runtime.socket(), "--root-dir", ROOT, "--node-ip", NODE_IP,
         "--kubeconfig", kubeconfig, "--client-ca", CLIENT_CA,
     ];
     Daemon::start("node-agent", &flags).await
@@ -107,7 +107,11 @@ async fn free_with_the_lab(device: &str) {
     sh(&format!("losetup -d {device}")).await;
 }
 
+/// Loop devices belong to the machine and not to a lab, so the tests that use them take turns.
 async fn has_loop_devices() -> bool {
+    let turn = std::fs::File::open(env!("CARGO_MANIFEST_DIR")).unwrap();
+    turn.lock().unwrap();
+    std::mem::forget(turn);
     let found = try_sh("test -b \"$(losetup -f)\"").await.success();
     if !found {
         println!("NOTE: there is no loop device, so block devices were not tried");
