@@ -12,7 +12,7 @@ use super::inherit::Needs;
 use super::unpack::{Unpacked, unpack};
 use crate::digest::{Digest, Verifier};
 
-const CHUNK_SIZE: usize = 256 << 10;
+const CHUNK_SIZE: usize = 128 << 10;
 /// How many chunks decompression may run ahead of the files.
 const CHUNKS_AHEAD: usize = 2;
 /// A layer with many entries starts a `syncfs` after this many. Flushing small files takes about

@@ -21,11 +21,12 @@ use crate::manifest::{Descriptor, ImageConfig, ImageManifest};
 use crate::source::Source;
 use crate::util::{io_error, join, lock};
 
-const PARALLEL_LAYERS: usize = 4;
+/// containerd's `max_concurrent_downloads`.
+const PARALLEL_LAYERS: usize = 3;
 /// overlayfs's `OVL_MAX_STACK`.
 const MAX_LAYERS: usize = 500;
 /// How many chunks, of up to about 400 KiB, a download may run ahead of its unpacking.
-const CHUNKS_AHEAD: usize = 2;
+const CHUNKS_AHEAD: usize = 1;
 /// How long the finished layers of a failed pull wait for the next try. The kubelet's back-off
 /// (`MaxImageBackOff`) is five minutes at most, and the pull may then queue behind others.
 pub const FAILED_PULL_RETENTION: Duration = Duration::from_secs(30 * 60);
