@@ -5,6 +5,7 @@ use std::fs;
 use cri_e2e::{
     Containerd, Daemon, MANIFESTS, NODE_IP, apply, eventually, kubectl, program, run, sh, try_sh,
 };
+use serde_json::json;
 
 use crate::control_plane::{ControlPlane, NODE_KUBECONFIG};
 use crate::{READY, field, until};
@@ -12,7 +13,9 @@ use crate::{READY, field, until};
 const OBJECTS: &str = "
 {apiVersion: v1, kind: ConfigMap, metadata: {name: words}, data: {word: plum}}
 ---
-{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {PASSWORD: correct-horse}}";
+{apiVersion: v1, kind: Secret, metadata: {name: login}, stringData: {PASSWORD: correct-horse}}
+---
+{apiVersion: resource.k8s.io/v1, kind: ResourceClaim, metadata: {name: empty}, spec: {devices: {}}}";
 /// Its process is `sleep NUMBER`, and each run adds a line to `/scratch/runs`.
 const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {name: NAME}, spec: {
   nodeName: lab-node, terminationGracePeriodSeconds: 1,
@@ -20,7 +23,7 @@ const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {name: NAME}, spec: {
   containers: [{name: app, image: 'busybox:1.36', envFrom: [{secretRef: {name: login}}],
     command: [sh, -c, 'echo ${#PASSWORD} | tee -a /scratch/runs; exec sleep NUMBER'],
     volumeMounts: [{name: words, mountPath: /words}, {name: scratch, mountPath: /scratch}]}]}}";
-const UNSUPPORTED: &str = "env: [{name: DISK, valueFrom: {resourceFieldRef: {resource: requests.ephemeral-storage}}}], image:";
+const UNSUPPORTED: &str = "resourceClaims: [{name: none, resourceClaimName: empty}], volumes:";
 /// Without the first line, the kubelet would take it for JSON.
 const STATIC: &str = "---
 {apiVersion: v1, kind: Pod, metadata: {name: NAME}, spec: {terminationGracePeriodSeconds: 1,
@@ -36,7 +39,20 @@ async fn the_agent_takes_over_from_the_kubelet_and_hands_back() {
     control_plane.start().await;
     apply(OBJECTS).await;
     apply(&fill(POD, "web", 7001)).await;
-    apply(&fill(POD, "unsupported", 7007).replace("image:", UNSUPPORTED)).await;
+    apply(&fill(POD, "unsupported", 7007).replace("volumes:", UNSUPPORTED)).await;
+    let uid = field("pod/unsupported", "{.metadata.uid}").await;
+    let user = json!({"resource": "pods", "name": "unsupported", "uid": uid});
+    let status = json!({"status": {"allocation": {}, "reservedFor": [user]}});
+    sh(&format!(
+        "kubectl patch resourceclaim empty --subresource status --type merge -p '{status}'"
+    ))
+    .await;
+    // An old copy beside a manifest, which the kubelet passes over because it sorts first.
+    fs::write(
+        format!("{MANIFESTS}/fixed.bak"),
+        fill(STATIC, "fixed", 7009).replace("busybox:1.36", "old"),
+    )
+    .unwrap();
     for (name, number) in [("fixed", 7002), ("edited", 7003), ("removed", 7004)] {
         write_static(name, number);
     }
@@ -89,6 +105,8 @@ async fn the_agent_takes_over_from_the_kubelet_and_hands_back() {
 
     let running = [pid(7001).await, pid(7002).await, pid(7006).await];
     assert_eq!(agent.terminate().await, Some(0));
+    let refusal = run(program("node-agent"), &flags[..6], b"").await.stderr;
+    assert!(refusal.contains("this node has pods of a cluster"), "{refusal}");
     kubelet.start_again().await;
     sh(r#"kubectl patch configmap words -p '{"data": {"word": "date"}}'"#).await;
     for pod in ["web", "later"] {
@@ -122,8 +140,11 @@ async fn restarts_a_container_after_a_start_without_the_api_server(
     agent.kill().await;
     let before = pid(7001).await;
     sh(&format!("kill -9 {before}")).await;
+    write_static("edited", 7008);
     agent.start_again().await;
     eventually("the restart", async || pid(7001).await != before).await;
+    pid(7008).await;
+    assert!(!try_sh("pgrep -fx 'sleep 7005'").await.success(), "the old static pod runs beside it");
     control_plane.start().await;
     until("pod/web", STATE, "true 1").await;
 }
