@@ -37,5 +37,5 @@ pub use server::Server;
 pub use shim::Shim;
 
 #[cfg(all(doctest, feature = "fake"))]
-#[doc = include_str!("../../docs/testing-with-the-fake.md")]
+#[doc = include_str!("../../docs/tools/testing-with-the-fake.md")]
 struct TestingWithTheFake;

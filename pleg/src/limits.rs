@@ -1,4 +1,4 @@
-//! Fixed bounds and delays. `docs/pleg.md` lists them.
+//! Fixed bounds and delays. `docs/agents/pleg.md` lists them.
 
 use std::time::Duration;
 

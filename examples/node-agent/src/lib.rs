@@ -19,5 +19,5 @@ pub use options::Options;
 pub use root::Root;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/writing-an-agent.md")]
+#[doc = include_str!("../../../docs/agents/README.md")]
 struct Guide;

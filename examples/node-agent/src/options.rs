@@ -13,7 +13,9 @@ use crate::kubelet_config::{Flags, KubeletConfig};
 /// A small kubelet: runs Pod manifests on a CRI runtime.
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "node-agent", version, args_override_self = true)]
-#[command(after_help = "The kubelet's other flags are taken too: see docs/kubelet-config.md.")]
+#[command(
+    after_help = "The kubelet's other flags are taken too: see docs/operators/kubelet-config.md."
+)]
 pub struct Options {
     /// A manifest file, or a folder of them, to run and watch
     #[arg(long, value_name = "PATH")]

@@ -326,7 +326,7 @@ fn the_tutorial_quotes_the_real_code() {
         include_str!("../../src/lib.rs"),
         include_str!("../../src/main.rs"),
     ));
-    let tutorial = include_str!("../../../../docs/writing-a-shim.md");
+    let tutorial = include_str!("../../../../docs/runtimes/README.md");
     let quotes: Vec<_> = tutorial.split("```").filter_map(|it| it.strip_prefix("rust\n")).collect();
     assert!(!quotes.is_empty());
     for quote in quotes {

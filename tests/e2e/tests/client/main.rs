@@ -1,4 +1,4 @@
-//! `cri-client` against each runtime in `docs/compatibility.md`.
+//! `cri-client` against each runtime in `docs/tools/compatibility.md`.
 
 mod events;
 mod logs;
@@ -10,7 +10,7 @@ use cri_e2e::{Containerd, Daemon, eventually};
 
 const IMAGE: &str = "busybox:1.36";
 
-/// `column` is the runtime's in `docs/compatibility.md`.
+/// `column` is the runtime's in `docs/tools/compatibility.md`.
 async fn check(mut runtime: Daemon, column: &str) {
     let cri = eventually("discovery", async || Client::discover().await).await;
     assert_eq!(cri.endpoint().unwrap().path(), runtime.socket());

@@ -1,4 +1,4 @@
-//! Calls every RPC, and compares the outcomes with `docs/compatibility.md`.
+//! Calls every RPC, and compares the outcomes with `docs/tools/compatibility.md`.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -14,7 +14,7 @@ use futures::TryStreamExt;
 
 use crate::IMAGE;
 
-const TABLE: &str = include_str!("../../../../docs/compatibility.md");
+const TABLE: &str = include_str!("../../../../docs/tools/compatibility.md");
 /// What containerd and CRI-O say to a checkpoint on a node without CRIU.
 const WITHOUT_CRIU: [&str; 2] = ["criu", "checkpoint/restore support not available"];
 
@@ -240,7 +240,7 @@ pub async fn match_the_table(runtime: &Daemon, column: &str) -> Vec<Rpc> {
         seen.0.iter().filter(|&(rpc, outcome)| table.get(rpc) != Some(outcome)).collect();
     assert!(
         differences.is_empty(),
-        "docs/compatibility.md should say, for {column}: {differences:?}"
+        "docs/tools/compatibility.md should say, for {column}: {differences:?}"
     );
     Rpc::ALL.iter().copied().filter(|rpc| seen.0[rpc.name()] == "yes").collect()
 }

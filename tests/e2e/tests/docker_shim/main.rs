@@ -43,6 +43,6 @@ async fn critest_passes() {
     let node = Node::start().await;
     let Some(result) = critest(node.shim.socket(), &[], &[]).await else { return };
     assert_eq!(result.failed, [""; 0]);
-    // `docs/docker-shim.md` accounts for the rest.
+    // `docs/operators/docker-shim.md` accounts for the rest.
     assert!(result.passed.len() >= 99 || std::env::var_os("CRITEST_FOCUS").is_some());
 }
