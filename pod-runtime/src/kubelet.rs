@@ -10,6 +10,10 @@ use cri_images::ImageRef;
 use k8s_openapi::api::core::v1::Volume;
 use serde::de::DeserializeOwned;
 
+/// The kubelet's `defaultRootDir`.
+#[cfg(any(feature = "cluster", feature = "csi"))]
+pub(crate) const KUBELET_DIR: &str = "/var/lib/kubelet";
+
 /// The kubelet's `HashContainer` since 1.31. A kubelet restarts each container that has another.
 ///
 /// It is the 32-bit FNV-1a of how Go's spew prints the bytes of a JSON object.

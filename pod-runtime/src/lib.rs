@@ -64,6 +64,9 @@ mod handler;
 
 mod builder;
 
+#[cfg(feature = "cluster")]
+pub mod cluster;
+
 pub use builder::{Builder, PodRuntime, Stopped};
 pub use context::PodContext;
 pub use desired::DesiredPod;

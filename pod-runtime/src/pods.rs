@@ -25,7 +25,7 @@ use crate::observe::Inspector;
 use crate::reason::Failure;
 use crate::record::Records;
 use crate::spec::ParsedPod;
-use crate::util::lock;
+use crate::util::{changes, lock};
 use crate::volume_usage::{VolumeMeter, VolumeUsage};
 
 /// Sees and steers the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to clone.
@@ -176,9 +176,7 @@ impl Pods {
 
     /// An item whenever [`node_status`](Self::node_status) has changed.
     pub fn node_status_changes(&self) -> impl Stream<Item = ()> + Send + use<> {
-        futures::stream::unfold(self.signals.node_status.subscribe(), |mut parts| async {
-            parts.changed().await.ok().map(|()| ((), parts))
-        })
+        changes(self.signals.node_status.subscribe())
     }
 }
 

@@ -25,6 +25,31 @@ pub(crate) fn wakes(
     })
 }
 
+/// The changes of a watch channel as a stream, to wake a manager with.
+pub(crate) fn changes<T: Send + Sync>(
+    receiver: tokio::sync::watch::Receiver<T>,
+) -> impl futures::Stream<Item = ()> + Send {
+    futures::stream::unfold(receiver, |mut receiver| async {
+        receiver.changed().await.ok().map(|()| ((), receiver))
+    })
+}
+
+/// One run of a continuous manager whose work can be dropped at any await.
+pub(crate) async fn until_stopped(
+    stop: syncloop_core::Stop,
+    work: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<()> {
+    tokio::select! {
+        () = stop => Ok(()),
+        outcome = work => outcome,
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is what kube uses here")]
+pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 /// 128-bit FNV-1a in hex. Its results are stored, so it must not vary between builds.
 pub fn fingerprint(bytes: &[u8]) -> String {
     const OFFSET: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;

@@ -152,22 +152,25 @@ impl Agent {
         let path = options.manifests.as_deref().or(options.static_pod_path());
         // First, so that of two pods that arrive together the static one is admitted first.
         let source = path.map(|path| (path, sync_loop.feed("manifests")));
-        let member = cluster::Member {
+        let join = cluster::Join {
             options: &options.cluster,
             config: &options.file,
-            pods: &pods,
-            given_ips: &options.node_ip,
+            node_ips: &options.node_ip,
             affinity,
             node_api,
             metrics,
         };
-        let mirrors;
-        (sync_loop, mirrors) = cluster::join(sync_loop, member).await?;
+        runtime.sync_loop = sync_loop;
+        let (mut runtime, cluster) = cluster::join(runtime, join).await?;
+        let mut sync_loop = runtime.sync_loop;
         let mut audience = Audience { sink: Arc::new(console), census: None };
-        if let Some(mirrors) = mirrors.filter(|_| options.is_kubelet()) {
+        if let Some(cluster) = cluster.filter(|_| options.is_kubelet()) {
             match options.static_pod_path() {
-                Some(_) => audience = mirrors.audience(),
-                None => mirrors.expect_none(),
+                Some(_) => {
+                    audience.sink = cluster.mirror_pod_sink();
+                    audience.census = Some(Box::new(move |names| cluster.set_static_pods(names)));
+                }
+                None => cluster.set_static_pods(Some(Default::default())),
             }
         }
         if let Some((path, feed)) = source {

@@ -7,6 +7,7 @@ mod kubelet_config;
 mod manifests;
 mod metrics;
 mod monitor;
+mod node_api;
 mod options;
 mod root;
 mod serve;

@@ -13,6 +13,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::io::InspectReader;
 
 use super::url::authority;
+use crate::util::crypto_provider;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -56,13 +57,8 @@ pub(super) async fn tls(
     }
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, which a probe has no use for")]
-pub(super) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 static TLS: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
-    let provider = provider();
+    let provider = Arc::new(crypto_provider());
     let mut schemes = provider.signature_verification_algorithms.supported_schemes();
     // ring cannot verify this one, but nothing is verified.
     schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);

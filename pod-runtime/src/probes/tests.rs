@@ -12,8 +12,9 @@ use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::check::{Answer, Target};
-use super::connection::{Stream, provider, serve};
+use super::connection::{Stream, serve};
 use crate::event::PodEvent;
+use crate::util::crypto_provider;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const OK: &str = "HTTP/1.1 200 OK\r\n\r\n";
@@ -131,7 +132,7 @@ async fn only_a_hook_falls_back_to_http_and_without_its_credentials() {
 fn acceptor(protocol: &str) -> tokio_rustls::TlsAcceptor {
     let made = rcgen::generate_simple_self_signed(["pod.invalid".into()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
-    let config = rustls::ServerConfig::builder_with_provider(provider());
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(crypto_provider()));
     let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
     config.alpn_protocols = vec![protocol.into()];

@@ -79,6 +79,12 @@ pub fn is_terminal(status: &PodStatus) -> bool {
     matches!(text(&status.phase), "Succeeded" | "Failed")
 }
 
+/// Whether any container has been created.
+#[cfg(feature = "cluster")]
+pub(crate) fn has_run(status: &PodStatus) -> bool {
+    crate::spec::container_statuses(status).any(|container| container.container_id.is_some())
+}
+
 /// Computes a pod's status. A terminal one never changes again.
 pub(crate) fn compute(
     pod: &ParsedPod,

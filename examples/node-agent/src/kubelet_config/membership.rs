@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Taint;
+use pod_runtime::cluster::ClusterConfig;
 use serde::Deserialize;
 
 use super::scalar::{GoDuration, Parsed};
@@ -16,9 +17,9 @@ pub(super) const STANDALONE: [&str; 4] =
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Membership {
     register_node: Option<bool>,
-    pub register_with_taints: Vec<Taint>,
+    register_with_taints: Vec<Taint>,
     #[serde(rename = "providerID")]
-    pub provider_id: String,
+    provider_id: String,
     pub rotate_certificates: bool,
     node_status_max_images: Option<i32>,
     node_lease_duration_seconds: u16,
@@ -40,25 +41,24 @@ impl Membership {
         self.register_node.unwrap_or(true)
     }
 
-    /// A negative number lifts the limit.
-    pub fn max_images(&self) -> usize {
-        self.node_status_max_images.unwrap_or(50).try_into().unwrap_or(usize::MAX)
-    }
-
-    pub fn lease_duration(&self) -> Duration {
-        let given = Duration::from_secs(self.node_lease_duration_seconds.into());
-        GoDuration(given).or(Duration::from_secs(40))
-    }
-
-    /// Between looks at the node's status.
-    pub fn update_period(&self) -> Duration {
-        self.node_status_update_frequency.0.or(Duration::from_secs(10))
-    }
-
-    /// An unchanged status is still reported this often. As with the kubelet, it follows an update
-    /// period that is given.
-    pub fn report_period(&self) -> Duration {
-        let usual = self.node_status_update_frequency.0.or(Duration::from_secs(300));
-        self.node_status_report_frequency.0.or(usual)
+    /// Overrides the defaults in `config` with the settings that are given.
+    pub fn apply(&self, config: &mut ClusterConfig) {
+        config.register_node = self.registers();
+        config.register_with_taints.clone_from(&self.register_with_taints);
+        config.provider_id.clone_from(&self.provider_id);
+        config.rotate_certificates = self.rotate_certificates;
+        if let Some(count) = self.node_status_max_images {
+            // A negative number lifts the limit.
+            config.node_status_max_images = count.try_into().unwrap_or(usize::MAX);
+        }
+        let lease = GoDuration(Duration::from_secs(self.node_lease_duration_seconds.into()));
+        config.node_lease_duration = lease.or(config.node_lease_duration);
+        let Parsed(update) = self.node_status_update_frequency;
+        let Parsed(report) = self.node_status_report_frequency;
+        config.node_status_update_frequency = update.or(config.node_status_update_frequency);
+        // As in the kubelet's `SetDefaults_KubeletConfiguration`, an update frequency that is given
+        // is the default of the report frequency.
+        config.node_status_report_frequency =
+            report.or(update.or(config.node_status_report_frequency));
     }
 }

@@ -14,6 +14,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use cri_api::async_trait;
+use futures::FutureExt;
 use syncloop_core::Manager;
 
 pub use self::settings::EvictionSettings;
@@ -25,6 +26,7 @@ use crate::error::BoxError;
 use crate::pods::Startup;
 use crate::reason::{Failure, Reason};
 use crate::spec::Problem;
+use crate::util::until_stopped;
 
 /// The kubelet's eviction manager.
 ///
@@ -81,16 +83,7 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let watcher = watcher.clone();
-    Manager::continuous(move |stop| {
-        let watch = watch(watcher.clone());
-        async move {
-            tokio::select! {
-                () = watch => {}
-                _ = stop => {}
-            }
-            anyhow::Ok(())
-        }
-    })
+    Manager::continuous(move |stop| until_stopped(stop, watch(watcher.clone()).map(Ok)))
 }
 
 impl fmt::Debug for Eviction {

@@ -22,6 +22,7 @@ use crate::pods::{Pods, Startup};
 use crate::reason::{Failure, Reason};
 use crate::spec::{CRITICAL_PRIORITY, PodExt};
 use crate::status::disruption_target;
+use crate::util::until_stopped;
 
 const MESSAGE: &str = "the node is shutting down";
 
@@ -116,12 +117,7 @@ impl ResourceManager for NodeShutdown {
         let task = Manager::continuous(move |stop| {
             let this = self.clone();
             let pods = pods.clone();
-            async move {
-                tokio::select! {
-                    failed = this.watch(&pods) => failed,
-                    _ = stop => Ok(()),
-                }
-            }
+            until_stopped(stop, async move { this.watch(&pods).await })
         });
         startup.spawn("shutdown", task);
         Ok(())

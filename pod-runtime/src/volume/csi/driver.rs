@@ -11,12 +11,11 @@ use tonic::{Code, Request, Response, Status};
 use super::api::node_client::NodeClient;
 use super::api::{self, Capability, Empty, VolumeCapability};
 use crate::grpc;
+use crate::kubelet::KUBELET_DIR;
 
 /// For a call that changes something: the kubelet's `csiTimeout`.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(120);
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
-
-pub(super) const KUBELET_DIR: &str = "/var/lib/kubelet";
 
 /// The key of the pod's service account tokens in a volume's context.
 pub(super) const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";

@@ -11,8 +11,9 @@ use tokio::sync::watch;
 use tonic::transport::Channel;
 
 use super::api::NodeInfo;
-use super::driver::{Driver, KUBELET_DIR};
+use super::driver::Driver;
 use crate::grpc;
+use crate::kubelet::KUBELET_DIR;
 use crate::node_status::NodeStatus;
 use crate::plugin_watcher::{Plugin, PluginHandler};
 use crate::spec::is_domain;

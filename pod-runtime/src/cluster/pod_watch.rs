@@ -1,0 +1,106 @@
+//! Watches the pods that are bound to this node. Until that works, the pods of an earlier agent go on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client};
+use syncloop_core::{Manager, Update};
+use tokio::time::Instant;
+
+use super::checkpoint::Checkpoint;
+use super::list_watch::{Change, ListWatch};
+use super::mirror_pods::MirrorPods;
+use super::node_cache::NodeCache;
+use super::pod_store::{PodStore, is_new};
+use crate::spec::PodExt;
+use crate::static_pods::mirrored_uid;
+use crate::util::{unblock, until_stopped};
+
+/// After a reboot the network is often late, and the cluster may have moved a pod meanwhile. So a pod
+/// that has no sandbox is started from its copy only once the outage has lasted this long.
+const RESTART_AFTER: Duration = Duration::from_secs(30);
+
+pub(super) struct PodWatch {
+    pub client: Client,
+    pub running: crate::pods::Pods,
+    pub pods: Arc<PodStore>,
+    pub mirrors: Arc<MirrorPods>,
+    pub node: Arc<NodeCache>,
+    pub checkpoint: Arc<Checkpoint>,
+    pub started: Instant,
+}
+
+impl PodWatch {
+    pub fn manager(self) -> Manager {
+        let this = Arc::new(self);
+        Manager::continuous(move |stop| until_stopped(stop, this.clone().run()))
+    }
+
+    /// Ends at the first failure, so that each recovery begins with a whole list.
+    async fn run(self: Arc<Self>) -> Result<()> {
+        let outcome = self.follow().await;
+        if let Err(error) = &outcome {
+            self.pods.connected.send_replace(false);
+            if !self.checkpoint.has_listed() {
+                self.resume().await;
+            }
+            self.pods.to_run.send(Update::failed(format!("{error:#}")));
+        }
+        outcome
+    }
+
+    async fn follow(&self) -> Result<()> {
+        let fields = format!("spec.nodeName={}", self.running.host().name);
+        let mut watch = ListWatch::<Pod>::new(Api::all(self.client.clone()), "watch pods", &fields);
+        loop {
+            match watch.next().await? {
+                Change::Listed(all) => {
+                    let (mirrors, pods): (Vec<_>, Vec<_>) =
+                        all.into_iter().partition(|pod| mirrored_uid(pod).is_some());
+                    let new = Vec::from_iter(pods.iter().filter(|pod| self.is_unseen(pod)));
+                    self.node.refresh_for(&new).await?;
+                    self.mirrors.replace(mirrors);
+                    self.pods.replace(pods);
+                    self.checkpoint.mark_listed();
+                }
+                Change::Applied(pod) if mirrored_uid(&pod).is_some() => self.mirrors.put(pod),
+                Change::Deleted(pod) if mirrored_uid(&pod).is_some() => self.mirrors.remove(&pod),
+                Change::Applied(pod) => {
+                    if self.is_unseen(&pod) {
+                        self.node.refresh_for(&[&pod]).await?;
+                    }
+                    self.pods.put(pod);
+                }
+                Change::Deleted(pod) => self.pods.remove(&pod),
+            }
+        }
+    }
+
+    fn is_unseen(&self, pod: &Pod) -> bool {
+        is_new(pod) && self.pods.get(pod.uid()).is_none()
+    }
+
+    /// These are single updates and no whole set, so nothing else on the node is taken for an orphan.
+    async fn resume(&self) {
+        let checkpoint = self.checkpoint.clone();
+        let host = self.running.host().clone();
+        let mut pods = unblock(move || {
+            let mut pods = checkpoint.pods();
+            // A pod loses its directory when it ends, also under a kubelet.
+            pods.retain(|pod| host.pod_dir(pod.uid()).exists());
+            pods
+        })
+        .await;
+        pods.retain(|pod| self.pods.get(pod.uid()).is_none());
+        if !pods.is_empty() && self.started.elapsed() < RESTART_AFTER {
+            let ready = self.running.client().sandboxes().ready().await.unwrap_or_default();
+            pods.retain(|pod| ready.iter().any(|sandbox| sandbox.pod.uid.as_str() == pod.uid()));
+        }
+        for pod in pods {
+            tracing::info!(pod = pod.full_name(), "going on from its copy, without the API server");
+            self.pods.resume(pod);
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Remembers what pods have looked up, for as long as one of those pods exists.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use tokio::time::{Instant, timeout};
+
+use crate::util::lock;
+
+/// How long a pod waits for a newer value when there is an older one to give it.
+pub(super) const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long an older value is given without asking, after asking has failed.
+const TTL_AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+struct Cached<T> {
+    value: T,
+    fetched_at: Instant,
+    ttl: Duration,
+}
+
+/// Locked during a request, so that pods that ask together share it.
+type Entry<T> = tokio::sync::Mutex<Option<Cached<T>>>;
+
+pub(super) struct TtlCache<T>(Mutex<HashMap<String, Weak<Entry<T>>>>);
+
+/// One pod's hold on the entries that it has used.
+pub(super) struct PodRefs {
+    pub since: Instant,
+    entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+}
+
+impl PodRefs {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), entries: Mutex::default() }
+    }
+
+    /// The entry under this key, which is made if no pod holds one.
+    pub fn hold<K: Eq + Hash, E: Send + Sync + 'static>(
+        &self,
+        entries: &Mutex<HashMap<K, Weak<E>>>,
+        key: K,
+        new: impl FnOnce() -> E,
+    ) -> Arc<E> {
+        let mut entries = lock(entries);
+        let entry = entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            entries.retain(|_, entry| entry.strong_count() > 0);
+            let entry = Arc::new(new());
+            entries.insert(key, Arc::downgrade(&entry));
+            entry
+        });
+        let mut held = lock(&self.entries);
+        if !held.iter().any(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(&entry))) {
+            held.push(entry.clone());
+        }
+        entry
+    }
+
+    /// For a pod that has ended, and may stay in the API server for long.
+    pub fn release(&self) {
+        lock(&self.entries).clear();
+    }
+}
+
+impl<T: Clone + Send + 'static> TtlCache<T> {
+    pub fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// `fetch` gives a value and how long it is good for. A new pod never starts from a value older
+    /// than itself, unless the API server fails: then any pod gets the last one known.
+    pub async fn get(
+        &self,
+        key: String,
+        refs: &PodRefs,
+        fetch: impl Future<Output = Result<(T, Duration)>>,
+    ) -> Result<T> {
+        let entry = refs.hold(&self.0, key, Entry::default);
+        let mut entry = entry.lock().await;
+        let fetched_at = Instant::now();
+        let Some(cached) = &mut *entry else {
+            let (value, ttl) = fetch.await?;
+            return Ok(entry.insert(Cached { value, fetched_at, ttl }).value.clone());
+        };
+        if cached.fetched_at < refs.since || fetched_at - cached.fetched_at >= cached.ttl {
+            match timeout(REFRESH_TIMEOUT, fetch)
+                .await
+                .unwrap_or_else(|_| Err(anyhow!("no answer yet")))
+            {
+                Ok((value, ttl)) => *cached = Cached { value, fetched_at, ttl },
+                Err(error) => {
+                    tracing::debug!("using the last known value: {error:#}");
+                    cached.fetched_at = fetched_at;
+                    cached.ttl = TTL_AFTER_FAILURE;
+                }
+            }
+        }
+        Ok(cached.value.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    async fn get(cache: &TtlCache<u32>, refs: &PodRefs, answer: Option<u32>) -> Option<u32> {
+        advance(Duration::from_secs(1)).await;
+        let fetch = async { answer.map(|value| (value, MINUTE)).ok_or(anyhow!("down")) };
+        cache.get("key".into(), refs, fetch).await.ok()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_is_fetched_again_when_it_is_old_or_older_than_the_pod() {
+        let cache = TtlCache::new();
+        let first = PodRefs::new();
+        assert_eq!(get(&cache, &first, Some(1)).await, Some(1));
+        assert_eq!(get(&cache, &first, Some(2)).await, Some(1));
+        assert_eq!(get(&cache, &PodRefs::new(), Some(3)).await, Some(3));
+        advance(MINUTE).await;
+        assert_eq!(get(&cache, &first, Some(4)).await, Some(4));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_value_outlasts_an_outage_but_not_its_pods() {
+        let cache = TtlCache::new();
+        let pod = PodRefs::new();
+        get(&cache, &pod, Some(1)).await;
+        advance(1000 * MINUTE).await;
+        assert_eq!(get(&cache, &pod, None).await, Some(1));
+        advance(MINUTE).await;
+        assert_eq!(cache.get("key".into(), &pod, std::future::pending()).await.unwrap(), 1);
+        drop(pod);
+        assert_eq!(get(&cache, &PodRefs::new(), None).await, None);
+    }
+}
