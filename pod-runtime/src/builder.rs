@@ -1,4 +1,4 @@
-//! Puts the steps, the seams and the tasks together around one sync loop.
+//! Assembles the pod handler, the plugins and the background tasks around one sync loop.
 
 use std::any::Any;
 use std::convert::Infallible;
@@ -79,8 +79,8 @@ impl PodRuntime {
         &self.pods
     }
 
-    /// A function that lists what is invalid in a pod, or beyond this node's plugins and managers. A
-    /// source can refuse a bad file with it, and keep the pod that it had.
+    /// A function that lists what is invalid in a pod, or beyond this node's plugins and managers.
+    /// A source can refuse a bad file with it, and keep the pod that it had.
     pub fn validator(&self) -> impl Fn(&ParsedPod) -> Vec<Problem> + Send + Sync + use<> {
         let support = self.handler.starter.support.clone();
         move |pod| support.problems(pod)
@@ -121,7 +121,7 @@ impl PodRuntime {
     }
 }
 
-/// A [`PodRuntime`] that syncs no more. An agent whose pods outlive it just drops this.
+/// A [`PodRuntime`] that has been shut down. To leave its pods running, drop this.
 pub struct Stopped {
     cleanup: Arc<Cleanup>,
     followers: TaskTracker,
@@ -159,26 +159,26 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Changes the facts about the node, which start as [`Host::new`] finds them.
+    /// Changes the node's description, which starts as [`Host::new`] finds it.
     pub fn host(mut self, change: impl FnOnce(&mut Host)) -> Self {
         change(&mut self.host);
         self
     }
 
-    /// Adds a kind of volume, or takes one over.
+    /// Adds a volume plugin. It takes precedence over the built-in ones and those added before it.
     pub fn volume(mut self, plugin: impl VolumePlugin + 'static) -> Self {
         self.support.volumes.push(Arc::new(plugin));
         self
     }
 
-    /// Adds a manager, which has its say after those added before it.
+    /// Adds a resource manager. It is called after the built-in ones and those added before it.
     pub fn manager(mut self, manager: impl ResourceManager + 'static) -> Self {
         self.support.managers.push(Arc::new(manager));
         self
     }
 
-    /// Puts the pods in the kubelet's `kubepods` tree, and reserves resources for the rest of the node.
-    /// By default containers are limited, and the runtime chooses their cgroups.
+    /// Puts the pods in the kubelet's `kubepods` tree, and reserves resources for the rest of the
+    /// node. By default containers are limited, and the runtime chooses their cgroups.
     pub fn cgroups(mut self, settings: Cgroups) -> Self {
         let mut managers = self.support.managers.iter_mut();
         if let Some(qos) = managers.find(|manager| manager.name() == Qos::NAME) {
@@ -187,7 +187,7 @@ impl Builder {
         self
     }
 
-    /// Adds a sink that hears of every pod.
+    /// Adds a sink for the statuses and events of every pod.
     pub fn status_sink(mut self, sink: impl StatusSink + 'static) -> Self {
         self.sinks.push(Arc::new(sink));
         self
@@ -202,33 +202,37 @@ impl Builder {
         self
     }
 
-    /// The size at which a container's log is rotated. Default: 10 MiB.
+    /// The size at which a container's log is rotated: the kubelet's `containerLogMaxSize`.
+    /// Default: 10 MiB.
     pub fn max_log_size(mut self, bytes: u64) -> Self {
         self.log_limits.size = bytes;
         self
     }
 
-    /// How many log files one run of a container may have, at least two. Default: five.
+    /// How many log files one run of a container may have, at least two: the kubelet's
+    /// `containerLogMaxFiles`. Default: five.
     pub fn max_log_files(mut self, count: usize) -> Self {
         self.log_limits.files = count.max(2);
         self
     }
 
-    /// Adds a plugin that is asked for a registry's credentials. They are tried after the pod's own.
+    /// Adds a plugin that is asked for a registry's credentials. They are tried after the pod's
+    /// own.
     pub fn credential_provider(mut self, provider: CredentialProvider) -> Self {
         self.providers.push(provider);
         self
     }
 
-    /// The disk use in percent from which unused images are removed, and how long one is kept after a
-    /// pod asked for it. Default: 85, and two minutes.
+    /// The disk use in percent from which unused images are removed, and how long one is kept after
+    /// a pod asked for it: the kubelet's `imageGCHighThresholdPercent` and `imageMinimumGCAge`.
+    /// Default: 85, and two minutes.
     pub fn image_gc(mut self, threshold: u8, min_idle: Duration) -> Self {
         self.image_gc = images::gc::Policy { threshold, min_idle };
         self
     }
 
-    /// Whether a pod fails at the first thing that goes wrong, for batch runs. By default it waits and
-    /// tries again.
+    /// Whether a pod fails at the first thing that goes wrong, for batch runs. By default it waits
+    /// and tries again.
     pub fn fail_fast(mut self, fail_fast: bool) -> Self {
         self.fail_fast = fail_fast;
         self
@@ -238,7 +242,8 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// The runtime does not answer, the state is unreadable or a newer release's, or a plugin fails.
+    /// The runtime does not answer, the state is unreadable or a newer release's, or a plugin
+    /// fails.
     pub async fn build(mut self) -> Result<PodRuntime, Error> {
         self.host.runtime = self.client.version().await?.runtime_name;
         let signals = Arc::<Signals>::default();
@@ -261,7 +266,7 @@ impl Builder {
         let inspector = Inspector::new(Pleg::spawn(client.clone()), &host);
         let mut sync_loop = SyncLoop::new()
             .name("pods")
-            // Starting a whole burst at once is no faster, and leaves the heap fragmented.
+            // Starting more pods at once is no faster, and leaves the heap fragmented.
             .max_syncs(8)
             .slow_after(Duration::from_secs(2))
             .backoff(Backoff::new(Duration::from_secs(1), Duration::from_secs(15)))
@@ -330,10 +335,12 @@ impl Builder {
         let container_gc = every(30, &pods, async |pods: Pods| {
             container_gc::collect(&pods.client, &pods.inspector, &pods.host).await
         });
+        // The kubelet's `ImageGCPeriod`.
         let image_gc = every(300, &pods, move |pods| async move {
             images::gc::collect(&pods.images, &pods.client, image_gc, pods.host.replaces_kubelet)
                 .await
         });
+        // The kubelet's `containerLogMonitorInterval`.
         let logs = every(10, &pods, move |pods| async move {
             log_rotation::rotate_all(&pods.client, &pods.inspector, &pods.host, log_limits).await
         });

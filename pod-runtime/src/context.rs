@@ -1,4 +1,4 @@
-//! A pod in its surroundings.
+//! What plugins are told of a pod, and the lookup of its ConfigMaps and Secrets.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,7 +17,7 @@ use crate::spec::{ParsedPod, PodExt, given};
 pub struct PodContext<'a> {
     /// The node.
     pub host: &'a Host,
-    /// The pod, with the resources that it has been granted.
+    /// The pod. While a resize is pending, it has the resources that it was last allocated.
     pub pod: &'a ParsedPod,
     /// The objects that it may refer to.
     pub objects: &'a dyn ObjectSource,
@@ -48,7 +48,7 @@ impl<'a> PodContext<'a> {
         }
     }
 
-    /// What that handler says it can do.
+    /// The features that the runtime reports for the pod's handler.
     pub(crate) async fn runtime_features(&self, client: &Client) -> Result<RuntimeHandlerFeatures> {
         let name = self.runtime_handler().await?;
         let handler = client.status().await?.handlers.into_iter().find(|it| it.name == name);

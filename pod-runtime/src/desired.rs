@@ -19,7 +19,7 @@ pub struct DesiredPod {
     pub pod: Arc<ParsedPod>,
     /// Where its ConfigMaps and the like come from.
     pub objects: Arc<dyn ObjectSource>,
-    /// Who hears of this pod, beside the sinks that hear of all.
+    /// A sink for this pod alone. The builder's sinks are told of it too.
     pub sink: Option<Arc<dyn StatusSink>>,
 }
 
@@ -35,7 +35,7 @@ impl DesiredPod {
         Self { objects, ..self }
     }
 
-    /// Sets who hears of it.
+    /// Adds a sink for this pod's statuses and events.
     #[must_use]
     pub fn with_sink(self, sink: Arc<dyn StatusSink>) -> Self {
         Self { sink: Some(sink), ..self }
@@ -55,8 +55,8 @@ impl DesiredPod {
     /// The time that the pod has to stop, if it is marked for deletion.
     pub fn deletion_grace(&self) -> Option<Duration> {
         self.pod.metadata.deletion_timestamp.as_ref()?;
-        let given = self.pod.metadata.deletion_grace_period_seconds;
-        Some(given.map_or_else(|| self.pod.grace(), spec::seconds))
+        let seconds = self.pod.metadata.deletion_grace_period_seconds;
+        Some(seconds.map_or_else(|| self.pod.grace(), spec::seconds))
     }
 }
 

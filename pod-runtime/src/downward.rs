@@ -9,7 +9,8 @@ use crate::context::PodContext;
 use crate::spec::{PodExt, Quantity, given, subscript};
 
 pub(crate) fn field(context: PodContext<'_>, path: &str) -> Result<String> {
-    let (pod, metadata) = (context.pod, &context.pod.metadata);
+    let pod = context.pod;
+    let metadata = &context.pod.metadata;
     let (path, key) = subscript(path).map_or((path, None), |(map, key)| (map, Some(key)));
     Ok(match path {
         "metadata.name" => pod.name().into(),
@@ -27,8 +28,8 @@ pub(crate) fn field(context: PodContext<'_>, path: &str) -> Result<String> {
     })
 }
 
-/// A limit or request in units of the divisor, rounded up. A container with no limit has its pod's, or
-/// else all that the node can give: the kubelet's `defaultPodLimitsForDownwardAPI`.
+/// A limit or request in units of the divisor, rounded up. A container with no limit has its pod's,
+/// or else all that the node can give: the kubelet's `defaultPodLimitsForDownwardAPI`.
 pub(crate) fn resource(
     context: PodContext<'_>,
     own_name: &str,

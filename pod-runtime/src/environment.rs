@@ -7,8 +7,9 @@ use crate::context::{Data, Object, PodContext};
 use crate::downward;
 use crate::spec::{list, text};
 
-/// For all of a container's variables, and again for its command and arguments. References can double
-/// a value with each variable. Linux takes 2 MiB for both together, by default.
+/// The limit for all of a container's variables after expansion, and again for its command and
+/// arguments. Without one, each variable could double the size of the last by referring to it
+/// twice. By default, Linux allows 2 MiB for both together.
 const MAX_BYTES: usize = 4 << 20;
 
 /// What is left of [`MAX_BYTES`].
@@ -30,7 +31,8 @@ impl Budget {
 pub(crate) struct Environment(Data);
 
 impl Environment {
-    /// Later sources win: Services, then `envFrom`, then `env`.
+    /// The kubelet's `makeEnvironmentVariables`. Later sources win: Services, then `envFrom`, then
+    /// `env`.
     pub(crate) async fn of(context: PodContext<'_>, container: &Container) -> Result<Self> {
         let services =
             context.objects.service_env(context.pod).await.map_err(anyhow::Error::from_boxed)?;
@@ -62,8 +64,8 @@ impl Environment {
         Ok(env)
     }
 
-    /// What a probe's command can refer to: the kubelet's `ExpandContainerCommandOnlyStatic`, for which a
-    /// variable with a `valueFrom` is empty.
+    /// What a probe's command can refer to: the kubelet's `ExpandContainerCommandOnlyStatic`, for
+    /// which a variable with a `valueFrom` is empty.
     pub(crate) fn literal(container: &Container) -> Self {
         let variables = list(&container.env).iter();
         Self(variables.map(|it| (it.name.clone(), text(&it.value).into())).collect())
@@ -103,7 +105,8 @@ fn expand<'a>(
 ) -> Result<Vec<u8>> {
     let mut out = Vec::new();
     let mut push = |bytes: &[u8]| budget.spend(bytes.len()).map(|()| out.extend_from_slice(bytes));
-    // Without this, each `$(` that is never closed would search to the end again.
+    // The length of the text after the last `)`. A `$(` in there is never closed, and searching for
+    // its end each time would take quadratic time.
     let unclosed_tail = template.rsplit(')').next().map_or(0, str::len);
     let mut rest = template;
     while let Some((before, after)) = rest.split_once('$') {

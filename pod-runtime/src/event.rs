@@ -17,12 +17,12 @@ pub struct PodEvent {
 }
 
 impl PodEvent {
-    /// An event in the ordinary course of things.
+    /// An event of type `Normal`.
     pub fn normal(reason: Reason, message: impl Into<String>) -> Self {
         Self { warning: false, reason, message: message.into(), container: None }
     }
 
-    /// An event that reports a fault.
+    /// An event of type `Warning`.
     pub fn warning(reason: Reason, message: impl Into<String>) -> Self {
         Self { warning: true, ..Self::normal(reason, message) }
     }

@@ -11,7 +11,7 @@ use syncloop_core::Manager;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
-/// Dials at the first call, and again after a break.
+/// A channel that connects at the first call, and again whenever the connection has broken.
 pub(crate) fn connect(socket: &Path) -> Channel {
     let socket: Arc<Path> = socket.into();
     let dial = tower::service_fn(move |_| {

@@ -1,4 +1,4 @@
-//! Facts about the machine and the agent's place on it, fixed at start.
+//! The node's name, addresses, capacity and directories, fixed at start.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -12,7 +12,8 @@ use crate::spec::{PodExt, Quantity};
 use crate::util::fingerprint;
 use crate::{kubelet, node_address};
 
-/// The label that marks sandboxes and containers as one agent's. It touches no others.
+/// The label that marks sandboxes and containers as one agent's. An agent leaves all others alone,
+/// unless it [replaces a kubelet](Host::replaces_kubelet).
 pub const OWNER_LABEL: &str = "node-agent.cri/owner";
 
 /// The annotation with the image that the spec named. The runtime reports a resolved one.
@@ -24,6 +25,7 @@ pub(crate) const SIDECAR_ANNOTATION: &str = "node-agent.cri/sidecar";
 /// The annotation with the ids of the images that a container has mounted, between commas.
 pub(crate) const VOLUME_IMAGES_ANNOTATION: &str = "node-agent.cri/volume-images";
 
+/// The kubelet's `DefaultPodLogsDir`.
 const POD_LOGS: &str = "/var/log/pods";
 
 /// The machine, as pods see it.
@@ -38,12 +40,13 @@ pub struct Host {
     pub secondary_ip: Option<IpAddr>,
     /// The value of [`OWNER_LABEL`].
     pub owner: String,
-    /// The agent's state folder.
+    /// The agent's state directory.
     pub root: PathBuf,
-    /// The folder of the pods' log folders.
+    /// The directory that holds each pod's log directory: the kubelet's `podLogsDir`.
     pub logs: PathBuf,
-    /// The folder in which log collectors find a link to each container's log. Unless it is given, it
-    /// is `/var/log/containers` while `logs` is `/var/log/pods`, and otherwise there are no links.
+    /// The directory in which log collectors find a link to each container's log. Unless it is
+    /// given, it is `/var/log/containers` while `logs` is `/var/log/pods`, and otherwise there are
+    /// no links.
     pub log_links: Option<PathBuf>,
     /// What the node can hold.
     pub capacity: Capacity,
@@ -55,13 +58,14 @@ pub struct Host {
     pub cluster_domain: String,
     /// The resolver settings that pods inherit.
     pub resolv_conf: PathBuf,
-    /// Whether containers get a file system and namespaces of their own. If not, a pod that relies on
-    /// that is refused.
+    /// Whether containers get a file system and namespaces of their own. If not, a pod that relies
+    /// on that is refused.
     pub isolates: bool,
-    /// Whether `root` is the root directory of a kubelet that has been stopped. Its pods are then this
-    /// agent's, to adopt or to remove, and volumes are where a kubelet would find them again.
+    /// Whether `root` is the root directory of a kubelet that has been stopped. Its pods are then
+    /// this agent's, to adopt or to remove, and volumes are where a kubelet would find them again.
     pub replaces_kubelet: bool,
-    /// Whether a container that names no seccomp profile gets the runtime's default one, or none.
+    /// Whether a container that names no seccomp profile gets the runtime's default one. If not, it
+    /// is unconfined. This is the kubelet's `seccompDefault`.
     pub seccomp_default: bool,
     /// What the managers report of the node. The builder connects it.
     pub(crate) reports: Option<watch::Receiver<BTreeMap<String, NodeStatus>>>,
@@ -88,8 +92,8 @@ impl Capacity {
 }
 
 impl Host {
-    /// This machine with the kubelet's defaults and room for 250 pods, for an agent whose state is in
-    /// `root`.
+    /// This machine with the kubelet's defaults and room for 250 pods, for an agent whose state is
+    /// in `root`.
     pub fn new(root: &Path) -> Self {
         Self {
             name: hostname(),
@@ -117,8 +121,8 @@ impl Host {
         NodeStatus::sum(reports.borrow().values()).allocatable().get(resource)
     }
 
-    /// The address of this machine that the node's name resolves to, which a kubelet prefers to that
-    /// of the default route. This blocks.
+    /// The address of this machine that the node's name resolves to, which a kubelet prefers to
+    /// that of the default route. This blocks.
     pub fn resolve_name(&self) -> Option<IpAddr> {
         node_address::of_name(&self.name)
     }
@@ -128,8 +132,8 @@ impl Host {
         [self.ip].into_iter().chain(self.secondary_ip).collect()
     }
 
-    /// The kubelet's `sortPodIPs`: the first address of each family, the node's own family first. The
-    /// API server refuses a status with more.
+    /// The kubelet's `sortPodIPs`: the first address of each family, the node's own family first.
+    /// The API server refuses a status with more.
     pub(crate) fn pod_ips(&self, all: &[IpAddr]) -> Vec<String> {
         let first = |is_ipv4| all.iter().find(|ip| ip.is_ipv4() == is_ipv4);
         let families = [self.ip.is_ipv4(), self.ip.is_ipv6()];
@@ -146,7 +150,7 @@ impl Host {
         self.pod_dir(uid).join("containers").join(container).join(attempt.to_string())
     }
 
-    /// The folder of a pod's volumes and generated files.
+    /// The directory of a pod's volumes and generated files.
     pub fn pod_dir(&self, uid: &str) -> PathBuf {
         self.root.join("pods").join(uid)
     }
@@ -157,7 +161,7 @@ impl Host {
         self.pod_dir(uid).join("volumes").join(plugin).join(&volume.name)
     }
 
-    /// The folder of a pod's logs, in the kubelet's layout.
+    /// The directory of a pod's logs: the kubelet's `BuildPodLogsDirectory`.
     pub fn log_dir(&self, pod: &Pod) -> PathBuf {
         let room = 255_usize.saturating_sub(pod.namespace().len() + pod.uid().len() + 2);
         let name: String = pod.name().chars().take(room).collect();
@@ -189,7 +193,7 @@ fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_lowercase()
 }
 
-/// All of them, whatever affinity or quota the agent itself has been given.
+/// The machine's CPUs, regardless of the agent's own affinity or quota.
 #[cfg(target_os = "linux")]
 fn online_cpus() -> Option<usize> {
     Some(<procfs::KernelStats as procfs::CurrentSI>::current().ok()?.cpu_time.len())

@@ -1,4 +1,5 @@
-//! What a kubelet leaves on a node, and what it must find there to take the node back.
+//! The kubelet's hashes, file names and checkpoints, which let the agent take a node over from a
+//! kubelet and hand it back.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,7 +15,8 @@ use serde::de::DeserializeOwned;
 #[cfg(any(feature = "cluster", feature = "csi"))]
 pub(crate) const KUBELET_DIR: &str = "/var/lib/kubelet";
 
-/// The kubelet's `HashContainer` since 1.31. A kubelet restarts each container that has another.
+/// The kubelet's `HashContainer` since 1.31. A kubelet restarts any container whose hash annotation
+/// differs from this.
 ///
 /// It is the 32-bit FNV-1a of how Go's spew prints the bytes of a JSON object.
 pub(crate) fn container_hash(name: &str, image: &str) -> String {
@@ -25,7 +27,8 @@ pub(crate) fn container_hash(name: &str, image: &str) -> String {
     format!("{:x}", printed.bytes().fold(0x811c_9dc5, step))
 }
 
-/// The image that the spec named when a kubelet made this container, given the one that it names now.
+/// The image that a kubelet created this container from. It is `wanted` if the container matches
+/// the current spec, and otherwise what the runtime reports.
 ///
 /// The kubelet records only a hash of the name, and the runtime may report any tag of the image.
 pub(crate) fn image_of(status: &ContainerStatus, wanted: &str) -> String {

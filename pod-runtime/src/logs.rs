@@ -9,11 +9,11 @@ use crate::host::Host;
 use crate::spec::PodExt;
 use crate::util::unblock;
 
-/// What is left of a file name's 255 bytes beside `.log`.
+/// The kubelet's `ext4MaxFileNameLen`, less `.log`.
 const MAX_LINK_STEM: usize = 251;
 
-/// Links to a run's log under the name of the kubelet's `legacyLogSymlink`, from which log collectors
-/// read the pod and the container's id. The run does not depend on it.
+/// Creates the kubelet's `legacyLogSymlink`, from whose name log collectors read the pod and the
+/// container's id. A failure is only logged.
 pub(crate) async fn link(host: &Host, pod: &Pod, container: &str, id: &str, attempt: u32) {
     let Some(dir) = host.log_link_dir().map(Path::to_owned) else { return };
     let stem = format!("{}_{}_{container}-{id}", pod.name(), pod.namespace()).replace('/', "_");
@@ -24,7 +24,7 @@ pub(crate) async fn link(host: &Host, pod: &Pod, container: &str, id: &str, atte
             return Ok(());
         }
         fs::create_dir_all(dir)?;
-        // With long names the id is cut off, and the run before has the same link.
+        // A long name is cut before the container's id, so the previous run may have the same link.
         cri_fs::remove_all(&link)?;
         std::os::unix::fs::symlink(log, link)
     });
@@ -33,14 +33,14 @@ pub(crate) async fn link(host: &Host, pod: &Pod, container: &str, id: &str, atte
     }
 }
 
-/// Removes the links to a log, or to every log in a folder. This blocks.
+/// Removes the links to a log, or to every log in a directory. This blocks.
 pub(crate) fn unlink(host: &Host, logs: &Path) -> io::Result<()> {
     let links = host.log_link_dir().into_iter().flat_map(entries).map(|(_, link)| link);
     let mut own = links.filter(|link| fs::read_link(link).is_ok_and(|it| it.starts_with(logs)));
     own.try_for_each(cri_fs::remove_all)
 }
 
-/// The log's path, if the runtime reports one inside the agent's log folder.
+/// The log's path, if the runtime reports one inside the agent's log directory.
 pub(crate) fn own_log(host: &Host, container: &pleg::Container) -> Option<PathBuf> {
     Some(PathBuf::from(&container.status.log_path)).filter(|path| path.starts_with(&host.logs))
 }
@@ -51,22 +51,24 @@ pub(crate) fn remove(path: &Path) -> io::Result<()> {
     if path.exists() { fs::remove_file(path) } else { Ok(()) }
 }
 
-/// Deletes the log folder of the pod with this UID, and the links into it. This blocks.
+/// Deletes the log directory of the pod with this UID, and the links into it. This blocks.
 pub(crate) fn remove_pod(host: &Host, uid: &str) -> io::Result<()> {
     let suffix = format!("_{uid}");
-    let mut folders = entries(&host.logs).filter(|(name, _)| name.ends_with(&suffix));
-    folders.try_for_each(|(_, path)| unlink(host, &path).and_then(|()| cri_fs::remove_all(path)))
+    let mut directories = entries(&host.logs).filter(|(name, _)| name.ends_with(&suffix));
+    directories
+        .try_for_each(|(_, path)| unlink(host, &path).and_then(|()| cri_fs::remove_all(path)))
 }
 
-/// One more than the highest `N.log` in a container's folder: the restart count to go on from when
-/// the runtime has lost its containers. This blocks.
+/// One more than the highest `N.log` in a container's directory. It is the restart count to go on
+/// from when the runtime has lost its containers, as in the kubelet's `calcRestartCountByLogDir`.
+/// This blocks.
 pub(crate) fn next_attempt(dir: &Path) -> u32 {
     let numbers =
         entries(dir).filter_map(|(name, _)| name.split_once(".log")?.0.parse::<u32>().ok());
     numbers.max().map_or(0, |highest| highest.saturating_add(1))
 }
 
-/// Oldest first.
+/// A log's rotated files, oldest first.
 pub(crate) fn rotated(log: &Path) -> Vec<PathBuf> {
     let prefix = format!("{}.", log.file_name().unwrap_or_default().display());
     let siblings = entries(log.parent().unwrap_or(log));

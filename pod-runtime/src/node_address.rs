@@ -2,12 +2,12 @@
 
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
-/// The kubelet's `ChooseHostInterface`: an address of the interface that has the default route, IPv4
-/// before IPv6. With no such route the kubelet gives up; this takes any interface that is up, and
-/// loopback only if there is none.
+/// The kubelet's `ChooseHostInterface`: an address of the interface that has the default route,
+/// IPv4 before IPv6. With no such route the kubelet gives up; this takes any interface that is up,
+/// and loopback only if there is none.
 pub(crate) fn discover() -> IpAddr {
     let mut interfaces = if_addrs::get_if_addrs().unwrap_or_default();
-    // Bridges and the like are made after the machine's own cards.
+    // Prefer a low index. Bridges and other virtual interfaces are created after the physical ones.
     interfaces.sort_by_key(|interface| (!interface.is_oper_up(), interface.index));
     let addresses = interfaces.iter().map(|interface| (interface.name.as_str(), interface.ip()));
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
@@ -22,7 +22,8 @@ pub(crate) fn of_name(name: &str) -> Option<IpAddr> {
     resolved.filter(is_own).min_by_key(IpAddr::is_ipv6)
 }
 
-/// The tables are the kernel's own text. procfs has no reader for the second.
+/// The routing tables are the text of `/proc/net/route` and `/proc/net/ipv6_route`. The procfs
+/// crate cannot read the second.
 fn choose(addresses: &[(&str, IpAddr)], ipv4_routes: &str, ipv6_routes: &str) -> IpAddr {
     let is_zero = |hex: &str| hex.bytes().all(|digit| digit == b'0');
     let rows = |table| str::lines(table).map(|row| Vec::from_iter(row.split_whitespace()));

@@ -1,4 +1,5 @@
-//! The observe step: reads a pod afresh, and follows up on what has changed.
+//! The observe step: reads a pod's current state, updates its probes, and reports the containers
+//! that have exited.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{Read, Seek, SeekFrom};
@@ -27,8 +28,9 @@ const MAX_MESSAGE: u64 = 4096;
 const FALLBACK_LINES: u64 = 80;
 const FALLBACK_BYTES: usize = 2048;
 /// How long the report of an exit waits for the run's output to be shown first.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
-/// Logs that are followed at once. Those of dead runs add up while a sink does not take output.
+const OUTPUT_WAIT: Duration = Duration::from_secs(2);
+/// The most logs that are followed at once. While a sink is blocked, the followers of exited
+/// containers would otherwise pile up.
 const MAX_FOLLOWERS: usize = 512;
 
 pub(crate) struct Observer {
@@ -42,7 +44,8 @@ pub(crate) struct Observer {
 #[derive(Default)]
 pub(crate) struct Watch {
     has_observed: bool,
-    /// Runs that have ended and are yet to be reported, which an interrupted step leaves to the next.
+    /// Runs that have exited and are yet to be reported. They are kept here so that none is lost if
+    /// the sync is cancelled.
     unreported: VecDeque<Instance>,
     probes: HashSet<ProbeKey>,
     followers: HashMap<ContainerId, JoinHandle<()>>,
@@ -66,11 +69,12 @@ impl Observer {
             let message = [&run.message, separator, &own].concat();
             record.mark(&run.id, |run| run.message = message);
             if let Some(follower) = watch.followers.get_mut(&run.id) {
-                _ = timeout(OUTPUT_PATIENCE, follower).await;
+                _ = timeout(OUTPUT_WAIT, follower).await;
                 watch.followers.remove(&run.id);
             }
             watch.unreported.pop_front();
-            // The exits in the first look happened under an earlier agent.
+            // An exit that is found by the first observation happened under an earlier agent, and
+            // gets no event.
             if watch.has_observed {
                 let message = format!("exited with code {} ({})", run.exit_code, run.reason);
                 let event = PodEvent {
@@ -80,7 +84,8 @@ impl Observer {
                 record.event(event.with_container(&run.name));
             }
         }
-        // An earlier agent may have ended between a start and the link to its log.
+        // An earlier agent may have been killed after it started a container and before it linked
+        // the log.
         for run in found.containers.iter().filter(|_| !watch.has_observed) {
             let pod = record.desired().pod;
             logs::link(&record.host, &pod, run.name(), run.id.as_str(), run.attempt()).await;
@@ -126,7 +131,8 @@ impl Observer {
         watch.followers.insert(id.clone(), task);
     }
 
-    /// The end of the run's termination message file or, if it asked for that, of its log.
+    /// The kubelet's `getTerminationMessage`: the end of the message file or, with
+    /// `FallbackToLogsOnError`, of the log.
     async fn termination_message(
         &self,
         record: &Record,
@@ -136,7 +142,8 @@ impl Observer {
         let container = found.containers.iter().find(|container| container.id == run.id);
         let mounted = container.and_then(|container| kubelet::message_file(&container.status));
         let own = record.host.message_file(&record.uid, &run.name, run.attempt);
-        // Any other mount at that place could be a file that the pod can turn into a link.
+        // Trust the mount only if it is in the agent's own directory. If a volume is mounted there,
+        // the pod could have replaced the file by a link to any file on the node.
         let path = mounted.filter(|path| path.parent() == own.parent()).unwrap_or(own);
         let read = unblock(move || {
             let mut file = std::fs::File::open(path)?;

@@ -1,4 +1,5 @@
-//! Finds the plugins that put a socket in `plugins_registry`, and hands each to the handler of its type.
+//! Finds the plugins that put a socket in `plugins_registry`, and hands each to the handler of its
+//! type.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -25,9 +26,10 @@ pub(crate) mod api {
 }
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
-/// A socket appears a moment before its plugin listens, and a dead plugin's socket may stay for ever.
+/// A socket appears a moment before its plugin listens, and a dead plugin's socket may stay for
+/// ever.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(120));
-/// Between looks at the directory, in case a change was not announced.
+/// How often the directory is scanned, in case inotify has missed a change.
 const RESCAN: Duration = Duration::from_secs(30);
 /// The most entries that are looked at, in the directory and below it.
 const MAX_ENTRIES: usize = 4096;
@@ -42,7 +44,7 @@ pub(crate) struct Plugin {
     pub socket: PathBuf,
 }
 
-/// Takes the plugins of one type.
+/// Handles the plugins of one type: the kubelet's `PluginHandler`.
 #[async_trait]
 pub(crate) trait PluginHandler: Send + Sync {
     /// The plugin is told of an error, and is asked again later.
@@ -71,7 +73,8 @@ impl PluginHandlers {
     }
 }
 
-/// A plugin that restarts makes a new socket at the same path, often with the same inode number.
+/// A socket's inode and modification time. A plugin that restarts makes a new socket at the same
+/// path, often with the same inode number, so the time is needed too.
 type Identity = (u64, i64, i64);
 
 struct Registry {
@@ -180,7 +183,7 @@ async fn register(socket: &Path, handlers: &PluginHandlers) -> Result<()> {
         None => Err(anyhow::anyhow!("this node takes no plugin of the type {:?}", info.r#type)),
     };
     let error = outcome.as_ref().err().map(|error| format!("{:.1024}", format!("{error:#}")));
-    // The plugin may exit when it hears of a refusal, and then there is no second try to report.
+    // Logged here and not after the retries, because a plugin may exit when it is refused.
     if let Some(error) = &error {
         tracing::warn!(?socket, "refused a plugin: {error}");
     }

@@ -1,4 +1,5 @@
-//! The handle through which agents, managers and volume plugins see and steer the node's pods.
+//! The handle through which agents, managers and volume plugins inspect and control the node's
+//! pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -28,7 +29,8 @@ use crate::spec::ParsedPod;
 use crate::util::{changes, lock};
 use crate::volume_usage::{VolumeMeter, VolumeUsage};
 
-/// Sees and steers the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to clone.
+/// A handle to inspect and control the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to
+/// clone.
 #[derive(Clone)]
 pub struct Pods {
     pub(crate) host: Arc<Host>,
@@ -40,18 +42,18 @@ pub struct Pods {
     pub(crate) signals: Arc<Signals>,
 }
 
-/// What the handle's users tell the runtime's tasks.
+/// The state that the handle shares with the managers and the background tasks.
 #[derive(Default)]
 pub(crate) struct Signals {
     pub volumes_stale: Arc<Notify>,
-    /// The pods whose volumes are to be refreshed before their turn.
+    /// The pods whose volumes are to be refreshed now, ahead of the periodic refresh.
     pub stale_pods: Mutex<BTreeSet<PodUid>>,
     pub pods_stale: Arc<Notify>,
     pub spare_orphans: AtomicBool,
     pub placement: Placement,
     #[cfg(feature = "csi")]
     pub plugin_handlers: Arc<crate::plugin_watcher::PluginHandlers>,
-    /// Weak, because a plugin keeps a handle of its own.
+    /// Weak, because a plugin holds a [`Pods`] of its own, which would make a reference cycle.
     volume_meters: Mutex<Vec<Weak<dyn VolumeMeter>>>,
     node_status: watch::Sender<BTreeMap<String, NodeStatus>>,
 }
@@ -122,8 +124,8 @@ impl Pods {
         self.workers.evict(uid, why.into(), grace)
     }
 
-    /// Removes unused images that this agent pulled or took over from a kubelet, longest idle first, until
-    /// `bytes` are freed.
+    /// Removes unused images that this agent pulled or took over from a kubelet, longest idle
+    /// first, until `bytes` are freed.
     ///
     /// # Errors
     ///
@@ -195,7 +197,7 @@ pub struct Startup {
 }
 
 impl Startup {
-    /// The handle, to keep.
+    /// The handle to the pods, which the plugin may clone and keep.
     pub fn pods(&self) -> &Pods {
         &self.pods
     }
@@ -211,8 +213,8 @@ impl Startup {
         lock(&self.pods.signals.volume_meters).push(meter);
     }
 
-    /// Says that an earlier agent left something of this pod. If no source lists the pod, it is
-    /// cleaned up like any other.
+    /// Reports that the plugin has found stored state of this pod. If no source lists the pod, it
+    /// is cleaned up as an orphan, which calls the plugin's `release` or `tear_down`.
     pub fn recovered(&mut self, uid: PodUid) {
         self.recovered.push(uid);
     }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-/// Messages quote manifests and peers, and each is kept in a status.
+/// A message can quote a manifest or a peer's reply, and is kept in the pod's status, so its length
+/// is limited.
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 macro_rules! reasons {

@@ -1,4 +1,4 @@
-//! The seam through which pods' statuses, events and output leave.
+//! Where pods' statuses, events and output go.
 
 use cri_api::async_trait;
 use cri_client::logs::LogRecord;
@@ -7,11 +7,11 @@ use k8s_openapi::api::core::v1::PodStatus;
 use crate::event::PodEvent;
 use crate::spec::ParsedPod;
 
-/// Hears what becomes of pods: of all, if it is [given to the builder](crate::Builder::status_sink),
-/// or of [one](crate::DesiredPod::with_sink).
+/// Receives statuses, events and output: of every pod, if it is [given to the
+/// builder](crate::Builder::status_sink), or of [one pod](crate::DesiredPod::with_sink).
 ///
-/// `status` and `event` are called in the middle of a sync. They must queue their work, and must not
-/// block or call [`Pods`](crate::Pods).
+/// `status` and `event` are called in the middle of a sync. They must queue their work, and must
+/// not block or call [`Pods`](crate::Pods).
 #[async_trait]
 pub trait StatusSink: Send + Sync {
     /// The pod's status has changed. Calls for one pod come in order.
@@ -28,6 +28,6 @@ pub trait StatusSink: Send + Sync {
     /// A container printed these lines. Waiting here loses none, and does not stop the pod.
     async fn output(&self, _pod: &ParsedPod, _container: &str, _lines: &[LogRecord]) {}
 
-    /// The pod has left the node, and nothing more will be said of it.
+    /// The pod has been removed from the node. This is the last call for it.
     fn removed(&self, _pod: &ParsedPod) {}
 }

@@ -1,4 +1,4 @@
-//! The seam through which a pod gets the objects that it refers to.
+//! Where a pod gets the objects that it refers to.
 
 use cri_api::async_trait;
 use k8s_openapi::api::authentication::v1::TokenRequestStatus;
@@ -45,8 +45,8 @@ pub trait ObjectSource: Send + Sync {
         Ok(None)
     }
 
-    /// Stores the `capacity`, `conditions` and `allocatedResourceStatuses` of a claim's status, unless
-    /// the claim has changed since it was read. Gives the claim as it then is.
+    /// Stores the `capacity`, `conditions` and `allocatedResourceStatuses` of a claim's status,
+    /// unless the claim has changed since it was read. Gives the claim as it then is.
     async fn update_claim_status(
         &self,
         _claim: &PersistentVolumeClaim,

@@ -1,8 +1,9 @@
-//! The seam through which a volume plugin says how full its volumes are.
+//! How a volume plugin reports the usage of its volumes.
 
 use cri_api::async_trait;
 
-/// Measures volumes that lie outside the pod's directory. See [`Startup::meter`](crate::Startup::meter).
+/// Measures volumes that lie outside the pod's directory. See
+/// [`Startup::meter`](crate::Startup::meter).
 #[async_trait]
 pub trait VolumeMeter: Send + Sync {
     /// The volumes of one pod. A report waits for this, so give up within a few seconds.

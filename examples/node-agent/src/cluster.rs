@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use pod_runtime::PodRuntime;
 use pod_runtime::cluster::{Cluster, ClusterConfig};
 use pod_runtime::manager::NodeAffinity;
+use pod_runtime::spec::is_domain;
 
 use crate::kubelet_config::{General, KubeletConfig};
 use crate::metrics::Metrics;
@@ -22,10 +23,12 @@ pub struct Options {
     /// Join the cluster that this kubeconfig names, and run the pods bound to this node
     #[arg(long, value_name = "FILE", conflicts_with = "once")]
     pub kubeconfig: Option<PathBuf>,
-    /// While --kubeconfig is missing or has expired, ask for a certificate with this one and write it
+    /// While --kubeconfig is missing or has expired, ask for a certificate with this one and write
+    /// it
     #[arg(long, value_name = "FILE", requires = "kubeconfig")]
     pub bootstrap_kubeconfig: Option<PathBuf>,
-    /// Where the node's certificates are kept [default: /var/lib/kubelet/pki in a kubelet's place, else ROOT/pki]
+    /// Where the node's certificates are kept [default: /var/lib/kubelet/pki in a kubelet's place,
+    /// else ROOT/pki]
     #[arg(long, value_name = "DIR")]
     pub cert_dir: Option<PathBuf>,
     /// Labels that the Node registers with
@@ -74,6 +77,11 @@ pub(crate) async fn join(
 ) -> Result<(PodRuntime, Option<Cluster>)> {
     let options = join.options;
     let Some(kubeconfig) = &options.kubeconfig else { return Ok((runtime, None)) };
+    let name = &runtime.pods().host().name;
+    ensure!(
+        is_domain(name),
+        "{name:?} cannot name a node; give --node-name in lower-case letters, digits, dashes and dots"
+    );
     let mut config = default_config(kubeconfig.clone());
     config.bootstrap_kubeconfig.clone_from(&options.bootstrap_kubeconfig);
     config.cert_dir.clone_from(&options.cert_dir);
@@ -85,7 +93,7 @@ pub(crate) async fn join(
     config.external_cloud_provider = options.cloud_provider.as_deref() == Some("external");
     config.provided_node_ips = join.node_ips.into();
     config.serving = join.node_api.as_ref().map(|settings| settings.tls.clone());
-    join.config.membership.apply(&mut config);
+    join.config.node.apply(&mut config);
 
     let (mut runtime, cluster) = Cluster::join(runtime, config).await?;
     if let Some(settings) = join.node_api {

@@ -1,4 +1,4 @@
-//! The running commentary on standard output.
+//! Prints pods' statuses, events and output on standard output.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -15,8 +15,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 
 use crate::util::lock;
 
-/// Events beyond this many bytes are dropped while nobody reads. Containers' output has as much room
-/// again, and beyond that waits in its log file.
+/// The size of the queue for events, and of that for containers' output. While nobody reads
+/// standard output, further events are dropped and further output waits in its log file.
 const QUEUED_BYTES: u32 = 1 << 20;
 
 enum Item {
@@ -42,7 +42,7 @@ impl Console {
         std::thread::spawn(move || {
             while let Some(item) = items.blocking_recv() {
                 match item {
-                    // A reader that has gone away is no reason to disturb the pods.
+                    // A write error, as from a closed pipe, must not affect the pods.
                     Item::Text(text, _slot) => _ = out.write_all(text.as_bytes()),
                     Item::Flush(done) => _ = done.send(()),
                 }
@@ -127,7 +127,9 @@ fn subject(pod: &Pod, container: Option<&str>) -> String {
 
 fn line(time: SystemTime, subject: &str, mark: char, message: &str) -> String {
     let second = cri_api::time::to_nanos(time) / 1_000_000_000;
-    let (hour, minute, second) = (second / 3600 % 24, second / 60 % 60, second % 60);
+    let hour = second / 3600 % 24;
+    let minute = second / 60 % 60;
+    let second = second % 60;
     let parts = message.trim_end_matches(['\r', '\n']).split('\t');
     let message = Vec::from_iter(parts.map(escape_controls)).join("\t");
     format!("{hour:02}:{minute:02}:{second:02} {:<20} {mark} {message}\n", escape_controls(subject))

@@ -19,14 +19,16 @@ use syncloop_core::Manager;
 
 /// In seconds: from a cached read to a slow image pull.
 const BUCKETS: &[f64] = &[0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 120.0];
-/// Between the passes that fold raw samples into buckets, without which they would pile up.
+/// How often raw histogram samples are folded into buckets. If nobody scrapes, they would otherwise
+/// pile up.
 const UPKEEP: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Metrics(PrometheusHandle);
 
 impl Metrics {
-    /// With `record`, it becomes the process's recorder, so make it before anything that has metrics.
+    /// With `record`, this installs the global recorder. Call it before anything registers a
+    /// metric.
     pub fn new(record: bool) -> Result<Self> {
         let recorder = PrometheusBuilder::new().set_buckets(BUCKETS)?.build_recorder();
         let handle = recorder.handle();

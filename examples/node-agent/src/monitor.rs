@@ -12,7 +12,8 @@ use tokio::net::TcpListener;
 use crate::metrics::Metrics;
 use crate::serve::{self, Reply, text};
 
-/// Returns the manager that answers at `address`. `as_kubelet` makes `/healthz` answer as a kubelet's.
+/// Returns the manager that answers at `address`. `as_kubelet` makes `/healthz` answer as a
+/// kubelet's.
 pub(crate) async fn listen(
     address: SocketAddr,
     pods: Pods,
@@ -41,7 +42,7 @@ pub(crate) async fn listen(
     }))
 }
 
-/// Health checkers expect the one word of a healthy kubelet.
+/// `/healthz` as a kubelet answers it. kubeadm and other checkers expect the body `ok`.
 pub(crate) fn healthz(pods: &Pods) -> Reply {
     let reply = verdict(&pods.workers().health(), Component::is_gating);
     if reply.status().is_success() { text(StatusCode::OK, "ok") } else { reply }

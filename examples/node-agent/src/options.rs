@@ -17,7 +17,7 @@ use crate::kubelet_config::{Flags, KubeletConfig};
     after_help = "The kubelet's other flags are taken too: see docs/operators/kubelet-config.md."
 )]
 pub struct Options {
-    /// A manifest file, or a folder of them, to run and watch
+    /// A manifest file, or a directory of them, to run and watch
     #[arg(long, value_name = "PATH")]
     pub manifests: Option<PathBuf>,
 
@@ -29,7 +29,8 @@ pub struct Options {
     #[arg(long, value_name = "DIR", conflicts_with = "once")]
     pub config_dir: Option<PathBuf>,
 
-    /// The runtime's socket [default: with --kubeconfig or --config, the one that crictl would use; else as --process-runtime]
+    /// The runtime's socket [default: with --kubeconfig or --config, the one that crictl would use;
+    /// else as --process-runtime]
     #[arg(long, value_name = "SOCK", visible_alias = "container-runtime-endpoint")]
     pub runtime_endpoint: Option<Endpoint>,
 
@@ -54,9 +55,9 @@ pub struct Options {
     #[arg(long, value_name = "IP", value_delimiter = ',', action = clap::ArgAction::Set)]
     pub node_ip: Vec<IpAddr>,
 
-    /// The folder for the agent's state, which also tells its pods from other agents'
-    /// [default: /var/lib/node-agent; /var/lib/kubelet with --config; ~/.local/state/node-agent with
-    /// no endpoint; a temporary one with --once]
+    /// The directory for the agent's state, which also tells its pods from other agents' [default:
+    /// /var/lib/node-agent; /var/lib/kubelet with --config; ~/.local/state/node-agent with no
+    /// endpoint; a temporary one with --once]
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
 
@@ -64,7 +65,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", conflicts_with = "root")]
     pub root_dir: Option<PathBuf>,
 
-    /// The folder for containers' logs [default: /var/log/pods, or ROOT/logs with no endpoint]
+    /// The directory for containers' logs [default: /var/log/pods, or ROOT/logs with no endpoint]
     #[arg(long, value_name = "DIR")]
     pub pod_logs_dir: Option<PathBuf>,
 
@@ -84,12 +85,14 @@ pub struct Options {
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     pub container_log_max_size: Option<u64>,
 
-    /// The use of the images' disk from which unused images are removed; 100 keeps them all [default: 85]
+    /// The use of the images' disk from which unused images are removed; 100 keeps them all
+    /// [default: 85]
     #[arg(long, value_name = "PERCENT")]
     #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
     pub image_gc_threshold: Option<u8>,
 
-    /// How long an image is kept after a pod last asked for it, however full the disk [default: 120]
+    /// How long an image is kept after a pod last asked for it, however full the disk [default:
+    /// 120]
     #[arg(long, value_name = "SECONDS")]
     pub image_gc_min_age: Option<u64>,
 
@@ -143,16 +146,16 @@ impl Options {
         ensure!(!self.once, "--once cannot go with the kubelet's flags");
         self.node_name =
             self.node_name.map(|it| it.trim().to_lowercase()).filter(|it| !it.is_empty());
-        let given = |text: String| Some(text).filter(|text| !text.is_empty());
+        let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
         let endpoint =
-            |key, text| given(text).map(|it| it.parse::<Endpoint>()).transpose().context(key);
+            |key, text| non_empty(text).map(|it| it.parse::<Endpoint>()).transpose().context(key);
         if self.runtime_endpoint.is_none() && !self.process_runtime {
             self.runtime_endpoint =
                 endpoint("containerRuntimeEndpoint", file.container_runtime_endpoint)?;
         }
         self.image_endpoint =
             self.image_endpoint.or(endpoint("imageServiceEndpoint", file.image_service_endpoint)?);
-        self.pod_logs_dir = self.pod_logs_dir.or(given(file.pod_logs_dir).map(PathBuf::from));
+        self.pod_logs_dir = self.pod_logs_dir.or(non_empty(file.pod_logs_dir).map(PathBuf::from));
         self.cluster_dns = file.cluster_dns;
         if self.allowed_unsafe_sysctls.is_empty() {
             self.allowed_unsafe_sysctls = file.allowed_unsafe_sysctls;

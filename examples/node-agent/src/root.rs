@@ -1,4 +1,4 @@
-//! The agent's state folder.
+//! The agent's state directory.
 
 use std::fs;
 use std::os::unix::net::UnixStream;
@@ -12,7 +12,7 @@ use crate::options::Options;
 /// Where device plugins and CSI drivers look for the node's sockets, and for pods' volumes.
 pub(crate) const KUBELET_DIR: &str = "/var/lib/kubelet";
 
-/// A folder that no other agent is using.
+/// A directory that no other agent is using.
 #[derive(Debug)]
 pub struct Root {
     pub(crate) state: StateDir,
@@ -22,7 +22,7 @@ pub struct Root {
 }
 
 impl Root {
-    /// Chooses the folder, makes it, and locks it.
+    /// Chooses the directory, makes it, and locks it.
     pub fn open(options: &Options) -> Result<Self> {
         let temporary = options.root.is_none() && options.root_dir.is_none() && options.once;
         let path = match options.root.as_ref().or(options.root_dir.as_ref()) {
@@ -55,14 +55,16 @@ impl Root {
                 UnixStream::connect(state.path().join("pod-resources/kubelet.sock")).is_ok();
             ensure!(!is_running, "a kubelet is using {path}; stop it first");
         }
-        // The path alone does not make the agent a kubelet, whose volumes have another layout.
+        // `--root /var/lib/kubelet` alone does not take over from a kubelet, because that would
+        // change the layout of the volumes that an earlier run has made there.
         Ok(Self { state, is_kubelets: is_shared && options.is_kubelet(), temporary })
     }
 }
 
 impl Drop for Root {
     fn drop(&mut self) {
-        // Only once no pod is left, because a pod's folder can hold mounts of the node's files.
+        // A pod's directory can hold mounts of the node's files. So the tree is removed only if
+        // `pods` is empty, which `remove_dir` checks.
         if self.temporary && fs::remove_dir(self.state.path().join("pods")).is_ok() {
             let _ = cri_fs::remove_all(self.state.path());
         }
@@ -73,5 +75,5 @@ fn user_state() -> Result<PathBuf> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
     let usual = || Some(std::env::home_dir()?.join(".local/state"));
     let state = configured.filter(|path| path.is_absolute()).or_else(usual);
-    state.context("there is no home folder; give --root")
+    state.context("there is no home directory; give --root")
 }

@@ -20,11 +20,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-/// Each server closes further connections at once.
+/// Beyond this many open connections, a server closes each new one at once.
 const MAX_CONNECTIONS: usize = if cfg!(test) { 2 } else { 512 };
 /// For a TLS handshake, and for a request's head to arrive.
-pub(crate) const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
-/// The URL, which holds the command of an exec, has a limit of its own: 64 KiB.
+pub(crate) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The limit of a request's head. hyper limits the URL, which holds an exec's command, to 64 KiB.
 const MAX_HEAD_BYTES: usize = 256 << 10;
 
 pub(crate) type Reply = Response<UnsyncBoxBody<Bytes, io::Error>>;
@@ -68,7 +68,8 @@ where
                         connections
                             .spawn(serve(stream).map(move |result| result.unwrap_or_else(log)));
                     }
-                    // Most likely out of descriptors. Failing would cut the open connections too.
+                    // The likely cause is a lack of file descriptors. Returning the error would
+                    // restart the manager, and so cut the open connections too.
                     Err(error) => {
                         tracing::warn!("cannot accept a connection: {error}");
                         tokio::time::sleep(Duration::from_secs(1)).await;
@@ -88,7 +89,7 @@ pub(crate) async fn http<F: Future<Output = Reply> + Send>(
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(GREETING_TIMEOUT)
+        .header_read_timeout(HANDSHAKE_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES);
     Ok(builder.serve_connection(TokioIo::new(connection), service).with_upgrades().await?)
 }
@@ -132,7 +133,8 @@ mod tests {
         let server = accept(listener, |tcp| http(tcp, async |_| text(StatusCode::OK, "")));
         let scenario = async {
             let connect = async || TcpStream::connect(address).await.unwrap();
-            let (first, second) = (connect().await, connect().await);
+            let first = connect().await;
+            let second = connect().await;
             assert_eq!(get(connect().await, "/").await, "");
             assert_eq!(get(first, &"/".repeat(66_000)).await, "HTTP/1.1 414 URI Too Long");
             assert_eq!(get(second, "/").await, "HTTP/1.1 200 OK");

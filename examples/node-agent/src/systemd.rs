@@ -15,12 +15,13 @@ pub(crate) fn notify(state: NotifyState<'_>) {
     }
 }
 
-/// Feeds the watchdog, if the unit has one, for as long as the loop of pods answers. A runtime or an API
-/// server that is down does not count, because a restart of the agent would not help.
+/// Feeds the watchdog, if the unit has one, for as long as the loop of pods answers. A runtime or
+/// an API server that is down does not count, because a restart of the agent would not help.
 pub(crate) fn watchdog(pods: Pods) -> Option<Manager> {
     let period = (sd_notify::watchdog_enabled()? / 3).max(Duration::from_millis(10));
     Some(Manager::periodic(period, move || {
-        // This waits for the loop's lock, on the thread that runs every step.
+        // The result is unused. The call takes the sync loop's lock, so a deadlock there, or a
+        // blocked executor, stops the watchdog from being fed.
         pods.workers().health();
         notify(NotifyState::Watchdog);
         ready(Ok::<_, Infallible>(()))

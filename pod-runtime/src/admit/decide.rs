@@ -1,4 +1,4 @@
-//! Whether a pod gets room now, later or never. Nothing here does I/O.
+//! Whether a pod is admitted now, later or never. Nothing here does I/O.
 
 use cri_api::PodUid;
 
@@ -6,7 +6,7 @@ use crate::manager::Verdict;
 use crate::reason::Failure;
 use crate::spec::{ParsedPod, PodExt};
 
-/// A pod that holds room.
+/// A pod that has been admitted, or promised the resources that are being freed for it.
 pub(super) struct Holder<'a> {
     pub pod: &'a ParsedPod,
     /// Whether it is being stopped.
@@ -16,7 +16,8 @@ pub(super) struct Holder<'a> {
 #[derive(Debug, PartialEq)]
 pub(super) enum Decision {
     Admit,
-    /// It has the room once the pods that are leaving, and these victims, have stopped.
+    /// It will fit once the pods that are being stopped, and these victims of preemption, have
+    /// gone.
     Promise(Failure, Vec<PodUid>),
     /// A manager cannot tell yet.
     Wait(Failure),
@@ -52,8 +53,11 @@ pub(super) fn decide(
     }
 }
 
-/// Starts from displacing every pod that may be displaced, and spares each that can stay, the most
-/// valuable first. So no victim is needless, and lower classes and smaller pods go first.
+/// Chooses the pods to preempt, like the kubelet's `getPodsToPreempt`.
+///
+/// It starts with every preemptable pod as a victim, and then spares each that still fits, highest
+/// QoS class and largest first. So no victim is needless, and lower classes and smaller pods go
+/// first.
 fn victims<'a>(
     pod: &ParsedPod,
     staying: &[&'a ParsedPod],
@@ -62,16 +66,17 @@ fn victims<'a>(
     // The kubelet's `Preemptable`.
     let is_preemptable =
         |other: &&ParsedPod| !other.is_critical() || other.priority() < pod.priority();
-    let (mut exposed, safe): (Vec<_>, Vec<_>) = staying.iter().copied().partition(is_preemptable);
+    let (mut preemptable, safe): (Vec<_>, Vec<_>) =
+        staying.iter().copied().partition(is_preemptable);
     if !fits(&safe) {
         return None;
     }
     let class = |it: &ParsedPod| (it.is_critical(), it.qos_class());
-    exposed.sort_by_key(|it| (class(it), it.requests().memory(), it.requests().cpu_millis()));
-    let spare_all_that_fit = |exposed: &[&'a ParsedPod]| {
+    preemptable.sort_by_key(|it| (class(it), it.requests().memory(), it.requests().cpu_millis()));
+    let spare_all_that_fit = |preemptable: &[&'a ParsedPod]| {
         let mut spared = safe.clone();
         let mut victims = Vec::new();
-        for other in exposed.iter().copied().rev() {
+        for other in preemptable.iter().copied().rev() {
             spared.push(other);
             if !fits(&spared) {
                 victims.extend(spared.pop());
@@ -79,8 +84,9 @@ fn victims<'a>(
         }
         (spared, victims)
     };
-    let (mut spared, mut victims) = spare_all_that_fit(&exposed);
-    // As with the kubelet, one pod goes where that saves several of its class.
+    let (mut spared, mut victims) = spare_all_that_fit(&preemptable);
+    // If the choice takes several pods of one class, and one larger pod of that class would do, the
+    // kubelet takes the one.
     if let [first, second, ..] = victims[..]
         && class(first) == class(second)
     {
@@ -89,9 +95,9 @@ fn victims<'a>(
             let rest = spared.iter().copied().filter(|it| !std::ptr::eq(*it, *one));
             class(one) == class(first) && fits(&Vec::from_iter(rest))
         };
-        if let Some(place) = exposed.iter().position(suffices) {
-            let one = exposed.remove(place);
-            victims = spare_all_that_fit(&exposed).1;
+        if let Some(place) = preemptable.iter().position(suffices) {
+            let one = preemptable.remove(place);
+            victims = spare_all_that_fit(&preemptable).1;
             victims.insert(0, one);
         }
     }
@@ -106,22 +112,22 @@ mod tests {
     use crate::manager::{Candidate, Fit, ResourceManager};
     use crate::spec::{Quantity, Resources};
 
-    /// `word` is the pod's UID, and lists its facts, such as `cpu2,static`.
+    /// `word` is the pod's UID, and lists its properties, such as `cpu2,static`.
     fn pod(word: &str) -> ParsedPod {
         let mut pod = json!({"metadata": {"uid": word, "creationTimestamp": "2026-01-01T00:00:00Z"},
             "spec": {"containers": [{"name": "a"}]}});
-        for fact in word.split(',') {
+        for property in word.split(',') {
             let container = &mut pod["spec"]["containers"][0];
-            match fact {
+            match property {
                 "static" => pod["metadata"]["creationTimestamp"] = json!(null),
                 "vital" => pod["spec"]["priorityClassName"] = json!("system-node-critical"),
                 "TCP" | "UDP" => {
                     container["ports"] =
-                        json!([{"containerPort": 1, "hostPort": 1, "protocol": fact}])
+                        json!([{"containerPort": 1, "hostPort": 1, "protocol": property}])
                 }
                 "gpu" => container["resources"]["limits"]["example.com/gpu"] = json!("1"),
                 "leaving" | "idle" => {}
-                _ => container["resources"]["requests"]["cpu"] = json!(fact[3..]),
+                _ => container["resources"]["requests"]["cpu"] = json!(property[3..]),
             }
         }
         ParsedPod::new(serde_json::from_value::<k8s_openapi::api::core::v1::Pod>(pod).unwrap())

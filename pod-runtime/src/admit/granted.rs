@@ -1,4 +1,4 @@
-//! What an earlier agent had granted a pod, as its last status tells.
+//! The resources that an earlier agent had allocated to a pod, read from its last status.
 
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
 
@@ -6,10 +6,11 @@ use crate::spec::{ParsedPod, Quantity, container_statuses};
 
 const RESIZABLE: [&str; 2] = ["cpu", "memory"];
 
-/// The pod without the resize that it has not been granted, or `None` if it asks for none.
+/// The pod with the resources that it was last allocated, or `None` if its spec asks for just
+/// those.
 ///
-/// A pod that has run keeps its room unjudged. Without this, so would a resize that the earlier agent
-/// held back, or that came while none ran.
+/// An adopted pod is admitted without any check. If its current spec were used for that, a resize
+/// that was deferred, or that came while no agent ran, would skip admission too.
 pub(crate) fn last_granted(pod: &ParsedPod, status: &PodStatus) -> Option<ParsedPod> {
     let status_of = |name: &str| container_statuses(status).find(|it| it.name == name);
     let is_resized = pod.members().iter().any(|member| {
@@ -34,7 +35,7 @@ pub(crate) fn last_granted(pod: &ParsedPod, status: &PodStatus) -> Option<Parsed
             resources.limits = status.resources.as_ref().and_then(|it| it.limits.clone());
         }
     }
-    // The class names the pod's cgroup, and no resize changes it.
+    // A resize cannot change the QoS class, which is part of the path of the pod's cgroup.
     Some(ParsedPod::new(earlier)).filter(|earlier| earlier.qos_class() == pod.qos_class())
 }
 

@@ -49,7 +49,7 @@ fn kind(volume: &Volume) -> String {
     keys.find(|key| *key != "name").cloned().unwrap_or_default()
 }
 
-/// The first field that would have no effect on a plain process.
+/// The first field that needs a real container, and that a runtime of plain processes would ignore.
 pub(super) fn needs_isolation(pod: &ParsedPod) -> Option<String> {
     fn is_set<T: Default + PartialEq>(field: &Option<T>) -> bool {
         field.as_ref().is_some_and(|value| *value != T::default())

@@ -8,10 +8,10 @@ use syncloop_core::Backoff;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Short, so that the node catches up soon after an outage.
+/// The longest delay is short, so that the node catches up soon after an outage.
 pub(super) const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(7));
 
-/// The API server's answer was no.
+/// An error status from the API server.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct ApiError {
@@ -45,12 +45,13 @@ pub(super) async fn call<T>(
 pub(super) fn simplify(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => ApiError { code: status.code, message: status.message }.into(),
-        // Each layer repeats the one below it.
+        // Each of kube's wrapped errors repeats the text of the one below it.
         error => anyhow!("{}", anyhow::Error::from(error).root_cause()),
     }
 }
 
-/// The API server does not check every name that a pod refers to, and a name goes into a URL.
+/// The API server does not validate every name that a pod refers to. The name goes into a URL, so
+/// one like `../secrets/x` must be refused here.
 pub(super) fn path_segment(name: &str) -> Result<&str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
     anyhow::ensure!(

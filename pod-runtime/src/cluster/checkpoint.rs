@@ -1,6 +1,7 @@
-//! Copies of the cluster's pods and of what they refer to, for an agent that starts during an outage.
+//! Local copies of the node's pods and of the objects that they refer to, so that an agent which
+//! starts during an outage of the API server can keep them running.
 //!
-//! Secrets and tokens go to a tmpfs, so they outlast the agent and not the machine.
+//! Secrets and tokens go to a tmpfs, so they survive a restart of the agent and never reach a disk.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder};
@@ -24,7 +25,8 @@ use crate::stored;
 use crate::util::{fingerprint, lock, unblock, wakes};
 
 const VERSION: u64 = 1;
-/// Between sweeps. The first waits as long after the first list of pods, for them to claim their files.
+/// How often files that no pod uses are deleted. The first sweep comes this long after the first
+/// list of pods, which gives each pod time to look up its objects.
 const SWEEP_PERIOD: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -43,7 +45,7 @@ pub(super) struct Checkpoint {
     disk: PathBuf,
     /// `None` if there is no tmpfs for it.
     memory: Option<PathBuf>,
-    /// The files that some pod's holder keeps, each with the fingerprint of its contents.
+    /// The files that some pod uses, each with the fingerprint of its contents.
     held: Mutex<HashMap<PathBuf, Weak<Mutex<String>>>>,
     unwritten: Mutex<HashMap<PathBuf, Value>>,
     changed: Arc<Notify>,
@@ -72,7 +74,7 @@ impl Checkpoint {
         })
     }
 
-    /// Keeps what `fetch` gives. If that fails, gives what was kept.
+    /// Saves and returns what `fetch` gives. If that fails, returns the saved copy.
     pub async fn fetch_or_load<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
         kind: Kind,
@@ -87,14 +89,16 @@ impl Checkpoint {
             }
             Err(error) => error,
         };
-        // A pod that arrived after the first list must not start from what an earlier pod left.
+        // Copies are only for pods that ran before. A new pod may not be allowed to read the
+        // object, and must not get what an earlier pod has left.
         let is_new = self.first_list.get().is_some_and(|listed| refs.since > *listed);
         let Some(path) = self.path(kind, &key).filter(|_| !is_new) else { return Err(error) };
         refs.hold(&self.held, path.clone(), Mutex::default);
         unblock(move || read(&path)).await.ok_or(error)
     }
 
-    /// Leaves out what changes while the pod runs, so that a new status costs no write.
+    /// Saves the pod without its status and resource version, so that a status update causes no
+    /// write. The conditions of readiness gates stay, because only the API server has them.
     pub fn save_pod(&self, pod: &Pod, refs: &PodRefs) {
         let mut conditions = pod.status.as_ref().and_then(|it| it.conditions.clone());
         let gates = list(&pod.spec().readiness_gates);
@@ -115,7 +119,8 @@ impl Checkpoint {
         files(&self.disk).filter(is_pod).filter_map(|path| read(&path)).collect()
     }
 
-    /// Says that the pods have been listed, so that files which none of them claims can go.
+    /// Records that the API server has listed the node's pods. From now on the copies of pods are
+    /// not used, and files that no pod uses can be deleted.
     pub fn mark_listed(&self) {
         self.first_list.get_or_init(Instant::now);
     }

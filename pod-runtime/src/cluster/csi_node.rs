@@ -1,5 +1,5 @@
-//! What the cluster's storage controllers need to know of this node: its CSINode, and the Node's
-//! topology labels and annotations.
+//! Publishes what the storage controllers need to know of this node: its CSINode, and the Node's
+//! topology labels and annotations. This is the kubelet's `nodeInfoManager`.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -19,12 +19,14 @@ use crate::node_status::NodeStatus;
 use crate::util::lock;
 use crate::volume::PersistentVolumes;
 
-/// Without it, the controller attaches no volume to the node.
+/// `ControllerManagedAttachAnnotation`. Without it, the controller attaches no volume to the node.
 const CONTROLLER_ATTACHES: &str = "volumes.kubernetes.io/controller-managed-attach-detach";
-/// Where older attachers look for the node's ids.
+/// `annotationKeyNodeID`, from which older attachers read each driver's id for the node.
 const NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+/// `MigratedPluginsAnnotationKey`.
 const MIGRATED: &str = "storage.alpha.kubernetes.io/migrated-plugins";
-/// After the agent's start, a listed driver keeps its entry for this long while it registers again.
+/// After a restart of the agent, a driver's entry stays in the CSINode for this long, which gives
+/// the driver time to register again.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(30);
 
 pub(super) struct CsiNode {
@@ -52,7 +54,7 @@ impl CsiNode {
             drivers: status.csi_drivers.clone(),
             is_starting: self.started.elapsed() < REGISTRATION_GRACE,
         };
-        // First, because a provisioner reads the labels that the CSINode names.
+        // The Node is patched first, because a provisioner reads the labels that the CSINode names.
         let patched = self.patch_node(node, status, wanted.is_starting).await;
         if lock(&self.published).as_ref() != Some(&wanted) {
             self.update_csi_node(&node.name_any(), &wanted).await?;
@@ -80,7 +82,8 @@ impl CsiNode {
             let params = PatchParams::default();
             call("mark the node for storage", api.patch(&node.name_any(), &params, &patch)).await?;
         }
-        // Volumes have been placed by the label as it is, so the kubelet does not change it either.
+        // A label that differs is not overwritten, because volumes have been placed by its present
+        // value. The kubelet's `updateTopologyLabels` fails in the same way.
         for (key, value) in &status.labels {
             let agrees = node.labels().get(key).is_none_or(|stored| stored == value);
             ensure!(
@@ -94,7 +97,7 @@ impl CsiNode {
     async fn update_csi_node(&self, name: &str, wanted: &Published) -> Result<()> {
         let api = Api::<CSINode>::all(self.client.clone());
         let params = PostParams::default();
-        // It goes when the Node does.
+        // With the Node as its owner, the CSINode is deleted when the Node is.
         let owners = Some(vec![OwnerReference {
             api_version: "v1".into(),
             kind: "Node".into(),
@@ -126,7 +129,8 @@ impl CsiNode {
     }
 }
 
-/// The lists to store in turn. The API server lets no entry change, so one is removed and added.
+/// The two lists of drivers to store, one after the other. An entry is immutable, so a changed one
+/// is removed in the first update and added again in the second.
 fn update_steps(stored: &[CSINodeDriver], wanted: &Published) -> [Vec<CSINodeDriver>; 2] {
     let mut kept = stored.to_vec();
     kept.retain(|old| match wanted.drivers.iter().find(|new| new.name == old.name) {

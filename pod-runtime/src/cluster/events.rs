@@ -1,4 +1,5 @@
-//! Publishes Events. Repeats of one become a count, so a flapping pod cannot flood the API server.
+//! Publishes Events. As in client-go's `EventCorrelator`, repeats of one become a count, so a
+//! flapping pod cannot flood the API server.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -20,9 +21,10 @@ use crate::spec::{ParsedPod, PodExt, Role, text};
 use crate::status::now;
 use crate::util::lock;
 
-/// How many different events are remembered. One more pushes out the one seen longest ago.
+/// How many different events are remembered. Beyond it, the least recently seen is dropped.
 const MAX_SERIES: usize = 1024;
-/// How many different messages one container's reason may have before they count as one event.
+/// client-go's `defaultAggregateMaxEvents`. Beyond this many different messages for one container
+/// and reason, further ones are combined into one Event.
 const MAX_VARIANTS: usize = 10;
 const MAX_MESSAGE_BYTES: usize = 1024;
 /// The shortest time between two updates of one event.
@@ -115,7 +117,8 @@ impl EventRecorder {
             };
             format!("spec.{list}{{{name}}}")
         });
-        // The suffix makes a pod's events list in order; the whole must be a valid name.
+        // A timestamp is appended, so that a pod's Events list in order. The stem is cut so that
+        // the whole is still a valid name.
         let stem = pod.name()[..pod.name().floor_char_boundary(230)].trim_end_matches(['.', '-']);
         Event {
             metadata: ObjectMeta {
@@ -161,7 +164,8 @@ impl EventSender {
             let patch = Patch::Merge(patch);
             call("update an Event", api.patch(text(&metadata.name), &params, &patch)).await
         };
-        // An event expires on the server, and a create that timed out may have worked.
+        // An update can find that the Event has expired on the server, and a create can find that
+        // an earlier one which timed out has worked.
         match if was_sent { update().await } else { create().await } {
             Err(error) if was_sent && code(&error) == Some(404) => create().await,
             Err(error) if !was_sent && code(&error) == Some(409) => update().await,
@@ -185,7 +189,7 @@ impl Handler for EventSender {
             return Ok(Outcome::after(wait));
         }
         match self.send(step.spec(), sent.is_some()).await {
-            // Asking again would not help: its namespace may be on the way out.
+            // A retry would get the same answer, as when the namespace is being deleted.
             Err(error) if matches!(code(&error), Some(400 | 403 | 404 | 422)) => {
                 tracing::warn!("an Event is dropped: {error:#}");
             }

@@ -1,6 +1,7 @@
-//! A list, and then the changes to it.
+//! Lists objects and then watches them, like client-go's `Reflector`.
 //!
-//! kube's watcher renews a watch every 290 s at the most, which is more often than a kubelet does.
+//! kube's own watcher is not used, because it reopens each watch at least every 290 s, which makes
+//! more requests than a kubelet does.
 
 use std::fmt::Debug;
 use std::hash::{BuildHasher, RandomState};
@@ -16,10 +17,10 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::api::{TIMEOUT, call, code, simplify};
 
-/// The server is asked to end a watch after one to two times this, so that nodes spread out again over
-/// API servers. The transport's pings notice a dead connection.
+/// Each watch asks for a random timeout between this and twice this, so that nodes spread out over
+/// the API servers again in time. A dead connection is noticed by the transport's pings.
 const MIN_SECONDS: u64 = 600;
-/// Between two watches, in case something in between ends each at once.
+/// The least time between two watch requests, in case a proxy closes each at once.
 const MIN_GAP: Duration = Duration::from_secs(1);
 
 pub(super) enum Change<T> {
@@ -32,7 +33,7 @@ pub(super) struct ListWatch<T> {
     api: Api<T>,
     what: &'static str,
     fields: String,
-    /// Where to go on from. `None` asks for a list.
+    /// The resource version to watch from. `None` means that a list is due.
     version: Option<String>,
     open: Option<Open<T>>,
     not_before: Instant,
@@ -44,7 +45,7 @@ struct Open<T> {
 }
 
 impl<T: Resource + Clone + DeserializeOwned + Debug + Send + 'static> ListWatch<T> {
-    /// `what` completes "cannot", and `fields` is a field selector.
+    /// `what` names the request in errors, as in "cannot watch pods". `fields` is a field selector.
     pub fn new(api: Api<T>, what: &'static str, fields: &str) -> Self {
         let not_before = Instant::now();
         Self { api, what, fields: fields.into(), version: None, open: None, not_before }
@@ -54,7 +55,7 @@ impl<T: Resource + Clone + DeserializeOwned + Debug + Send + 'static> ListWatch<
     pub async fn next(&mut self) -> Result<Change<T>> {
         let mut change = self.advance().await;
         match &mut change {
-            // It is as large as the rest of an object, and of no use on a node.
+            // `managedFields` is as large as the rest of an object, and of no use on a node.
             Ok(Change::Listed(all)) => {
                 all.iter_mut().for_each(|it| it.meta_mut().managed_fields = None)
             }
@@ -97,7 +98,7 @@ impl<T: Resource + Clone + DeserializeOwned + Debug + Send + 'static> ListWatch<
                 Some(WatchEvent::Bookmark(mark)) => {
                     self.version = Some(mark.metadata.resource_version)
                 }
-                // Its place in the history has expired.
+                // 410 Gone: the resource version is too old to watch from.
                 Some(WatchEvent::Error(status)) if status.code == 410 => {
                     self.version = None;
                     self.open = None;

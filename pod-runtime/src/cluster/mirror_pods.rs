@@ -1,4 +1,5 @@
-//! Mirror pods, through which the cluster sees the node's static pods.
+//! Mirror pods, through which the cluster sees the node's static pods: the kubelet's
+//! `tryReconcileMirrorPods`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ use crate::spec::{ParsedPod, PodExt};
 use crate::static_pods::{mirror, mirrored_uid};
 use crate::util::lock;
 
-/// How soon to look again for the Node, or after a write that the watch has not shown.
+/// The delay before the next try while the Node is not registered, or after a conflict.
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub(super) struct MirrorPods {
@@ -32,12 +33,13 @@ pub(super) struct MirrorPods {
     recorder: Arc<EventRecorder>,
 }
 
-/// Everything is by `namespace/name`.
+/// Every key is a pod's `namespace/name`.
 #[derive(Default)]
 struct State {
     running: HashMap<String, (Arc<Pod>, Arc<PodStatus>)>,
     mirrors: HashMap<String, Arc<Pod>>,
-    /// The static pods that have a manifest. While that is unknown, no other's mirror is deleted.
+    /// The static pods that have a manifest. While this is `None`, a mirror whose pod is not
+    /// running is left alone.
     expected: Option<BTreeSet<String>>,
 }
 
@@ -127,7 +129,7 @@ pub(super) struct MirrorSyncer {
 
 #[derive(Default)]
 pub(super) struct Progress {
-    /// With the UID of the mirror that it went to.
+    /// The UID of the mirror pod that was last updated, and the status that it was sent.
     published: (String, Option<Published>),
     had_conflict: bool,
 }
@@ -180,7 +182,8 @@ impl Handler for MirrorSyncer {
 
     async fn sync(&self, step: &Step<Self>, progress: &mut Progress) -> Result<Outcome> {
         match self.converge(step.key(), progress).await {
-            // The watch is about to show what an earlier step did. If not, the error comes again.
+            // A first conflict usually means that the watch has not yet delivered this worker's own
+            // last write. Only a second one in a row is an error.
             Err(error)
                 if code(&error) == Some(409)
                     && !std::mem::replace(&mut progress.had_conflict, true) =>

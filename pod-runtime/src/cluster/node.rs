@@ -1,4 +1,4 @@
-//! The Node object and its lease.
+//! Registers the Node, reports its status, and renews its lease.
 
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex};
@@ -29,7 +29,8 @@ use crate::spec::{list, text};
 use crate::status::now;
 use crate::util::lock;
 
-/// How long after the start a gate may still be closed.
+/// For this long after the agent's start, a gate of the sync loop that has not opened yet does not
+/// make the node NotReady.
 const START_GRACE: Duration = Duration::from_secs(10);
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -51,7 +52,7 @@ struct State {
     uid: Option<String>,
     pod_cidrs: String,
     reported: Option<(Instant, Value)>,
-    /// Has the lease renewed at once when the node is first seen.
+    /// Wakes the lease's task, so that the lease is created as soon as the Node is registered.
     registered: Option<mpsc::Sender<()>>,
 }
 
@@ -83,13 +84,15 @@ impl NodeReporter {
     pub fn lease_manager(self: Arc<Self>) -> Manager {
         let (registered, wakes) = mpsc::channel(0);
         lock(&self.state).registered = Some(registered);
-        // The kubelet's quarter, with the mean of its 4% of jitter.
+        // The kubelet's `nodeLeaseRenewIntervalFraction` is 0.25, and its jitter adds 2% on
+        // average.
         let period = self.config.node_lease_duration.mul_f32(0.255);
         Manager::periodic(period, move || self.clone().renew()).wake_on(wakes)
     }
 
     async fn renew(self: Arc<Self>) -> Result<()> {
-        // The lease must name its node, so that it goes when the node does.
+        // The Node's UID is needed for the owner reference, which has the lease deleted with the
+        // Node.
         let Some(uid) = lock(&self.state).uid.clone() else { return Ok(()) };
         let name = &self.pods.host().name;
         let owner = json!({"apiVersion": "v1", "kind": "Node", "name": name, "uid": uid});
@@ -142,12 +145,12 @@ impl NodeReporter {
             lock(&self.state).reported = Some((Instant::now(), fields));
         }
         let csi_node = self.csi_node.publish(&node, &self.pods.node_status()).await;
-        // Failing brings the next look sooner.
+        // An error makes the manager retry after its backoff, which is shorter than its period.
         ensure!(ready.status == "True", "the node is not ready: {}", text(&ready.message));
         pod_cidrs.and(csi_node)
     }
 
-    /// Gives the Node, and creates it if it is not there or has been deleted.
+    /// Returns the Node, and creates it if it is missing: the kubelet's `registerWithAPIServer`.
     async fn register(&self) -> Result<Arc<Node>> {
         let NodeCache { api, initial, .. } = &*self.cache;
         let name = &self.pods.host().name;
@@ -183,7 +186,8 @@ impl NodeReporter {
         Ok(node)
     }
 
-    /// Some runtimes make their network configuration from the ranges that the cluster gives the node.
+    /// Sends the Node's pod CIDRs to the runtime, as the kubelet's `updatePodCIDR` does. Some
+    /// runtimes make their network configuration from them.
     async fn update_pod_cidrs(&self, node: &Node) -> Result<()> {
         let cidrs =
             node.spec.as_ref().map(|spec| list(&spec.pod_cidrs).join(",")).unwrap_or_default();
@@ -226,7 +230,7 @@ impl NodeReporter {
     }
 }
 
-/// Equal to `stored` if that still says the truth.
+/// The Ready condition. It equals `stored` if nothing has changed, so that no update is sent.
 fn ready_condition(
     agent: &str,
     stored: Option<&NodeCondition>,

@@ -1,4 +1,4 @@
-//! This node's Node: as it registers, and as the API server last showed it.
+//! The Node as the API server last showed it, and the one to register if there is none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,8 @@ const CLOUD_TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 /// cloud-provider's `AnnotationAlphaProvidedIPAddr`.
 const PROVIDED_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 
-/// The labels that are set again on a Node that exists. Any other is the administrator's by then.
+/// The labels that are set again on an existing Node, as in the kubelet's `updateDefaultLabels`.
+/// Any other label may have been changed by an administrator, and is left alone.
 pub(super) const RECONCILED_LABELS: [&str; 11] = [
     "beta.kubernetes.io/arch",
     "beta.kubernetes.io/instance-type",
@@ -39,10 +40,11 @@ pub(super) const RECONCILED_LABELS: [&str; 11] = [
 
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
-    /// Whether the API server has been heard at all.
+    /// Whether the API server has answered yet.
     pub is_known: bool,
     pub node: Option<Arc<Node>>,
-    /// Replies and the watch overtake each other, so an older version is passed over.
+    /// The resource version. A reply and a watch event can arrive out of order, so an older version
+    /// is ignored.
     version: u64,
 }
 
@@ -67,7 +69,7 @@ impl NodeCache {
         changes(self.seen.subscribe())
     }
 
-    /// Takes in a Node from a reply.
+    /// Stores a Node from a reply or a watch event, unless a newer one is cached.
     pub fn update(&self, mut node: Node) {
         node.metadata.managed_fields = None;
         let version = version(&node);
@@ -76,8 +78,8 @@ impl NodeCache {
         }
     }
 
-    /// A scheduler may have placed a pod by a label that the watch has yet to show. So before a new pod
-    /// is refused, the Node is fetched.
+    /// Fetches the Node if one of these pods would be rejected by the cached copy. The scheduler
+    /// may have placed the pod by a label that the watch has not delivered yet.
     pub async fn refresh_for(&self, new_pods: &[&Pod]) -> Result<()> {
         let is_known = self.seen.borrow().is_known;
         if new_pods.iter().any(|pod| !is_known || self.affinity.objection(pod).is_some())
@@ -161,7 +163,8 @@ pub(super) fn initial_node(name: &str, config: &ClusterConfig) -> Result<Node> {
     Ok(node)
 }
 
-/// The rule of the NodeRestriction admission plugin, which would refuse the whole Node.
+/// Whether a node may give itself this label. The NodeRestriction admission plugin applies the same
+/// rule, `IsKubeletLabel`, and would refuse the whole Node.
 fn may_set(label: &str) -> bool {
     let domain = format!(".{}", label.split_once('/').map_or("", |(domain, _)| domain));
     let is_under = |domains: [&str; 2]| domains.iter().any(|it| domain.ends_with(it));

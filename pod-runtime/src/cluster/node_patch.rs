@@ -14,7 +14,8 @@ use crate::util::unblock;
 /// The kubelet's `MaxNamesPerImageInNodeStatus`.
 const MAX_IMAGE_NAMES: usize = 5;
 
-/// While the runtime is down, what was reported of it is left out, and so stays.
+/// While the runtime is down, the fields that come from it are left out of the patch, so the Node
+/// keeps their last values.
 pub(super) async fn status_fields(
     pods: &Pods,
     runtime: &Client,

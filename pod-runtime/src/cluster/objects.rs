@@ -32,10 +32,13 @@ use crate::spec::{self, PodExt, given, list};
 
 /// How long a RuntimeClass is used before it is fetched again.
 const TTL: Duration = Duration::from_secs(20);
+/// The API server's default for `expirationSeconds`.
 const DEFAULT_TOKEN_SECONDS: i64 = 3600;
+/// The kubelet's `maxTTL`. As in its `requiresRefresh`, a token is replaced after this long or
+/// after 80% of its life, whichever is first.
 const LONGEST_TOKEN_USE: Duration = Duration::from_secs(24 * 3600);
 
-/// What the sources of all pods share.
+/// The caches that all pods share.
 pub(super) struct ObjectCaches {
     client: Client,
     checkpoint: Arc<Checkpoint>,
@@ -89,13 +92,13 @@ pub(super) struct PodObjects {
 }
 
 impl PodObjects {
-    /// Puts the pod itself in the checkpoint.
     pub fn save_pod(&self, pod: &Pod) {
         self.shared.checkpoint.save_pod(pod, &self.refs);
     }
 
-    /// Looks up what a restart of an adopted pod's containers would need, which may come during an
-    /// outage. What its volumes need is looked up when they are refreshed.
+    /// Loads the objects that an adopted pod's environment refers to. Nothing else reads them until
+    /// a container restarts, and the API server may be down by then. The objects of volumes are
+    /// loaded by the periodic refresh.
     pub async fn prefetch(self: Arc<Self>, pod: Arc<Pod>) {
         let spec = pod.spec();
         let mut config_maps = BTreeSet::new();
@@ -177,7 +180,7 @@ impl ObjectSource for PodObjects {
 
     async fn persistent_volume(&self, name: &str) -> Result<Option<PersistentVolume>, BoxError> {
         let fetch = self.shared.storage.volume(name, &self.refs);
-        // Its mount options may hold a password.
+        // Saved like a Secret, because its mount options may hold a password.
         self.checkpointed(Kind::Secret, format!("volume/{name}"), fetch).await
     }
 

@@ -1,4 +1,5 @@
-//! Publishes each pod's status, and finishes its deletion after the last one.
+//! Publishes each pod's status. Once a deleted pod has stopped and its last status is stored,
+//! removes it from the API server. This is the kubelet's status manager.
 
 use std::sync::Arc;
 
@@ -32,13 +33,14 @@ pub(super) struct Progress {
 
 pub(super) struct Published {
     sent: Arc<PodStatus>,
-    /// What the API server made of it, and the pod's version then.
+    /// The status in the API server's reply, and the pod's resource version there.
     stored: Option<PodStatus>,
     version: u64,
 }
 
 impl Published {
-    /// Whether nothing has changed here, and nobody has written over it there.
+    /// Whether no update is needed: the status is the one that was sent, and nobody has overwritten
+    /// it in the API server since.
     fn is_current(&self, status: &PodStatus, seen: &Pod) -> bool {
         *self.sent == *status && (version(seen) <= self.version || seen.status == self.stored)
     }
@@ -50,7 +52,8 @@ impl StatusPublisher {
     }
 
     async fn publish(&self, uid: &PodUid, progress: &mut Progress) -> Result<()> {
-        // Asked before the status is read: a finished worker has reported its last one.
+        // This is read before the status, so that a finished worker's status is known to be its
+        // last.
         let has_ended = self.workers.worker(uid).is_some_and(|it| it.phase() == Phase::Finished);
         let Some(TrackedPod { desired: DesiredPod { pod, .. }, status }) = self.pods.get(uid)
         else {
@@ -92,14 +95,14 @@ impl Handler for StatusPublisher {
 
     async fn sync(&self, step: &Step<Self>, progress: &mut Progress) -> Result<Outcome> {
         match self.publish(step.key(), progress).await {
-            // The pod is gone, as the watch is about to say.
+            // The pod has been deleted, and the watch will report that.
             Err(error) if code(&error) == Some(404) => Ok(Outcome::done()),
             result => result.map(|()| Outcome::done()),
         }
     }
 }
 
-/// Sends a pod's status, unless what was last published still holds.
+/// Patches a pod's status, unless the API server has it already.
 pub(super) async fn publish(
     client: &Client,
     pod: &Pod,
@@ -117,7 +120,8 @@ pub(super) async fn publish(
     Ok(())
 }
 
-/// Removes this very pod from the API server at once, if it is still there.
+/// Deletes the pod with no grace period. The UID precondition protects a newer pod of the same
+/// name.
 pub(super) async fn delete(client: &Client, pod: &Pod) -> Result<()> {
     let api = Api::<Pod>::namespaced(client.clone(), pod.namespace());
     let preconditions = Preconditions { uid: pod.metadata.uid.clone(), resource_version: None };

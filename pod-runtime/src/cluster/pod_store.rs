@@ -1,4 +1,5 @@
-//! The pods bound to this node: as the API server has them, and as they really are.
+//! The pods bound to this node, each with its spec from the API server and its status from the
+//! node.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
@@ -21,7 +22,7 @@ use crate::util::lock;
 pub(super) struct TrackedPod {
     /// As the watch last showed it.
     pub desired: DesiredPod,
-    /// As the lifecycle last reported it.
+    /// As the pod's worker last reported it.
     pub status: Option<Arc<PodStatus>>,
 }
 
@@ -31,12 +32,12 @@ struct Entry {
 }
 
 pub(super) struct PodStore {
-    /// Held while the loops are told of a change, so that they and this map always agree.
+    /// Stays locked while the loops are told of a change, so that they and this map always agree.
     entries: Mutex<HashMap<PodUid, Entry>>,
     pub to_run: Feed<PodUid, DesiredPod>,
     to_publish: Feed<PodUid, ()>,
     pub publishers: Handle<PodUid, ()>,
-    /// Whether the watch works.
+    /// Whether the pod watch is up. The loops that write to the API server pause while it is not.
     pub connected: watch::Sender<bool>,
     recorder: Arc<EventRecorder>,
     caches: Arc<ObjectCaches>,
@@ -85,7 +86,7 @@ impl PodStore {
     }
 
     pub fn replace(self: &Arc<Self>, mut pods: Vec<Pod>) {
-        // PodStore that were started before have first claim on the node, then the oldest.
+        // Pods are admitted in this order: those that have run here before, then the oldest.
         pods.sort_by_key(|pod| (is_new(pod), pod.metadata.creation_timestamp.clone()));
         let mut entries = lock(&self.entries);
         let mut before = std::mem::take(&mut *entries);
@@ -112,7 +113,8 @@ impl PodStore {
         entries.insert(uid, entry);
     }
 
-    /// Runs a pod from the checkpoint, whose copy has no status to say that it has run.
+    /// Runs a pod from the checkpoint. Its copy has no container statuses, so `track` does not see
+    /// that it is running, and its objects are prefetched here.
     pub fn resume(self: &Arc<Self>, pod: Pod) {
         let uid = PodUid::from(pod.uid());
         self.put(pod);
@@ -133,7 +135,8 @@ impl PodStore {
     }
 
     fn track(self: &Arc<Self>, before: Option<Entry>, pod: &Pod) -> Entry {
-        // Cloning drops the spare `Vec` capacity that serde leaves, which is several KiB for each pod.
+        // Cloning drops the spare `Vec` capacity that serde leaves, which is several KiB for each
+        // pod.
         let pod = Arc::new(pod.clone());
         let is_running = pod.status.as_ref().is_some_and(|it| has_run(it) && !is_terminal(it));
         let entry = match before {
@@ -164,7 +167,7 @@ pub(super) fn is_new(pod: &Pod) -> bool {
     pod.status.as_ref().is_none_or(|status| status.start_time.is_none())
 }
 
-/// The API server as a pod's sink. It is weak, because the tracked pods own their sinks.
+/// A pod's sink. The reference is weak, because the store owns the pods and they own their sinks.
 struct ApiServerSink(Weak<PodStore>);
 
 impl StatusSink for ApiServerSink {

@@ -1,4 +1,5 @@
-//! Watches the pods that are bound to this node. Until that works, the pods of an earlier agent go on.
+//! Watches the pods that are bound to this node. Until the first list succeeds, the pods in the
+//! checkpoint are run.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +19,9 @@ use crate::spec::PodExt;
 use crate::static_pods::mirrored_uid;
 use crate::util::{unblock, until_stopped};
 
-/// After a reboot the network is often late, and the cluster may have moved a pod meanwhile. So a pod
-/// that has no sandbox is started from its copy only once the outage has lasted this long.
+/// A pod that has no sandbox, as after a reboot, is started from the checkpoint only once the
+/// outage has lasted this long. The network often comes up late, and the cluster may have moved the
+/// pod to another node meanwhile.
 const RESTART_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) struct PodWatch {
@@ -38,7 +40,7 @@ impl PodWatch {
         Manager::continuous(move |stop| until_stopped(stop, this.clone().run()))
     }
 
-    /// Ends at the first failure, so that each recovery begins with a whole list.
+    /// Returns at the first failure. The manager then runs it again, starting with a full list.
     async fn run(self: Arc<Self>) -> Result<()> {
         let outcome = self.follow().await;
         if let Err(error) = &outcome {
@@ -82,13 +84,14 @@ impl PodWatch {
         is_new(pod) && self.pods.get(pod.uid()).is_none()
     }
 
-    /// These are single updates and no whole set, so nothing else on the node is taken for an orphan.
+    /// Runs the pods in the checkpoint. They are sent one by one and not as the source's full set,
+    /// so that no other pod on the node is removed as an orphan.
     async fn resume(&self) {
         let checkpoint = self.checkpoint.clone();
         let host = self.running.host().clone();
         let mut pods = unblock(move || {
             let mut pods = checkpoint.pods();
-            // A pod loses its directory when it ends, also under a kubelet.
+            // A pod whose directory is gone has ended, under this agent or under a kubelet.
             pods.retain(|pod| host.pod_dir(pod.uid()).exists());
             pods
         })

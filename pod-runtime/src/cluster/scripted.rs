@@ -11,8 +11,8 @@ use kube::Client;
 
 use crate::util::lock;
 
-/// A server that gives these replies in turn. An empty one, and any further one, never ends. Also
-/// gives the URLs asked for.
+/// A client whose requests get these replies in turn, and the list of the URLs requested. An empty
+/// reply, and any after the last, stays open like a quiet watch.
 pub(super) fn scripted(replies: &[&'static str]) -> (Client, Arc<Mutex<Vec<String>>>) {
     let asked = Arc::<Mutex<Vec<String>>>::default();
     let log = asked.clone();

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Service;
 
 use crate::spec::{given, list};
 
-/// Kubernetes' own variables, then those in the style of Docker's links. A headless Service has none.
+/// The kubelet's `envvars.FromServices`: Kubernetes' own variables, then those in the style of
+/// Docker's links. A headless Service has none.
 pub(super) fn variables(name: &str, service: &Service) -> Vec<(String, String)> {
     let Some(spec) = &service.spec else { return Vec::new() };
     let Some(ip) = given(&spec.cluster_ip).filter(|ip| *ip != "None") else { return Vec::new() };

@@ -13,9 +13,10 @@ use super::api::{call, code, path_segment};
 use super::ttl_cache::{PodRefs, TtlCache};
 use crate::spec::text;
 
-/// How long an object is used before it is fetched again. One that a pod waits for is not kept.
+/// How long a bound claim or volume is cached. An unbound one is not, since a pod is waiting for
+/// it.
 const TTL: Duration = Duration::from_secs(45);
-/// The same for a CSIDriver, of which hardly a field can change.
+/// Longer for a CSIDriver, most of whose fields are immutable.
 const DRIVER_TTL: Duration = Duration::from_secs(600);
 
 pub(super) struct Storage {
@@ -73,14 +74,15 @@ impl Storage {
     pub async fn attachment(&self, name: &str) -> Result<Option<VolumeAttachment>> {
         let api = Api::<VolumeAttachment>::all(self.client.clone());
         match call("get a VolumeAttachment", api.get_opt(path_segment(name)?)).await {
-            // A node may read only its own attachments, and one that does not exist yet is nobody's.
+            // The node authorizer lets a node read only its own attachments, so it answers 403 for
+            // one that does not exist yet.
             Err(error) if code(&error) == Some(403) => Ok(None),
             found => found,
         }
     }
 
-    /// A patch, because a node may change no other field, and an update would drop those that are
-    /// newer than this agent.
+    /// This patches, because an update would drop any field that is newer than this crate's types,
+    /// and a node may change only these.
     pub async fn update_claim_status(
         &self,
         claim: &PersistentVolumeClaim,

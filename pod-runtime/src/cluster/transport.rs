@@ -1,7 +1,8 @@
 //! The connections to the API server.
 //!
-//! kube's own client speaks HTTP/1, where each watch takes a connection and a dead one goes unnoticed. It
-//! also refuses an X.509 v1 certificate. So this is kube's middleware over HTTP/2 with pings.
+//! kube's own client speaks HTTP/1, where each watch takes a connection and a dead one goes
+//! unnoticed. It also refuses an X.509 v1 certificate. So this is kube's middleware over HTTP/2
+//! with pings.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -27,11 +28,13 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use super::api::TIMEOUT;
 use crate::util::lock;
 
-/// client-go's: a connection that has gone silent is given up after the sum.
+/// client-go's HTTP/2 health check. A silent connection is pinged after the first, and closed if
+/// the ping is not answered within the second.
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
-/// An API server takes 100 streams on a connection by default. hyper would queue a lease renewal behind
-/// that many watches, so more go on a further connection.
+/// An API server allows 100 streams on a connection by default, and each watch holds one. hyper
+/// queues requests beyond that, which could block a lease renewal. So above this number, another
+/// connection is opened.
 const MAX_STREAMS: usize = 64;
 
 type Tcp = BoxCloneSyncService<Uri, TokioIo<TcpStream>, BoxError>;
@@ -59,7 +62,8 @@ pub(super) fn connect(
         let http = pool.pick();
         async move {
             let response = http.request(request).await?;
-            // The body keeps the `Arc`, whose count is thus the number of open streams.
+            // The response body keeps a clone of the `Arc`, so that its strong count is the number
+            // of open streams.
             let hold = move |frame| {
                 let _ = &http;
                 frame
@@ -82,7 +86,7 @@ fn tcp(server: &Uri, proxy_url: Option<&str>) -> Tcp {
     direct.enforce_http(false);
     direct.set_nodelay(true);
     direct.set_connect_timeout(Some(TIMEOUT));
-    // For a load balancer that speaks only HTTP/1, and so has no pings.
+    // TCP keepalive covers a load balancer that speaks only HTTP/1, which has no pings.
     direct.set_keepalive(Some(PING_AFTER));
     direct.set_keepalive_interval(Some(PING_TIMEOUT / 3));
     direct.set_keepalive_retries(Some(3));

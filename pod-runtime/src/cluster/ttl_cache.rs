@@ -1,4 +1,5 @@
-//! Remembers what pods have looked up, for as long as one of those pods exists.
+//! A cache of objects that are fetched with a GET. An entry lives for as long as a pod that has
+//! used it.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -11,9 +12,9 @@ use tokio::time::{Instant, timeout};
 
 use crate::util::lock;
 
-/// How long a pod waits for a newer value when there is an older one to give it.
+/// When an expired value is cached, how long a pod waits for a newer one before it uses the old.
 pub(super) const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long an older value is given without asking, after asking has failed.
+/// After a failed refresh, how long the old value is served before the next try.
 const TTL_AFTER_FAILURE: Duration = Duration::from_secs(10);
 
 struct Cached<T> {
@@ -27,7 +28,8 @@ type Entry<T> = tokio::sync::Mutex<Option<Cached<T>>>;
 
 pub(super) struct TtlCache<T>(Mutex<HashMap<String, Weak<Entry<T>>>>);
 
-/// One pod's hold on the entries that it has used.
+/// One pod's strong references to the cache entries that it has used. The caches keep only weak
+/// ones, so an entry is freed with its last pod.
 pub(super) struct PodRefs {
     pub since: Instant,
     entries: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
@@ -38,7 +40,7 @@ impl PodRefs {
         Self { since: Instant::now(), entries: Mutex::default() }
     }
 
-    /// The entry under this key, which is made if no pod holds one.
+    /// Returns the entry under `key`, which is created if it is missing, and keeps it alive.
     pub fn hold<K: Eq + Hash, E: Send + Sync + 'static>(
         &self,
         entries: &Mutex<HashMap<K, Weak<E>>>,
@@ -59,7 +61,7 @@ impl PodRefs {
         entry
     }
 
-    /// For a pod that has ended, and may stay in the API server for long.
+    /// Frees the entries of a pod that has ended. Such a pod can stay in the API server for days.
     pub fn release(&self) {
         lock(&self.entries).clear();
     }
@@ -70,8 +72,10 @@ impl<T: Clone + Send + 'static> TtlCache<T> {
         Self(Mutex::default())
     }
 
-    /// `fetch` gives a value and how long it is good for. A new pod never starts from a value older
-    /// than itself, unless the API server fails: then any pod gets the last one known.
+    /// Returns the cached value, or else that of `fetch`, which also gives its TTL.
+    ///
+    /// A value that was fetched before the pod arrived counts as expired, because the object may
+    /// have been changed for that pod. If the refresh fails, the old value is returned.
     pub async fn get(
         &self,
         key: String,

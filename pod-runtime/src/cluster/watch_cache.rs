@@ -1,4 +1,5 @@
-//! The objects that pods refer to, each kept current by one watch for all the pods that use it.
+//! The ConfigMaps, Secrets and Services that pods refer to, each kept current by one watch for all
+//! the pods that use it. This is the kubelet's `objectCache`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
@@ -20,8 +21,8 @@ use super::list_watch::{Change, ListWatch};
 use super::ttl_cache::{PodRefs, REFRESH_TIMEOUT};
 use crate::util::lock;
 
-/// An object in a volume is read every 30 s. One that only variables come from is not, and its watch
-/// ends after this long, until a container starts again.
+/// A watch is stopped when its object has not been read for this long, and resumes at the next
+/// read. That happens to objects that only variables come from. One in a volume is read every 30 s.
 const IDLE: Duration = Duration::from_secs(300);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
 
@@ -38,7 +39,7 @@ pub(super) struct WatchCache<T> {
     what: &'static str,
     is_immutable: fn(&T) -> bool,
     on_change: OnChange,
-    /// The pods' holders keep them.
+    /// Kept alive by the [`PodRefs`] of the pods that use them.
     entries: Mutex<HashMap<Key, Weak<Entry<T>>>>,
 }
 
@@ -82,8 +83,8 @@ where
         Self { client, what, is_immutable, on_change, entries: Mutex::default() }
     }
 
-    /// Reads the object of this name, or with `None` all in the namespace. While the API server fails, it
-    /// reads the last ones known.
+    /// Reads the object of this name, or with `None` all in the namespace. While the API server
+    /// fails, it reads the last ones known.
     pub async fn read<R>(
         &self,
         namespace: &str,
@@ -169,7 +170,8 @@ impl<T: Resource + Clone + DeserializeOwned + Debug + PartialEq + Send + 'static
                     self.state
                         .send_modify(|state| state.phase = Phase::Failed(format!("{error:#}")));
                     failures += 1;
-                    // A list that works followed by a watch that fails must not spin.
+                    // A successful list resets `failures`. If it is the watch that keeps failing,
+                    // the delay must still be long, so it starts four steps up.
                     let is_known = self.state.borrow().items.is_some();
                     sleep(RETRY.delay(if is_known { failures + 4 } else { failures })).await;
                 }
@@ -185,7 +187,8 @@ impl<T: Resource + Clone + DeserializeOwned + Debug + PartialEq + Send + 'static
         }
     }
 
-    /// Returns whether a user may have seen something else.
+    /// Applies a change. Returns whether a pod may have read something else before, and so must be
+    /// told.
     fn apply(&self, change: Change<T>) -> bool {
         let named = |mut object: T| {
             let name = object.name_any();

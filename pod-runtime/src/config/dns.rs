@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use crate::host::Host;
 use crate::spec::{PodExt, given, list, text};
 
-/// The C library reads no more than this.
+/// Kubernetes' `MaxDNSNameservers`. The C library reads no more than this.
 const MAX_SERVERS: usize = 3;
 
 const STANDARD_HOSTS: &str = "127.0.0.1\tlocalhost
@@ -18,6 +18,7 @@ fe00::1\tip6-allnodes
 fe00::2\tip6-allrouters
 ";
 
+/// Cut to the length of a DNS label, as in the kubelet's `truncatePodHostnameIfNeeded`.
 fn hostname(pod: &Pod) -> String {
     let name: String = given(&pod.spec().hostname).unwrap_or(pod.name()).chars().take(63).collect();
     name.trim_end_matches(['-', '.']).into()
@@ -36,7 +37,7 @@ pub(super) fn kernel_hostname(host: &Host, pod: &Pod) -> Result<String> {
     Ok(name)
 }
 
-/// The resolver settings, given the text of the node's `resolv.conf`.
+/// The kubelet's `GetPodDNS`. `node_conf` is the text of the node's `resolv.conf`.
 pub(crate) fn resolver(host: &Host, pod: &Pod, node_conf: &str) -> DnsConfig {
     let policy = text(&pod.spec().dns_policy);
     let mut dns = if policy == "None" { DnsConfig::new() } else { parse(node_conf) };
@@ -66,7 +67,8 @@ pub(crate) fn resolver(host: &Host, pod: &Pod, node_conf: &str) -> DnsConfig {
     dns
 }
 
-/// The pod's `/etc/hosts`. On the node's network it extends the node's own.
+/// The pod's `/etc/hosts`, as the kubelet's `ensureHostsFile` writes it. With `hostNetwork`, it
+/// extends the node's own.
 pub(crate) fn hosts_file(host: &Host, pod: &Pod, ips: &[String], node_hosts: &str) -> String {
     let mut file = String::from("# Written by node-agent.\n");
     if pod.host_network() {

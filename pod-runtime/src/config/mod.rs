@@ -23,7 +23,7 @@ use crate::host::{
 use crate::kubelet;
 use crate::spec::{Member, ParsedPod, PodExt, Role, given, list, sysctl, text};
 
-/// What has been settled for one run before its config is built.
+/// The inputs of one container's config.
 pub(crate) struct Run<'a> {
     pub member: &'a Member<'a>,
     pub attempt: u32,
@@ -113,7 +113,8 @@ fn identity(host: &Host, pod: &ParsedPod) -> BTreeMap<String, String> {
     labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// All that an agent or a kubelet needs to adopt the container, or to stop it well without its spec.
+/// The annotations from which a later agent or a kubelet can adopt the container, or stop it
+/// gracefully when it has no spec.
 fn container_annotations(pod: &ParsedPod, run: &Run<'_>) -> Result<Vec<(&'static str, String)>> {
     let container = &run.member.container;
     let message_path = given(&container.termination_message_path).unwrap_or("/dev/termination-log");

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{PodSecurityContext, SELinuxOptions};
 use crate::host::Host;
 use crate::spec::{Member, ParsedPod, PodExt, list, text};
 
+/// Kubernetes' `defaultMaskedPaths`, for `procMount: Default`.
 const MASKED_PATHS: [&str; 12] = [
     "/proc/acpi",
     "/proc/asound",
@@ -25,6 +26,7 @@ const MASKED_PATHS: [&str; 12] = [
     "/sys/devices/virtual/powercap",
     "/sys/firmware",
 ];
+/// Kubernetes' `defaultReadonlyPaths`.
 const READONLY_PATHS: [&str; 5] =
     ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
 
@@ -40,7 +42,8 @@ pub(super) fn sandbox(pod: &ParsedPod) -> LinuxSandboxSecurityContext {
         .with_supplemental_groups_policy(groups_policy(&shared))
         .with_seccomp(profile("RuntimeDefault", String::new()));
     context.run_as_user = shared.run_as_user.map(Into::into);
-    // Runtimes refuse a group without a user, and only containers can take one from an image.
+    // Runtimes refuse a group without a user. A container can take its user from its image, but the
+    // sandbox cannot.
     context.run_as_group = shared.run_as_user.and(shared.run_as_group).map(Into::into);
     context.selinux_options = shared.se_linux_options.as_ref().map(selinux);
     context
@@ -97,6 +100,7 @@ pub(super) fn container(
     Ok(context)
 }
 
+/// The kubelet's `verifyRunAsNonRoot`.
 fn require_non_root(user: Option<i64>, image: &Image) -> Result<()> {
     match (user, image.uid, &image.username) {
         (Some(0), ..) => bail!("runAsNonRoot is set, but runAsUser is 0"),

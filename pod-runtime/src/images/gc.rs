@@ -12,20 +12,22 @@ use super::puller::Images;
 use crate::host::VOLUME_IMAGES_ANNOTATION;
 use crate::util::{lock, unblock};
 
-/// How far below the threshold a pass brings the disk, in percent.
+/// How far below the threshold a pass brings the disk, in percent. The kubelet's default
+/// `imageGCLowThresholdPercent` is as far below its high one.
 const MARGIN: u8 = 5;
 
-/// When images go.
+/// When unused images are removed.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     /// The disk's use, in percent, from which a pass removes any.
     pub threshold: u8,
-    /// An image used this recently may be about to get its container.
+    /// How long an image is kept after a pod asked for it. Its container may not have been created
+    /// yet.
     pub min_idle: Duration,
 }
 
-/// One pass. Only images that this agent brought to the node are candidates, unless it `owns_all` as a
-/// kubelet does.
+/// One pass. Only images that this agent brought to the node are candidates, unless it `owns_all`
+/// as a kubelet does.
 pub(crate) async fn collect(
     own: &Images,
     client: &Client,
@@ -40,7 +42,8 @@ pub(crate) async fn collect(
     for image in images.iter().filter(|_| owns_all) {
         lock(&own.pulled).entry(image.id.clone()).or_insert(asked);
     }
-    // Someone else has removed these. If they come back, they are not this agent's.
+    // Forget the images that someone else has removed. If one is pulled again by them, it is not
+    // this agent's to collect.
     let is_gone = |(id, used): &(&ImageId, &Instant)| {
         **used < asked && images.iter().all(|image| image.id != **id)
     };
@@ -54,13 +57,15 @@ pub(crate) async fn collect(
         return Ok(());
     };
     let disk = unblock(move || rustix::fs::statvfs(path)).await?;
-    let (capacity, available) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+    let capacity = disk.f_blocks * disk.f_frsize;
+    let available = disk.f_bavail * disk.f_frsize;
     free(own, client, &images, excess(capacity, available, policy.threshold), policy.min_idle).await
 }
 
 /// How many bytes must go.
 fn excess(capacity: u64, available: u64, threshold: u8) -> u64 {
-    let (used, percent) = (capacity.saturating_sub(available), capacity / 100);
+    let used = capacity.saturating_sub(available);
+    let percent = capacity / 100;
     let [high, low] = [threshold, threshold.saturating_sub(MARGIN)].map(u64::from);
     if threshold < 100 && used >= high * percent { used - low * percent } else { 0 }
 }
@@ -97,7 +102,7 @@ pub(crate) async fn free(
         // A pod may have asked for it during the removals before.
         if idle(&image.id).is_some() {
             tracing::info!(image = %image.id, size = image.size, "removing an unused image");
-            // One that cannot be removed must not shield the rest.
+            // A failure is reported at the end, so that it does not stop the other removals.
             match client.remove_image(image.id.as_str()).await {
                 Ok(()) => own.forget(&image.id).await?,
                 Err(error) => outcome = Err(error.into()),

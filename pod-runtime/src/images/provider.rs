@@ -17,16 +17,16 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
-/// As with the kubelet.
+/// The kubelet also gives a plugin one minute.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-/// Keeps the sum with an `Instant` in range.
+/// A plugin's `cacheDuration` is capped, so that adding it to an `Instant` cannot overflow.
 const MAX_CACHE_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// One entry of a `CredentialProviderConfig`.
 #[non_exhaustive]
 pub struct CredentialProvider {
-    /// The plugin.
+    /// The plugin's executable.
     pub program: PathBuf,
     /// Its arguments.
     pub args: Vec<String>,
@@ -34,12 +34,12 @@ pub struct CredentialProvider {
     pub env: Vec<(String, String)>,
     /// The images that it is asked about, as patterns such as `*.dkr.ecr.*.amazonaws.com`.
     pub match_images: Vec<String>,
-    /// The version of the exchange.
+    /// The `apiVersion` of the request and of the response.
     pub api_version: String,
-    /// How long an answer is used if it does not say.
+    /// How long a response is cached if it has no `cacheDuration`.
     pub default_cache_duration: Duration,
-    /// By image, by registry, or under the empty key for all. Locked while the plugin runs, so that a
-    /// burst of pulls shares one answer.
+    /// By image, by registry, or under the empty key for all. Locked while the plugin runs, so that
+    /// a burst of pulls shares one answer.
     cache: Mutex<HashMap<String, (Instant, Keyring)>>,
 }
 
@@ -68,7 +68,8 @@ struct Login {
 }
 
 impl CredentialProvider {
-    /// A plugin of version `v1` whose answers are kept only if they ask for it.
+    /// A plugin that speaks `v1`, and whose responses are cached only if they have a
+    /// `cacheDuration`.
     pub fn new(program: impl Into<PathBuf>, match_images: Vec<String>) -> Self {
         Self {
             program: program.into(),

@@ -1,28 +1,27 @@
-//! The scheduler's checks of a Node's labels and taints, which the node repeats for a pod that was
-//! bound without a scheduler, or before the Node changed.
+//! Repeats the scheduler's checks of the Node's labels and taints. A pod may have been bound
+//! without a scheduler, or before the Node changed.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, NodeSelectorTerm, Pod, Taint, Toleration,
-};
+use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 
 use super::seam::{Candidate, ResourceManager, Verdict};
 use crate::reason::{Failure, Reason};
-use crate::spec::{PodExt, given, list, text};
+use crate::spec::{PodExt, given, list, node_selector, text};
 use crate::static_pods::SOURCE_ANNOTATION;
 use crate::util::lock;
 
 /// Refuses a new pod whose node selector or required node affinity the Node does not match, or that
 /// does not tolerate one of its `NoExecute` taints. Clones share the Node.
 ///
-/// A [static pod](crate::static_pods) waits for the labels instead. Other pods from files are not checked.
+/// A [static pod](crate::static_pods) waits for the labels instead. Other pods from files are not
+/// checked.
 #[derive(Clone, Debug, Default)]
-pub struct NodeAffinity(Arc<Mutex<Marks>>);
+pub struct NodeAffinity(Arc<Mutex<NodeInfo>>);
 
 #[derive(Debug, Default)]
-struct Marks {
+struct NodeInfo {
     name: String,
     labels: BTreeMap<String, String>,
     taints: Vec<Taint>,
@@ -34,33 +33,33 @@ impl NodeAffinity {
         Self::default()
     }
 
-    /// Judges pods by this Node from now on.
+    /// Checks new pods against this Node from now on.
     pub fn set_node(&self, node: &Node) {
-        *lock(&self.0) = Marks {
+        *lock(&self.0) = NodeInfo {
             name: text(&node.metadata.name).into(),
             labels: node.metadata.labels.clone().unwrap_or_default(),
             taints: node.spec.as_ref().and_then(|spec| spec.taints.clone()).unwrap_or_default(),
         };
     }
 
-    /// Why the pod would be refused. A source can ask first, and fetch the Node afresh if so.
+    /// Why the pod would be rejected, if it would. A source can call this first, and fetch the Node
+    /// again before it hands over such a pod.
     pub fn objection(&self, pod: &Pod) -> Option<Failure> {
-        let marks = lock(&self.0);
+        let node = lock(&self.0);
         let spec = pod.spec();
         let mut selector = spec.node_selector.iter().flatten();
-        if let Some((key, value)) = selector.find(|(k, v)| marks.labels.get(*k) != Some(v)) {
+        if let Some((key, value)) = selector.find(|(k, v)| node.labels.get(*k) != Some(v)) {
             let message = format!("the node lacks the label {key}={value}");
             return Some(Failure::new(Reason::NodeAffinity, message));
         }
         let affinity = spec.affinity.as_ref().and_then(|it| it.node_affinity.as_ref());
         let required =
             affinity.and_then(|it| it.required_during_scheduling_ignored_during_execution.as_ref());
-        if required.is_some_and(|it| !it.node_selector_terms.iter().any(|term| marks.satisfy(term)))
-        {
+        if required.is_some_and(|it| !node_selector::selects(it, &node.name, &node.labels)) {
             let message = "the node does not match the pod's node affinity";
             return Some(Failure::new(Reason::NodeAffinity, message));
         }
-        let taint = marks.taints.iter().find(|taint| {
+        let taint = node.taints.iter().find(|taint| {
             taint.effect == "NoExecute"
                 && !list(&spec.tolerations).iter().any(|toleration| tolerates(toleration, taint))
         })?;
@@ -85,33 +84,7 @@ impl ResourceManager for NodeAffinity {
     }
 }
 
-impl Marks {
-    /// An empty term matches no node.
-    fn satisfy(&self, term: &NodeSelectorTerm) -> bool {
-        let labels = list(&term.match_expressions);
-        let fields = list(&term.match_fields);
-        labels.len() + fields.len() > 0
-            && labels.iter().all(|rule| meets(self.labels.get(&rule.key), rule))
-            && fields
-                .iter()
-                .all(|rule| meets((rule.key == "metadata.name").then_some(&self.name), rule))
-    }
-}
-
-fn meets(value: Option<&String>, rule: &NodeSelectorRequirement) -> bool {
-    let values = list(&rule.values);
-    let numbers = || Some((value?.parse::<i64>().ok()?, values.first()?.parse::<i64>().ok()?));
-    match &*rule.operator {
-        "In" => value.is_some_and(|value| values.contains(value)),
-        "NotIn" => value.is_none_or(|value| !values.contains(value)),
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
-        "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
-        _ => false,
-    }
-}
-
+/// Kubernetes' `ToleratesTaint`.
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     given(&toleration.effect).is_none_or(|effect| effect == taint.effect)
         && given(&toleration.key).is_none_or(|key| key == taint.key)

@@ -1,4 +1,5 @@
-//! The scheduler's two checks that the node repeats: requests and host ports.
+//! Repeats two of the scheduler's checks, as the kubelet's `predicateAdmitHandler` does: requests
+//! and host ports.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,8 +48,9 @@ fn shortage(Candidate { pod, others, allocatable, .. }: &Candidate<'_>) -> Optio
         let message = format!("the node is at its limit of {limit} pods");
         return Some(Failure::new(Reason::OutOf("pods".into()), message));
     }
-    // The kubelet's `removeMissingExtendedResources`: the cluster may count such a resource without
-    // the agent, as when it was patched into the Node. Nobody has counted it for a static pod.
+    // The kubelet's `removeMissingExtendedResources`. An extended resource that no manager offers
+    // may have been patched into the Node, and then the scheduler has counted it. A static pod has
+    // passed no scheduler, so it is not exempt.
     let is_counted_elsewhere = |name: &str| {
         let is_extended = name.contains('/') && !name.contains("kubernetes.io/");
         is_extended && !pod.is_static() && allocatable.iter().all(|(known, _)| known != name)

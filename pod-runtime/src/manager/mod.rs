@@ -1,4 +1,5 @@
-//! The seam for what shares the node out among pods, and the built-in managers.
+//! The [`ResourceManager`] trait, which shares the node's resources out among pods, and the
+//! built-in managers.
 
 mod affinity;
 mod cpu;

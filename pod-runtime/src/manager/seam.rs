@@ -1,4 +1,4 @@
-//! The trait, and what its methods are told.
+//! The [`ResourceManager`] trait and the types of its arguments.
 
 use std::sync::Arc;
 
@@ -19,8 +19,8 @@ use crate::spec::{Member, ParsedPod, Problem, Resources};
 /// ```
 ///
 /// Managers are asked in the order in which they were added, after the built-in ones. The async
-/// methods run in the pod's own sync, so one that waits or fails holds up that pod alone. They may be
-/// dropped at any await and called again, also by the next agent.
+/// methods run in the pod's own sync, so one that waits or fails holds up that pod alone. They may
+/// be dropped at any await and called again, also by the next agent.
 #[async_trait]
 pub trait ResourceManager: Send + Sync {
     /// Names the manager in messages.
@@ -45,13 +45,14 @@ pub trait ResourceManager: Send + Sync {
         Verdict::Admit
     }
 
-    /// Enters an admitted or resized pod in the books, before the next candidate is judged. A pod
-    /// that was running under an earlier agent comes here without `admit`.
+    /// Records the allocation of an admitted or resized pod, before the next candidate is checked.
+    /// A pod that was running under an earlier agent comes here without `admit`.
     ///
     /// Neither this nor `admit` may block.
     fn reserve(&self, _candidate: &Candidate<'_>) {}
 
-    /// Makes what the pod needs before anything of it starts, and stores its allocation.
+    /// Creates what the pod needs, and stores its allocation durably. It is called before the
+    /// sandbox is made, and again before any container starts.
     async fn prepare(&self, _pod: PodContext<'_>) -> Result<(), BoxError> {
         Ok(())
     }
@@ -76,8 +77,8 @@ pub trait ResourceManager: Send + Sync {
         Ok(())
     }
 
-    /// Brings running containers into line, as after a resize. Returns those that must be restarted
-    /// for it.
+    /// Updates running containers to match the pod's allocation, as after a resize. Returns those
+    /// that must be restarted for it.
     async fn reconcile(&self, _running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
         Ok(Vec::new())
     }
@@ -88,17 +89,18 @@ pub trait ResourceManager: Send + Sync {
     }
 }
 
-/// A pod that asks for room.
+/// A pod that is to be admitted or resized.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Candidate<'a> {
     /// The pod.
     pub pod: &'a ParsedPod,
-    /// The pods that hold room, or have been promised it. Any other pod has stopped.
+    /// The pods that have been admitted, or promised resources that are being freed for them. Any
+    /// other pod has stopped.
     pub others: &'a [&'a ParsedPod],
     /// What pods may request in all.
     pub allocatable: &'a Resources,
-    /// For a resize, the pod as it was last granted.
+    /// For a resize, the pod with the resources that it has now.
     pub granted: Option<&'a ParsedPod>,
 }
 
@@ -119,11 +121,11 @@ impl<'a> Candidate<'a> {
 pub enum Verdict {
     /// It fits.
     Admit,
-    /// It cannot be told yet. The pod stays Pending with an Event, and is judged again.
+    /// It is too early to tell. The pod stays Pending with an Event, and is checked again.
     Wait(Failure),
-    /// Too little is free. A critical pod may displace others for it.
+    /// Too little is free. If the pod is critical, others may be preempted for it.
     Insufficient(Failure),
-    /// It does not fit, and nothing is displaced for it.
+    /// It does not fit, and no pod is preempted for it.
     Refuse(Failure),
 }
 

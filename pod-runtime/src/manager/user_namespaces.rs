@@ -68,7 +68,8 @@ impl ResourceManager for UserNamespaces {
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
         let Some(namespace) = self.namespace(context).await? else { return Ok(()) };
-        // Mapped mounts show files with their owners on the node, whatever range the pod has.
+        // With ID-mapped mounts, files keep the owners that they have on the node, whichever range
+        // the pod gets.
         for mount in &mut config.mounts {
             mount.uid_mappings.clone_from(&namespace.uids);
             mount.gid_mappings.clone_from(&namespace.gids);
@@ -141,7 +142,8 @@ fn file(pods: &Pods) -> PathBuf {
     pods.host().root.join("user-namespaces.json")
 }
 
-/// As with the kubelet: the ids of the user `kubelet` in `/etc/subuid`, or else all above the node's own.
+/// As with the kubelet: the ids of the user `kubelet` in `/etc/subuid`, or else all above the
+/// node's own.
 fn pool(subuid: &str) -> Range<u32> {
     let own = subuid.lines().find_map(|line| {
         let (first, count) = line.trim().strip_prefix("kubelet:")?.split_once(':')?;

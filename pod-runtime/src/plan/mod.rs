@@ -1,4 +1,5 @@
-//! Spec and status in, actions out. Nothing here does I/O or reads a clock.
+//! Decides what to do for a pod, from its spec and its observed state: the kubelet's
+//! `computePodActions`. Nothing here does I/O or reads a clock.
 
 #[cfg(test)]
 mod tests;
@@ -12,9 +13,11 @@ use k8s_openapi::api::core::v1::Container;
 use crate::observe::{Instance, Observed};
 use crate::spec::{Member, ParsedPod, PodExt, ProbeKind, Role, given};
 
+/// The kubelet's `containerBackOffPeriod` and `imageBackOffPeriod`.
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
+/// The kubelet's `MaxContainerBackOff` and `MaxImageBackOff`.
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
-/// A run this long, in nanoseconds, ends a crash loop.
+/// A run that lasts ten minutes resets the crash backoff, as with the kubelet. In nanoseconds.
 const STABLE_RUN: i64 = 600_000_000_000;
 
 /// What to do next for a pod. Carry it out, observe, and plan again.
@@ -45,7 +48,7 @@ pub enum Action {
     Run(NewRun),
     /// Start a run that was created but never started.
     Start { id: ContainerId, attempt: u32 },
-    /// Run again the postStart hook that an earlier agent did not see through.
+    /// Repeat a postStart hook that was running when an earlier agent died.
     PostStart { id: ContainerId, attempt: u32 },
     /// Leave a crashed container alone for now.
     BackOff {
@@ -140,7 +143,8 @@ pub fn pending_init(members: &[Member<'_>], observed: &Observed) -> Option<usize
     (frontier..members.len()).find(|&index| members[index].is_init() && !passed(&members[index]))
 }
 
-/// Whether the restart policy asks for another run after this one, which has ended.
+/// Whether the restart policy asks for another run after this one, which has ended: the kubelet's
+/// `ShouldContainerBeRestarted`.
 pub fn restarts(pod: &ParsedPod, member: &Member<'_>, run: &Instance) -> bool {
     match (member.role, restart_policy(pod, member)) {
         (Role::Ephemeral, _) => false,
@@ -152,7 +156,8 @@ pub fn restarts(pod: &ParsedPod, member: &Member<'_>, run: &Instance) -> bool {
     }
 }
 
-/// Whether some end of a run would be the container's last.
+/// Whether the container's policy can forbid a restart, so that it must not be run twice by
+/// accident.
 pub fn may_run_once(pod: &ParsedPod, member: &Member<'_>) -> bool {
     member.role == Role::Ephemeral
         || matches!(restart_policy(pod, member), Some("Never" | "OnFailure"))
@@ -225,7 +230,8 @@ fn steps(pod: &ParsedPod, member: &Member<'_>, observed: &Observed) -> Vec<Actio
                 remaining => vec![Action::BackOff { name, delay, remaining }],
             }
         }
-        // It may have done its work, so a container that must run once is only stopped.
+        // The state is unknown. The container may have completed, so one that must not run twice is
+        // stopped and not replaced.
         _ if !restarts(pod, member, run) => vec![stop(StopCause::UnknownState)],
         _ => vec![stop(StopCause::UnknownState), again(run.crashes)],
     }

@@ -29,12 +29,12 @@ pub(crate) struct Target<'a> {
     pub ports: &'a [ContainerPort],
 }
 
-pub(super) enum Answer {
+pub(super) enum ProbeResult {
     Passed,
-    /// It passed with a redirect that was not followed.
+    /// It passed, with a redirect that was not followed: the kubelet's `probe.Warning`.
     Warning(anyhow::Error),
     Failed(anyhow::Error),
-    /// The check broke off, which says nothing about the container.
+    /// The check could not be made, which says nothing about the container: `probe.Unknown`.
     Unknown(anyhow::Error),
 }
 
@@ -44,13 +44,13 @@ impl Target<'_> {
         container: &Container,
         probe: &Probe,
         limit: Duration,
-    ) -> Answer {
+    ) -> ProbeResult {
         for _ in 1..MAX_TRIES {
             if let Ok(answer) = self.probe_once(container, probe, limit).await {
                 return answer;
             }
         }
-        self.probe_once(container, probe, limit).await.unwrap_or_else(Answer::Unknown)
+        self.probe_once(container, probe, limit).await.unwrap_or_else(ProbeResult::Unknown)
     }
 
     /// An error means that there is no result.
@@ -59,7 +59,7 @@ impl Target<'_> {
         container: &Container,
         probe: &Probe,
         limit: Duration,
-    ) -> Result<Answer> {
+    ) -> Result<ProbeResult> {
         let deadline = Instant::now() + limit;
         let timed_out = || anyhow!("no answer within {limit:?}");
         let result = if let Some(exec) = &probe.exec {
@@ -79,7 +79,9 @@ impl Target<'_> {
                     body.unwrap_or_else(|_| Err(timed_out())).context("reading the body")?;
                     match status {
                         200..300 => Ok(()),
-                        300..400 => return Ok(Answer::Warning(anyhow!("HTTP status {status}"))),
+                        300..400 => {
+                            return Ok(ProbeResult::Warning(anyhow!("HTTP status {status}")));
+                        }
                         _ => Err(anyhow!("HTTP status {status}")),
                     }
                 }
@@ -95,7 +97,7 @@ impl Target<'_> {
             let check = grpc::check(self.address, port, text(&action.service), deadline);
             timeout_at(deadline, check).await.unwrap_or_else(|_| Err(timed_out()))
         };
-        Ok(result.map_or_else(Answer::Failed, |()| Answer::Passed))
+        Ok(result.map_or_else(ProbeResult::Failed, |()| ProbeResult::Passed))
     }
 
     /// Runs a hook to its end, and may return a warning about it. The caller sets the time limit.

@@ -60,14 +60,15 @@ pub(super) async fn tls(
 static TLS: LazyLock<Result<ClientConfig, rustls::Error>> = LazyLock::new(|| {
     let provider = Arc::new(crypto_provider());
     let mut schemes = provider.signature_verification_algorithms.supported_schemes();
-    // ring cannot verify this one, but nothing is verified.
+    // ring lacks this scheme. It can be offered all the same, because no signature is verified.
     schemes.push(SignatureScheme::ECDSA_NISTP521_SHA512);
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let builder =
         builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyServer(schemes)));
     let mut config = builder.with_no_client_auth();
-    // Pods pass addresses on to each other, and must not be offered each other's sessions.
+    // A pod's IP address is later reused by another pod, which must not be offered the first one's
+    // TLS session.
     config.resumption = Resumption::disabled();
     Ok(config)
 });

@@ -81,7 +81,8 @@ impl Request {
         request
     }
 
-    /// In Go's order: the agent, the rest by name, and then what its transport adds.
+    /// The headers in the order that Go sends them: `User-Agent`, the rest by name, and then those
+    /// that its transport adds.
     fn wire_headers(&self) -> Vec<(&str, &str)> {
         let mut headers =
             Vec::from_iter(self.headers.iter().map(|(name, value)| (&**name, &**value)));
@@ -123,8 +124,8 @@ impl Request {
         anyhow::bail!("stopped after {MAX_REQUESTS} redirects")
     }
 
-    /// Sends a hook's request, and waits for the body, whose end tells that the hook has done its work.
-    /// Any status will do. Returns whether it had to fall back from HTTPS to HTTP.
+    /// Sends a hook's request, and waits for the body, whose end tells that the hook has done its
+    /// work. Any status will do. Returns whether it had to fall back from HTTPS to HTTP.
     pub(super) async fn deliver(mut self) -> Result<bool> {
         let (reply, fell_back) = match self.send().await {
             Err(error) if error.is::<SchemeMismatch>() => {
@@ -222,7 +223,8 @@ impl Reply {
         }
     }
 
-    /// Waits for the body unless it is declared to be longer than `limit`. A fault in it does not count.
+    /// Reads and drops the body, unless it is declared to be longer than `limit`. Errors are
+    /// ignored.
     async fn discard(self, limit: u64) {
         let declared = match &self.body {
             Body::Http1(_, Framing::Length(length)) => *length,

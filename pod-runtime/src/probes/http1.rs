@@ -1,17 +1,20 @@
 //! Reads an HTTP/1 reply, accepting and refusing what Go's `net/http` does.
 //!
-//! hyper draws that line elsewhere. It refuses a reply that comes before the request, as one from `nc`
-//! does, a doubled space in the status line and a space in a header's name, and it accepts transfer
-//! encodings that Go refuses. Each would give a pod another verdict than the kubelet's.
+//! hyper is not used, because it accepts a different set of replies. It refuses a reply that comes
+//! before the request, as one from `nc` does, a doubled space in the status line and a space in a
+//! header's name, and it accepts transfer encodings that Go refuses. In each case the probe's
+//! result would differ from the kubelet's.
 
 use std::io::ErrorKind;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-/// For all the headers of a reply. Go allows 10 MiB, and every probe on the node could hold that much.
+/// For all the headers of a reply. Go allows 10 MiB, and every probe on the node could hold that
+/// much.
 const MAX_HEAD_BYTES: u64 = 1 << 20;
-/// Go's `maxLineLength`, for the size of a chunk, and the size of its buffer, for trailers.
+/// Go's `maxLineLength`, which limits a chunk's size line. Go's read buffer limits trailers to as
+/// much.
 const MAX_CHUNK_LINE_BYTES: u64 = 4096;
 
 pub(super) struct Head {

@@ -10,15 +10,15 @@ use cri_client::Client;
 use k8s_openapi::api::core::v1::Probe;
 use syncloop_core::{Feed, Handle, Handler, Manager, Outcome, Step, SyncLoop, Update};
 
-use super::check::{Answer, Target};
+use super::check::{ProbeResult, Target};
 use crate::desired::DesiredPod;
 use crate::event::PodEvent;
 use crate::reason::Reason;
 use crate::record::Record;
 use crate::spec::{ProbeKind, list, seconds};
 
-/// How soon a readiness probe is repeated if its very first check fails. The kubelet repeats it at each
-/// change of the pod's status, and one follows about this long after a start.
+/// How soon a readiness probe is repeated if its very first check fails. The kubelet repeats it at
+/// each change of the pod's status, and one follows about this long after a start.
 const SECOND_READINESS_CHECK: Duration = Duration::from_secs(1);
 
 pub(crate) type ProbeKey = (ContainerId, ProbeKind);
@@ -41,9 +41,11 @@ struct Schedule {
 }
 
 impl Schedule {
-    /// The kubelet probes on a ticker that it starts before the container, so its first check comes at
-    /// the first whole period after the initial delay, and pods rely on having that long. No failure
-    /// counts earlier here, but a pod that is up sooner is seen to be.
+    /// The kubelet starts a probe's ticker before the container, so its first check comes at the
+    /// first whole period after the initial delay, and pods rely on having that long.
+    ///
+    /// Here, startup and readiness probes run as soon as the initial delay is over, so a fast pod
+    /// is ready sooner. A failure of that early check is not counted.
     fn new(kind: ProbeKind, probe: &Probe, age: Duration) -> Self {
         let delay = seconds(probe.initial_delay_seconds.unwrap_or(0));
         let period = period(probe).as_secs();
@@ -69,7 +71,8 @@ fn period(probe: &Probe) -> Duration {
     seconds(or(probe.period_seconds, 10))
 }
 
-/// A run's probes cannot change.
+/// Always equal, because a container's probes are immutable and an update must not restart their
+/// timing.
 impl PartialEq for Subject {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -93,7 +96,8 @@ impl Probes {
         active: &mut HashSet<ProbeKey>,
         ending: bool,
     ) {
-        let (pod, observed) = (record.desired().pod, record.observed());
+        let pod = record.desired().pod;
+        let observed = record.observed();
         let mut wanted = HashSet::new();
         for member in pod.members() {
             let Some(run) = observed.newest(member.name()).filter(|run| run.is_running()) else {
@@ -167,19 +171,19 @@ impl Handler for Prober {
         let answer = target.probe(container, probe, seconds(or(probe.timeout_seconds, 1))).await;
         let is_first = !std::mem::replace(&mut streak.checked, true);
         let passed = match (answer, schedule.retry_after) {
-            (Answer::Passed, _) => true,
-            (Answer::Warning(error), _) => {
+            (ProbeResult::Passed, _) => true,
+            (ProbeResult::Warning(error), _) => {
                 warn(Reason::ProbeWarning, "passed with a redirect that is not followed", error);
                 true
             }
             (_, Some(delay)) if is_first => {
                 return Ok(Outcome::after(delay.saturating_sub(began.elapsed())));
             }
-            (Answer::Failed(error), _) => {
+            (ProbeResult::Failed(error), _) => {
                 warn(Reason::Unhealthy, "failed", error);
                 false
             }
-            (Answer::Unknown(error), _) => {
+            (ProbeResult::Unknown(error), _) => {
                 warn(Reason::Unhealthy, "gave no result", error);
                 return Ok(next());
             }
@@ -193,7 +197,7 @@ impl Handler for Prober {
         }
         record.mark(id, |run| run.verdicts.set(*kind, passed));
         match (kind, passed) {
-            // Not left to the pod's worker, which may be busy with a pull or a hook.
+            // Published here and not by the pod's worker, which may be busy with a pull or a hook.
             (ProbeKind::Readiness, _) => record.publish(),
             (ProbeKind::Liveness, true) => {}
             _ => {

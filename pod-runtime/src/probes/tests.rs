@@ -11,12 +11,12 @@ use k8s_openapi::api::core::v1::Container;
 use rustls::pki_types::PrivateKeyDer;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::check::{Answer, Target};
+use super::check::{ProbeResult, Target};
 use super::connection::{Stream, serve};
 use crate::event::PodEvent;
 use crate::util::crypto_provider;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const OK: &str = "HTTP/1.1 200 OK\r\n\r\n";
 
 type Requests = Arc<Mutex<Vec<String>>>;
@@ -54,11 +54,11 @@ async fn probe(port: u16, fields: &str) -> &'static str {
     let probe = serde_saphyr::from_str(&format!("httpGet: {{port: {port}, {fields}}}")).unwrap();
     let client = &Client::from_service(FakeRuntime::new());
     let target = Target { client, id: &"c".into(), address: "127.0.0.1", ports: &[] };
-    match target.probe(&Container::default(), &probe, PATIENCE).await {
-        Answer::Passed => "passed",
-        Answer::Warning(_) => "warning",
-        Answer::Failed(_) => "failed",
-        Answer::Unknown(_) => "unknown",
+    match target.probe(&Container::default(), &probe, TIMEOUT).await {
+        ProbeResult::Passed => "passed",
+        ProbeResult::Warning(_) => "warning",
+        ProbeResult::Failed(_) => "failed",
+        ProbeResult::Unknown(_) => "unknown",
     }
 }
 

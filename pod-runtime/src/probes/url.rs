@@ -1,7 +1,7 @@
 //! The URLs of HTTP probes and hooks, read as Go's `net/url` reads them.
 //!
-//! URL crates follow either browsers or RFC 3986 to the letter. Both would ask a pod for another path
-//! than the kubelet does, or refuse a `Location` that it follows.
+//! URL crates follow either browsers or RFC 3986 to the letter. Both would ask a pod for another
+//! path than the kubelet does, or refuse a `Location` that it follows.
 
 use std::fmt;
 

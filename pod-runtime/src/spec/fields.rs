@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 
+/// Kubernetes' `DefaultTerminationGracePeriodSeconds`.
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// Accessors that spare callers the `Option` around nearly every field of a Pod.
@@ -19,7 +20,7 @@ pub trait PodExt {
     fn uid(&self) -> &str;
     /// `namespace/name`.
     fn full_name(&self) -> String;
-    /// The time that containers get to stop.
+    /// `terminationGracePeriodSeconds`, or its default of 30.
     fn grace(&self) -> Duration;
     /// Whether the pod shares the node's network.
     fn host_network(&self) -> bool;

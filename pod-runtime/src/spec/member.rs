@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Container, LifecycleHandler, Probe};
 use super::fields::text;
 use super::resources::Requirements;
 
-/// The part that a container plays in its pod.
+/// Which kind of container it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Runs to completion before the next container starts.
@@ -18,14 +18,14 @@ pub enum Role {
     Ephemeral,
 }
 
-/// The three questions that a probe can ask.
+/// The three kinds of probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ProbeKind {
-    /// Has it come up? Holds back the other two.
+    /// Whether the container has started. The other two wait for it.
     Startup,
-    /// Should it be restarted?
+    /// Whether it must be restarted.
     Liveness,
-    /// Can it take traffic?
+    /// Whether it can take traffic.
     Readiness,
 }
 
@@ -56,7 +56,7 @@ impl ProbeKind {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Member<'a> {
-    /// Its part in the pod.
+    /// Which kind of container it is.
     pub role: Role,
     /// Its spec.
     pub container: &'a Container,

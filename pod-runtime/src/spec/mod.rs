@@ -3,6 +3,7 @@
 mod fields;
 mod member;
 mod names;
+pub(crate) mod node_selector;
 mod parsed;
 mod quantity;
 mod resources;
@@ -14,6 +15,8 @@ mod validate;
 pub use fields::{PodExt, container_statuses, given, list, seconds, text};
 pub use member::{Member, ProbeKind, Role};
 pub use names::is_domain;
+#[cfg(any(feature = "csi", feature = "devices"))]
+pub(crate) use names::is_label_value;
 pub(crate) use names::{is_domain as is_uid, is_file, is_relative, subscript};
 pub(crate) use parsed::CRITICAL_PRIORITY;
 pub use parsed::ParsedPod;

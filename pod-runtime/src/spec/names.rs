@@ -7,25 +7,36 @@ fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(allowed) && text.trim_matches('-') == text
 }
 
+/// Kubernetes' `IsDNS1123Label`.
 pub(crate) fn is_label(text: &str) -> bool {
     text.len() <= 63 && is_name(text)
 }
 
-/// Whether the text is a DNS subdomain, as the names of pods and nodes must be.
+/// Kubernetes' `IsDNS1123Subdomain`, which the names of pods and nodes must pass.
 pub fn is_domain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_name)
+}
+
+/// Kubernetes' `IsValidLabelValue`. The name in a label's key has the same form, but is not empty.
+#[cfg(any(feature = "csi", feature = "devices"))]
+pub(crate) fn is_label_value(text: &str) -> bool {
+    text.len() <= 63
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && text.trim_matches(['-', '_', '.']) == text
 }
 
 pub(crate) fn is_quantity(text: &str) -> bool {
     text.parse::<Quantity>().is_ok()
 }
 
-/// Whether a path stays inside the folder that it is joined to.
+/// Whether a path stays inside the directory that it is joined to: Kubernetes'
+/// `validateLocalDescendingPath`.
 pub(crate) fn is_relative(path: &str) -> bool {
     path.len() < 4096 && !path.starts_with('/') && !path.split('/').any(|part| part == "..")
 }
 
-/// Names that start with `..` are kept for a volume's own bookkeeping.
+/// Whether a path can name a file in a volume. Names that start with `..` are reserved for the
+/// volume's own links, such as `..data`.
 pub(crate) fn is_file(path: &str) -> bool {
     let first = path.split('/').find(|part| !matches!(*part, "" | "."));
     is_relative(path) && first.is_some_and(|part| !part.starts_with(".."))

@@ -81,12 +81,13 @@ impl ParsedPod {
         self.members().into_iter().find(|member| member.name() == name)
     }
 
-    /// The most that the pod requests at any stage of its life, with its overhead.
+    /// The most that the pod requests at any stage of its life, with its overhead: Kubernetes'
+    /// `PodRequests`.
     pub fn requests(&self) -> &Resources {
         &self.requests
     }
 
-    /// Its class of service.
+    /// Its quality of service class.
     pub fn qos_class(&self) -> QosClass {
         self.qos_class
     }
@@ -106,7 +107,7 @@ impl ParsedPod {
         })
     }
 
-    /// Whether it may displace other pods, and is never evicted: the kubelet's `IsCriticalPod`.
+    /// Whether it may preempt other pods, and is never evicted: the kubelet's `IsCriticalPod`.
     pub fn is_critical(&self) -> bool {
         self.is_static() || self.priority() >= CRITICAL_PRIORITY
     }
@@ -186,7 +187,8 @@ impl fmt::Debug for ParsedPod {
 
 /// The two types have the same fields, apart from the target.
 fn as_container(ephemeral: &EphemeralContainer) -> Container {
-    // From text, as kube reads them: each other source of JSON adds a copy of the decoder to the program.
+    // Converted through a string and not a `Value`. serde compiles a deserializer once for each
+    // kind of input, and the program already has the one for strings.
     serde_json::to_string(ephemeral)
         .and_then(|json| serde_json::from_str(&json))
         .unwrap_or_default()

@@ -13,15 +13,15 @@ pub struct Quantity(u128);
 pub struct ParseQuantityError(());
 
 impl Quantity {
-    /// Nothing.
+    /// Zero.
     pub const ZERO: Self = Self(0);
 
-    /// So many cores, bytes or devices.
+    /// A number of whole cores, bytes or devices.
     pub fn from_units(units: u64) -> Self {
         Self(u128::from(units) * 1000)
     }
 
-    /// So many thousandths.
+    /// A number of thousandths, as in `250m`.
     pub fn from_millis(millis: u64) -> Self {
         Self(millis.into())
     }

@@ -1,4 +1,4 @@
-//! Amounts of named resources, and the class of service that follows from them.
+//! Amounts of named resources, and the QoS class that follows from them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -79,23 +79,24 @@ impl Resources {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Requirements {
-    /// What it is promised. A request that the spec leaves out equals the limit.
+    /// Its requests. One that the spec leaves out equals the limit.
     pub requests: Resources,
-    /// What it is held to. Zero means no limit.
+    /// Its limits. Zero means no limit.
     pub limits: Resources,
 }
 
 impl Requirements {
-    pub(super) fn parse(given: &Option<ResourceRequirements>) -> Self {
-        let Some(given) = given else { return Self::default() };
-        let limits = Resources::parse(&given.limits);
+    pub(super) fn parse(spec: &Option<ResourceRequirements>) -> Self {
+        let Some(spec) = spec else { return Self::default() };
+        let limits = Resources::parse(&spec.limits);
         let mut requests = limits.clone();
-        requests.combine(&Resources::parse(&given.requests), |_, request| request);
+        requests.combine(&Resources::parse(&spec.requests), |_, request| request);
         Self { requests, limits }
     }
 }
 
-/// A pod's class of service. The lowest is the first to be displaced.
+/// A pod's quality of service class, as Kubernetes' `ComputePodQOS` gives it. The lowest is the
+/// first to be preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QosClass {
     /// It asks for no CPU or memory.

@@ -20,8 +20,8 @@ const SAFE: [&str; 12] = [
 /// How the names of the IPC namespace's sysctls begin.
 const IPC: [&str; 4] = ["kernel.shm", "kernel.msg", "kernel.sem", "fs.mqueue."];
 
-/// An entry of the kubelet's `allowedUnsafeSysctls`: a name such as `net.core.somaxconn`, or the start
-/// of some, such as `kernel.msg*`.
+/// An entry of the kubelet's `allowedUnsafeSysctls`: a name such as `net.core.somaxconn`, or the
+/// start of some, such as `kernel.msg*`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SysctlPattern(String);
 

@@ -1,4 +1,4 @@
-//! What a pod as a whole is held to.
+//! The limits of a pod as a whole.
 
 use super::fields::PodExt;
 use super::member::Role;
@@ -35,7 +35,7 @@ impl ParsedPod {
         peak
     }
 
-    /// What the pod's cgroup is held to, overhead included. Zero if a container has no limit.
+    /// The limit of the pod's cgroup, overhead included. Zero if a container has no limit.
     pub(crate) fn cgroup_limit(&self, resource: &str) -> Quantity {
         match self.is_limited(resource) {
             true => self.limit(resource).saturating_add(self.overhead().get(resource)),

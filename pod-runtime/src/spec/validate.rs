@@ -51,12 +51,13 @@ impl fmt::Display for Problem {
 const MAX_POD_BYTES: usize = 3 << 20;
 /// The API server's `TotalAnnotationSizeLimitB`. Labels get as much, and both go on the sandbox.
 const MAX_MAP_BYTES: usize = 256 << 10;
-/// For the lists whose items are compared with each other.
+/// The limit for lists whose items are compared with each other, which takes quadratic time.
 const MAX_ITEMS: usize = 1024;
 const CONTAINERS: &str = "spec.initContainers|containers|ephemeralContainers";
 
 /// Lists every field of the pod that is invalid or that this crate cannot honour. Volume kinds and
-/// unsafe sysctls are left to [`PodRuntime::validator`](crate::PodRuntime::validator), which knows the node.
+/// unsafe sysctls are left to [`PodRuntime::validator`](crate::PodRuntime::validator), which knows
+/// the node.
 pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
     let json = serde_json::to_value(&**pod).unwrap_or_default();
     let root = Field { path: String::new(), value: &json };

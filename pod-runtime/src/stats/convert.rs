@@ -1,4 +1,4 @@
-//! From the CRI's figures to the summary's, and from containers' to their pod's.
+//! Converts the CRI's stats to the summary's, and sums containers' stats for their pod.
 
 use cri_api::v1::{CpuUsage, MemoryUsage, SwapUsage, UInt64Value};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -47,9 +47,9 @@ pub(super) fn swap(usage: &SwapUsage) -> SwapStats {
     }
 }
 
-/// `None` if nothing has the figure.
-pub(super) fn sum<T>(parts: &[T], figure: impl Fn(&T) -> Option<u64>) -> Option<u64> {
-    parts.iter().filter_map(figure).reduce(u64::saturating_add)
+/// The sum of one field, or `None` if no part has it.
+pub(super) fn sum<T>(parts: &[T], field: impl Fn(&T) -> Option<u64>) -> Option<u64> {
+    parts.iter().filter_map(field).reduce(u64::saturating_add)
 }
 
 pub(super) fn total_cpu(parts: &[&CpuStats]) -> Option<CpuStats> {

@@ -1,4 +1,4 @@
-//! What pods take of the disks. Everything here blocks.
+//! Pods' disk usage. Everything here blocks.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::summary::{FsStats, PodStats, VolumeStats};
 use crate::host::Host;
 use crate::spec::{ParsedPod, PodExt, list, text};
 
-/// The room on the file system that holds `path`, and what everything there takes.
+/// The capacity and total usage of the file system that holds `path`.
 pub(super) fn file_system(path: &Path) -> Option<FsStats> {
     let fs = rustix::fs::statvfs(path).ok()?;
     let bytes = |blocks: u64| Some(blocks.saturating_mul(fs.f_frsize));
@@ -25,7 +25,7 @@ pub(super) fn file_system(path: &Path) -> Option<FsStats> {
     })
 }
 
-/// A use that the runtime has measured, with the room on its file system.
+/// A usage that the runtime has measured, with the capacity of its file system.
 pub(super) fn reported(usage: &FilesystemUsage) -> FsStats {
     FsStats {
         time: time(usage.timestamp).or_else(now),
@@ -41,16 +41,16 @@ fn tree(path: &Path) -> Option<FsStats> {
     Some(FsStats { used_bytes: Some(usage.bytes), inodes_used: Some(usage.inodes), ..fs })
 }
 
-/// The trees of one pod, which take a walk to measure.
+/// The usage of one pod's volume and log directories, which takes a walk of each to measure.
 #[derive(Clone)]
-pub(super) struct Trees {
+pub(super) struct DirUsage {
     /// Each with whether it counts as ephemeral storage.
     volumes: Vec<(VolumeStats, bool)>,
     /// By container.
     logs: BTreeMap<String, FsStats>,
 }
 
-impl Trees {
+impl DirUsage {
     pub(super) fn measure(host: &Host, pod: &ParsedPod) -> Self {
         let volumes = list(&pod.spec().volumes).iter().filter_map(|volume| {
             let on_disk = volume.empty_dir.as_ref().map(|it| text(&it.medium).is_empty());

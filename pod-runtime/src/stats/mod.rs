@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use self::disk::Trees;
+use self::disk::DirUsage;
 use self::sample::Sample;
 pub use self::summary::*;
 use self::volumes::Volumes;
@@ -31,14 +31,15 @@ use crate::util::unblock;
 /// Callers within this time share a sample, so that many scrapers cost no more than one.
 const SAMPLE_AGE: Duration = Duration::from_secs(1);
 /// The kubelet's `volumeStatsAggPeriod`.
-const TREES_AGE: Duration = Duration::from_secs(60);
+const DIR_USAGE_AGE: Duration = Duration::from_secs(60);
 
 /// Measures a node on request. Keep one, since CPU rates are worked out between two calls.
 pub struct Stats {
     pods: Pods,
     latest: Mutex<Option<(Instant, Arc<Sample>)>>,
-    /// By pod. It has a lock of its own, so that a long walk does not delay the CPU and memory.
-    trees: Mutex<HashMap<String, (Instant, Trees)>>,
+    /// By pod UID. It has a lock of its own, so that a long walk does not delay a request for CPU
+    /// and memory.
+    dir_usage: Mutex<HashMap<String, (Instant, DirUsage)>>,
     volumes: Volumes,
 }
 
@@ -48,12 +49,12 @@ impl Stats {
         Self {
             pods,
             latest: Mutex::default(),
-            trees: Mutex::default(),
+            dir_usage: Mutex::default(),
             volumes: Volumes::default(),
         }
     }
 
-    /// Everything in `/stats/summary`. The figures of volumes and logs may be a minute old.
+    /// Everything in `/stats/summary`. The stats of volumes and logs may be a minute old.
     ///
     /// # Errors
     ///
@@ -74,23 +75,23 @@ impl Stats {
         .await;
 
         let mut volumes = self.volumes.measure(&self.pods).await;
-        let mut trees = self.trees.lock().await;
-        trees.retain(|_, (measured, _)| measured.elapsed() < TREES_AGE);
+        let mut dir_usage = self.dir_usage.lock().await;
+        dir_usage.retain(|_, (measured, _)| measured.elapsed() < DIR_USAGE_AGE);
         for (pod, stats) in sample.pods.iter().zip(&mut summary.pods) {
             let uid = pod.pod.uid();
-            if !trees.contains_key(uid) {
+            if !dir_usage.contains_key(uid) {
                 let host = self.pods.host.clone();
                 let pod = pod.pod.clone();
-                let measured = unblock(move || Trees::measure(&host, &pod)).await;
-                trees.insert(uid.into(), (Instant::now(), measured));
+                let measured = unblock(move || DirUsage::measure(&host, &pod)).await;
+                dir_usage.insert(uid.into(), (Instant::now(), measured));
             }
-            trees[uid].1.add_to(stats, summary.node.fs.as_ref());
+            dir_usage[uid].1.add_to(stats, summary.node.fs.as_ref());
             stats.volume.extend(volumes.remove(uid).unwrap_or_default());
         }
         Ok(summary)
     }
 
-    /// The summary without the figures that take a walk of the disk.
+    /// The summary without the stats that take a walk of the disk.
     pub async fn cpu_and_memory(&self) -> Result<Summary, Error> {
         Ok(summarize(&*self.sample().await?))
     }

@@ -48,7 +48,7 @@ struct Reported {
 }
 
 impl Sample {
-    /// `earlier` gives the CPU rates, and spares asking for PIDs again.
+    /// CPU rates are computed against `earlier`, and the PIDs in it are reused.
     pub(super) async fn take(pods: &Pods, earlier: Option<&Self>) -> Result<Self, Error> {
         let mut listed = pods.client().list_container_stats();
         if !pods.host().replaces_kubelet {
@@ -119,7 +119,7 @@ impl Sample {
     }
 }
 
-/// Not every runtime tells. The figures that need the PID are left out then.
+/// Not every runtime reports a PID. The stats that need one are left out then.
 async fn look_up_pid(pods: &Pods, container: &mut Reported) {
     container.pid = pods.client().container_pid(&container.status.id).await.ok();
 }

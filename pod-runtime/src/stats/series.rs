@@ -24,7 +24,7 @@ fn pod_labels(pod: &PodSample) -> Labels {
     Labels::default().with("namespace", pod.pod.namespace()).with("pod", pod.pod.name())
 }
 
-/// Adds the three figures of `/metrics/resource` for a `node`, `pod` or `container`.
+/// Adds the three stats of `/metrics/resource` for a `node`, `pod` or `container`.
 macro_rules! resource_usage {
     ($text:ident, $level:literal, $labels:expr, $stats:expr) => {
         if let Some(cpu) = &$stats.cpu {

@@ -93,7 +93,7 @@ reports! {
         ?
     }
 
-    /// What something takes of a file system, and the room there.
+    /// The usage of a directory or layer, and the capacity of its file system.
     FsStats {
         ? time: Time, available_bytes: u64, capacity_bytes: u64, used_bytes: u64,
         inodes_free: u64, inodes: u64, inodes_used: u64,

@@ -17,7 +17,7 @@ use crate::volume_usage::VolumeUsage;
 /// The kubelet's `volumeStatsAggPeriod`.
 const AGE: Duration = Duration::from_secs(60);
 
-/// The latest figures, by pod.
+/// The latest stats, by pod.
 #[derive(Default)]
 pub(super) struct Volumes(Mutex<HashMap<String, (Instant, Vec<VolumeStats>)>>);
 

@@ -21,7 +21,8 @@ pub(crate) fn true_condition(kind: &str, reason: &str, message: String) -> PodCo
     }
 }
 
-/// Says that the node ended the pod, and not a fault of its own. A Job can choose not to count that.
+/// Says that the node ended the pod, and not a fault of its own. A Job can choose not to count
+/// that.
 pub(crate) fn disruption_target(message: &str) -> PodCondition {
     true_condition("DisruptionTarget", "TerminationByKubelet", message.into())
 }

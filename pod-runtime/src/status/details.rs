@@ -13,7 +13,7 @@ const MIN_CPU_LIMIT_MILLIS: i64 = 10;
 /// The kubelet's `MinShares` and `MaxShares`.
 const SHARES: (i64, i64) = (2, 262_144);
 
-/// What the container has been granted, with each request that the spec leaves to its limit.
+/// The container's allocated resources. A request that the spec leaves out equals its limit.
 pub(super) fn allocated(member: &Member<'_>) -> ResourceRequirements {
     let mut resources = member.container.resources.clone().unwrap_or_default();
     for (name, limit) in resources.limits.iter().flatten() {
@@ -22,7 +22,8 @@ pub(super) fn allocated(member: &Member<'_>) -> ResourceRequirements {
     resources
 }
 
-/// What it has been granted, except where the runtime says that it still runs with something else.
+/// The allocated resources, except where the runtime reports that the container still runs with
+/// other values, as in the middle of a resize.
 pub(super) fn resources(member: &Member<'_>, run: &Instance) -> ResourceRequirements {
     let mut resources = allocated(member);
     let Some(actual) = run.enforced.filter(|_| run.is_running()) else { return resources };

@@ -1,4 +1,4 @@
-//! Phase, conditions and container statuses as kubectl shows them. A pure function.
+//! A pod's phase, conditions and container statuses: the kubelet's `generateAPIPodStatus`.
 
 mod condition;
 mod details;
@@ -37,7 +37,7 @@ pub(crate) struct Notes {
     pub stopped: bool,
     /// Conditions beyond the five that every pod has.
     pub conditions: Vec<PodCondition>,
-    /// While a resize is held back, the pod with the resources that it has been granted.
+    /// While a resize is pending, the pod with the resources that it was last allocated.
     pub granted: Option<Arc<ParsedPod>>,
 }
 
@@ -47,7 +47,7 @@ impl Notes {
         self.conditions.extend(condition);
     }
 
-    /// Says why a resize has not been granted, if so.
+    /// Sets or clears the condition `PodResizePending`.
     pub(crate) fn hold_resize(&mut self, why: Option<Failure>) {
         const KIND: &str = "PodResizePending";
         let condition = why.map(|why| PodCondition {
@@ -61,7 +61,7 @@ impl Notes {
     }
 }
 
-/// The surroundings of a status computation.
+/// The other inputs of [`compute`].
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Setting<'a> {
     /// The runtime's name, which prefixes container ids.
@@ -139,6 +139,7 @@ struct View<'a> {
 }
 
 impl View<'_> {
+    /// The kubelet's `getPhase`.
     fn phase(&self) -> &'static str {
         let mut regular = self.members.iter().filter(|member| member.role == Role::Regular);
         if self.notes.stopped {

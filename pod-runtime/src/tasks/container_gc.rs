@@ -57,7 +57,8 @@ fn surplus_containers(pod: &PodStatus) -> impl Iterator<Item = &Container> {
     pod.containers.iter().enumerate().filter(surplus).map(|(_, container)| container)
 }
 
-/// The newest stays, since it carries the attempt count.
+/// Stopped sandboxes that hold no container. The newest is kept, because the next attempt number
+/// comes from it.
 fn surplus_sandboxes(pod: &PodStatus) -> impl Iterator<Item = &Sandbox> {
     pod.sandboxes.iter().skip(1).filter(|sandbox| {
         !sandbox.is_ready() && pod.containers.iter().all(|c| c.sandbox_id != sandbox.id)

@@ -15,9 +15,9 @@ use crate::util::unblock;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    /// In bytes, of one file.
+    /// The size of one file, in bytes.
     pub size: u64,
-    /// Of one run, with the live one.
+    /// The number of files for one run, counting the one that is being written.
     pub files: usize,
 }
 
@@ -57,7 +57,8 @@ async fn rotate(
     }
     let moved = tokio::fs::rename(path, &aside).await;
     if let Err(error) = reopen.await {
-        // The runtime is still writing to the old file, unless only its reply was lost.
+        // Undo the rename, because the runtime is still writing to that file. If a new file exists,
+        // the runtime did reopen the log and only its reply was lost.
         if moved.is_ok() && !tokio::fs::try_exists(path).await? {
             tokio::fs::rename(&aside, path).await?;
         }

@@ -1,7 +1,8 @@
 //! Writes a volume's files so that a reader sees all of one version or all of the next.
 //!
-//! The layout is the kubelet's, which programs that watch their configuration rely on: each
-//! name is a link through `..data`, and `..data` is a link that one rename replaces.
+//! The layout is that of the kubelet's `AtomicWriter`, which programs that watch their
+//! configuration rely on: each name is a link through `..data`, and `..data` is a link that one
+//! rename replaces.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -31,7 +32,8 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
         })
         .collect();
     let mut version = PathBuf::from(format!("..{}", fingerprint(digests.as_bytes())));
-    // The kubelet names a version by its time. Replacing it would empty a `subPath` that is mounted.
+    // The kubelet names a version after the time, with underscores. Such a version is kept if its
+    // files are right, because deleting it would empty any `subPath` that is mounted from it.
     let is_kubelets = |name: &Path| name.as_os_str().as_encoded_bytes().contains(&b'_');
     let is_right =
         |it: &PathBuf| *it == version || (is_kubelets(it) && holds(&dir.join(it), files));
@@ -50,7 +52,7 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
         let name = entry.file_name();
-        // Other folders are mount points that the runtime made for nested mounts.
+        // Other directories are mount points that the runtime made for nested mounts.
         let ours = entry.file_type()?.is_symlink() || name.as_encoded_bytes().starts_with(b"..");
         if !missing.remove(&name) && ours && name != CURRENT && name != version.as_os_str() {
             cri_fs::remove_all(entry.path())?;
@@ -59,7 +61,8 @@ pub(super) fn write(dir: &Path, files: &Files, group: Option<u32>) -> io::Result
     missing.iter().try_for_each(|name| symlink(Path::new(CURRENT).join(name), dir.join(name)))
 }
 
-/// Whether a version has just these files. Their modes come from the pod's spec, which cannot change.
+/// Whether a version has just these files. Their modes come from the pod's spec, which cannot
+/// change.
 fn holds(version: &Path, files: &Files) -> bool {
     let is_same = |(name, file): (&PathBuf, &FileSpec)| {
         fs::read(version.join(name)).is_ok_and(|data| data == file.data)
@@ -76,16 +79,16 @@ fn count_files(dir: &Path) -> usize {
 }
 
 fn fill(version: &Path, files: &Files, group: Option<u32>) -> io::Result<()> {
-    let make_folder = |path: &Path| {
+    let make_directory = |path: &Path| {
         fs::create_dir_all(path)?;
         chown(path, None, group)?;
         let mode = if group.is_some() { 0o2755 } else { 0o755 };
         fs::set_permissions(path, Permissions::from_mode(mode))
     };
     cri_fs::remove_all(version)?;
-    make_folder(version)?;
+    make_directory(version)?;
     for (name, FileSpec { data, mode, owner }) in files {
-        name.ancestors().skip(1).try_for_each(|parent| make_folder(&version.join(parent)))?;
+        name.ancestors().skip(1).try_for_each(|parent| make_directory(&version.join(parent)))?;
         let path = version.join(name);
         fs::write(&path, data)?;
         chown(&path, *owner, group)?;

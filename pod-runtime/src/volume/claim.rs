@@ -1,18 +1,13 @@
 //! From a pod's volume to its claim, and the PersistentVolume that is bound to that.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Error, Result, ensure};
-use k8s_openapi::api::core::v1::{
-    Node, NodeSelectorRequirement, NodeSelectorTerm, PersistentVolumeClaim, PersistentVolumeSpec,
-    Volume,
-};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeSpec, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::context::PodContext;
-use crate::spec::{PodExt, given, is_domain, list, text};
+use crate::spec::{PodExt, given, is_domain, list, node_selector, text};
 
-/// Keeps a deleted claim in being for as long as a pod uses it.
+/// `PVCProtectionFinalizer`, which keeps a deleted claim for as long as a pod uses it.
 const PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
 
 /// A claim and its volume, which name each other.
@@ -79,7 +74,8 @@ impl Bound {
         text(&self.spec.volume_mode) == "Block"
     }
 
-    /// For `local` and `nfs` volumes, the annotation that came before the field still overrides it.
+    /// The mount options of a `local` or `nfs` volume. The old beta annotation overrides the field,
+    /// as it does for the kubelet.
     pub(super) fn mount_options(&self) -> Vec<String> {
         let annotations = self.metadata.annotations.as_ref();
         match annotations.and_then(|it| it.get("volume.beta.kubernetes.io/mount-options")) {
@@ -102,71 +98,17 @@ impl Bound {
         Ok(())
     }
 
-    /// A pod with a `nodeName` has passed no scheduler, and must not take another disk for its own.
+    /// The kubelet's `CheckNodeAffinity`. A pod that sets `nodeName` has passed no scheduler, and
+    /// the volume's path may be a different disk on this node.
     pub(super) async fn check_node_affinity(&self, context: PodContext<'_>) -> Result<()> {
         let affinity = self.spec.node_affinity.as_ref();
         let Some(required) = affinity.and_then(|it| it.required.as_ref()) else { return Ok(()) };
         let node = context.objects.node(&context.host.name).await.map_err(Error::from_boxed)?;
         let node =
             node.context("its volume has a nodeAffinity, and this node is not registered")?;
-        let fits = required.node_selector_terms.iter().any(|term| selects(term, &node));
+        let labels = node.metadata.labels.unwrap_or_default();
+        let fits = node_selector::selects(required, text(&node.metadata.name), &labels);
         ensure!(fits, "the nodeAffinity of the PersistentVolume {} excludes this node", self.name);
         Ok(())
-    }
-}
-
-/// An empty term selects no node.
-fn selects(term: &NodeSelectorTerm, node: &Node) -> bool {
-    let none = BTreeMap::new();
-    let labels = node.metadata.labels.as_ref().unwrap_or(&none);
-    let expressions = list(&term.match_expressions);
-    let fields = list(&term.match_fields);
-    let field = |key: &str| node.metadata.name.as_ref().filter(|_| key == "metadata.name");
-    !(expressions.is_empty() && fields.is_empty())
-        && expressions.iter().all(|rule| holds(rule, labels.get(&rule.key)))
-        && fields.iter().all(|rule| holds(rule, field(&rule.key)))
-}
-
-fn holds(rule: &NodeSelectorRequirement, value: Option<&String>) -> bool {
-    let values = list(&rule.values);
-    let is_listed = value.is_some_and(|value| values.contains(value));
-    let number = |text: Option<&String>| text?.parse::<i64>().ok();
-    let numbers = number(value).zip(number(values.first()));
-    match rule.operator.as_str() {
-        "In" => is_listed,
-        "NotIn" => !is_listed,
-        "Exists" => value.is_some(),
-        "DoesNotExist" => value.is_none(),
-        "Gt" => numbers.is_some_and(|(value, limit)| value > limit),
-        "Lt" => numbers.is_some_and(|(value, limit)| value < limit),
-        _ => false,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_term_selects_by_labels_and_name() {
-        let node = "metadata: {name: here, labels: {zone: a, rack: '7'}}";
-        let node: Node = serde_saphyr::from_str(node).unwrap();
-        for (term, expected) in [
-            ("{}", false),
-            ("matchExpressions: [{key: zone, operator: In, values: [b, a]}]", true),
-            ("matchExpressions: [{key: zone, operator: NotIn, values: [a]}]", false),
-            ("matchExpressions: [{key: gone, operator: NotIn, values: [a]}]", true),
-            (
-                "matchExpressions: [{key: zone, operator: Exists}, {key: x, operator: Exists}]",
-                false,
-            ),
-            ("matchExpressions: [{key: gone, operator: DoesNotExist}]", true),
-            ("matchExpressions: [{key: rack, operator: Lt, values: ['10']}]", true),
-            ("matchExpressions: [{key: zone, operator: Gt, values: ['1']}]", false),
-            ("matchFields: [{key: metadata.name, operator: In, values: [here]}]", true),
-            ("matchFields: [{key: metadata.name, operator: In, values: [there]}]", false),
-        ] {
-            assert_eq!(selects(&serde_saphyr::from_str(term).unwrap(), &node), expected, "{term}");
-        }
     }
 }

@@ -109,8 +109,9 @@ async fn volume_mount(
         return Ok(mount.with_image(image.clone()).with_image_sub_path(sub_path));
     }
     if !sub_path.is_empty() {
-        // Where a kubelet that takes the node over unmounts it. Anywhere else in the pod's directory
-        // it would not notice a bind mount, and would delete the volume's files with the pod.
+        // The bind mount goes where the kubelet puts its own, so that a kubelet which takes over
+        // the node unmounts it. Anywhere else it would be missed, and the volume's files would be
+        // deleted with the pod's directory.
         let pins = context.host.pod_dir(context.pod.uid()).join("volume-subpaths");
         let pin = pins.join(volume.bound_to.as_ref().unwrap_or(&mount.name)).join(pin);
         let pinned = move || mount::pin_sub_path(&source, Path::new(&sub_path), &pin).map(|()| pin);

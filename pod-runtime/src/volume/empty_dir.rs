@@ -10,7 +10,7 @@ use cri_api::async_trait;
 use k8s_openapi::api::core::v1::Volume;
 
 use super::mount;
-use super::seam::{Mounted, SetUp, VolumePlugin};
+use super::plugin::{Mounted, SetUp, VolumePlugin};
 use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::host::Host;
@@ -25,7 +25,7 @@ impl VolumePlugin for EmptyDir {
         "emptyDir"
     }
 
-    /// A volume with no source at all is one too.
+    /// The API server defaults a volume with no source to `emptyDir`.
     fn handles(&self, volume: &Volume) -> bool {
         volume.empty_dir.is_some()
             || *volume == Volume { name: volume.name.clone(), ..Volume::default() }
@@ -46,7 +46,8 @@ impl VolumePlugin for EmptyDir {
             fs::create_dir_all(&dir)?;
             let in_memory = text(&source.medium) == "Memory";
             if in_memory && !mount::is_mount_point(&dir)? {
-                // A reboot takes the tmpfs and leaves the marker.
+                // After a reboot the marker is still there, but the tmpfs is new and must be set up
+                // again.
                 cri_fs::remove_all(&ready)?;
                 mount::tmpfs(&dir, size).context("mounting a tmpfs")?;
             }
@@ -65,8 +66,8 @@ impl VolumePlugin for EmptyDir {
 /// `calculateEmptyDirMemorySize`. A program that fills it then gets `ENOSPC`.
 fn tmpfs_size(context: PodContext<'_>, size_limit: Option<Quantity>) -> i64 {
     let bounds = [context.pod.cgroup_limit("memory"), context.host.allocatable("memory")];
-    let given = bounds.into_iter().chain(size_limit).map(Quantity::units).filter(|size| *size > 0);
-    given.min().unwrap_or(context.host.capacity.memory)
+    let sizes = bounds.into_iter().chain(size_limit).map(Quantity::units).filter(|size| *size > 0);
+    sizes.min().unwrap_or(context.host.capacity.memory)
 }
 
 /// The file by which the kubelet knows that it need not set a volume's directory up again.
@@ -79,8 +80,8 @@ pub(super) fn mark_ready(marker: &Path) -> io::Result<()> {
     File::create(marker).map(drop)
 }
 
-/// Gives a volume's top directory the kubelet's mode: a tmpfs keeps its sticky bit, without which some
-/// programs refuse it as `/tmp`, and new files go to the `fsGroup`.
+/// Gives a volume's top directory the kubelet's mode: a tmpfs keeps its sticky bit, without which
+/// some programs refuse it as `/tmp`, and new files go to the `fsGroup`.
 pub(super) fn open_to_all(dir: &Path, in_memory: bool, group: Option<u32>) -> io::Result<()> {
     let sticky = if in_memory { 0o1000 } else { 0 };
     let setgid = if group.is_some() { 0o2000 } else { 0 };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cri_api::async_trait;
 use k8s_openapi::api::core::v1::{HostPathVolumeSource, Volume};
 
-use super::seam::{Mounted, SetUp, VolumePlugin};
+use super::plugin::{Mounted, SetUp, VolumePlugin};
 use crate::error::BoxError;
 use crate::spec::text;
 use crate::util::unblock;
@@ -31,8 +31,10 @@ impl VolumePlugin for HostPath {
     }
 }
 
+/// The kubelet's `checkType`.
 fn check_host_path(source: &HostPathVolumeSource) -> Result<()> {
-    let (path, wanted) = (Path::new(&source.path), text(&source.type_));
+    let path = Path::new(&source.path);
+    let wanted = text(&source.type_);
     let context = || format!("hostPath {}", path.display());
     match wanted {
         "" => return Ok(()),

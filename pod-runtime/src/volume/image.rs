@@ -6,7 +6,7 @@ use cri_api::async_trait;
 use cri_api::v1::ImageSpec;
 use k8s_openapi::api::core::v1::{Container, ImageVolumeSource, Volume};
 
-use super::seam::{Mounted, SetUp, VolumePlugin};
+use super::plugin::{Mounted, SetUp, VolumePlugin};
 use super::set::Ready;
 use crate::error::BoxError;
 use crate::spec::{ParsedPod, PodExt, list};
@@ -31,8 +31,8 @@ impl VolumePlugin for ImageVolume {
     }
 }
 
-/// The volumes whose image must be pulled before a container is created. One that another plugin has
-/// taken over has a path on the node instead.
+/// The volumes whose image must be pulled before a container is created. One that another plugin
+/// has taken over has a path on the node instead.
 pub(crate) fn images_of<'a>(
     pod: &'a ParsedPod,
     container: &Container,

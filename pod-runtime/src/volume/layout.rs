@@ -1,5 +1,5 @@
-//! Where the kubelet keeps persistent volumes. The agent uses the same paths, because drivers expect
-//! them, and so that either program can take a node over from the other.
+//! Where the kubelet keeps persistent volumes. The agent uses the same paths, because drivers
+//! expect them, and so that either program can take a node over from the other.
 
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,8 @@ pub(super) fn plugin_dir(root: &Path, kind: &str) -> PathBuf {
     root.join("plugins/kubernetes.io").join(kind)
 }
 
-/// Both programs make a pod's first container only after all of its volumes are ready. Blocks.
+/// Whether the pod has had a container, which means that all its volumes were ready. This holds for
+/// the agent and for the kubelet. Blocks.
 pub(super) fn has_had_containers(pod_dir: &Path) -> bool {
     pod_dir.join("containers").exists()
 }

@@ -1,4 +1,4 @@
-//! The seam for kinds of volume, and the built-in kinds.
+//! The [`VolumePlugin`] trait, and the built-in kinds of volume.
 //!
 //! ```text
 //! <root>/pods/<uid>/volumes/<volume>/               what a plugin is offered
@@ -19,8 +19,8 @@ mod layout;
 mod mount;
 mod ownership;
 mod persistent;
+mod plugin;
 mod projected;
-mod seam;
 mod set;
 #[cfg(target_os = "linux")]
 mod sub_path;
@@ -32,8 +32,8 @@ pub(crate) use empty_dir::EmptyDir;
 pub(crate) use host_path::HostPath;
 pub(crate) use image::{ImageVolume, VolumeImages, images_of};
 pub use persistent::PersistentVolumes;
+pub use plugin::{Mounted, SetUp, TearDown, VolumePlugin};
 pub(crate) use projected::Projected;
-pub use seam::{Mounted, SetUp, TearDown, VolumePlugin};
 pub(crate) use set::{Ready, Volumes};
 
 pub use crate::volume_usage::{Space, VolumeMeter, VolumeUsage};

@@ -33,7 +33,7 @@ mod linux {
         Ok(mount("tmpfs", dir, "tmpfs", MountFlags::NODEV, options.as_c_str())?)
     }
 
-    /// Binds a path inside a volume to `pin`, making it as a folder if it is missing.
+    /// Binds a path inside a volume to `pin`, making it as a directory if it is missing.
     ///
     /// Containers can write to the volume. If the runtime were handed the path itself, one of
     /// them could turn it into a link to anywhere on the node.
@@ -41,7 +41,8 @@ mod linux {
         let source = open_beneath(volume, sub_path)?;
         fs::create_dir_all(pin.parent().unwrap_or(pin))?;
         while detach(pin).is_ok() {}
-        // A leftover of the other type would make the mount fail; anything else shows there.
+        // A mount point must be of the source's type, so remove whatever an earlier run left. If
+        // that fails, the next step reports it.
         let _ = fs::remove_file(pin).or_else(|_| fs::remove_dir(pin));
         if source.metadata()?.is_dir() {
             fs::create_dir(pin)?;
@@ -51,7 +52,7 @@ mod linux {
         Ok(mount_bind_recursive(format!("/proc/self/fd/{}", source.as_raw_fd()), pin)?)
     }
 
-    /// Unmounts everything below a folder, so that removing it cannot reach the node's files.
+    /// Unmounts everything below a directory, so that removing it cannot reach the node's files.
     pub(crate) fn unmount_below(dir: &Path) -> io::Result<()> {
         if !dir.exists() {
             return Ok(());
@@ -59,7 +60,8 @@ mod linux {
         let mut points = points_below(dir)?;
         points.sort();
         for point in &points {
-            // One that went with its parent fails here; what counts is the check below.
+            // A mount that was detached with its parent gives an error here. The check below
+            // catches real failures.
             let _ = detach(point);
         }
         match if points.is_empty() { None } else { points_below(dir)?.pop() } {

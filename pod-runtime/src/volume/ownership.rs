@@ -1,9 +1,10 @@
-//! Handing the files of a persistent volume to a pod's `fsGroup`: the kubelet's `SetVolumeOwnership`.
+//! Handing the files of a persistent volume to a pod's `fsGroup`: the kubelet's
+//! `SetVolumeOwnership`.
 
 use std::io;
 use std::path::Path;
 
-use super::seam::SetUp;
+use super::plugin::SetUp;
 use crate::spec::{PodExt, text};
 
 /// What a pod asks for.
@@ -54,7 +55,8 @@ impl Ownership {
             }
             Ok(())
         })?;
-        // The root comes last, so that `OnRootMismatch` never takes half a change for a whole one.
+        // The root is changed last. `OnRootMismatch` looks only at the root, and must not skip a
+        // volume whose walk was interrupted.
         if let Err(error) = self.change(&root, &top).and(refusal) {
             tracing::warn!(?root, %error, "cannot give every file to the fsGroup");
         }

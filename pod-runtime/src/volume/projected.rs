@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{DownwardAPIVolumeFile, KeyToPath, Volume};
 use super::atomic_writer::{self, FileSpec, Files};
 use super::empty_dir::{kubelets_marker, mark_ready, open_to_all};
 use super::mount;
-use super::seam::{Mounted, SetUp, VolumePlugin};
+use super::plugin::{Mounted, SetUp, VolumePlugin};
 use crate::context::{Object, PodContext};
 use crate::downward;
 use crate::error::BoxError;
@@ -18,7 +18,8 @@ use crate::spec::{ParsedPod, PodExt, is_file, list, text};
 use crate::util::unblock;
 
 const DEFAULT_MODE: i32 = 0o644;
-/// Many items can name one large key.
+/// The limit for a volume's files. Many items can name one large key, so the objects' own sizes do
+/// not bound it.
 const MAX_VOLUME_BYTES: usize = 16 << 20;
 
 /// The plugin for one of the kinds whose files the agent writes.
@@ -73,7 +74,8 @@ impl VolumePlugin for Projected {
         let is_sticky = request.volume.config_map.is_none();
         unblock(move || {
             fs::create_dir_all(&dir)?;
-            // Credentials stay off the disk if the agent may mount. If not, the root is private.
+            // Credentials go on a tmpfs if the agent may mount one. If not, they are still
+            // protected by the mode of the `pods` directory.
             if in_memory
                 && !mount::is_mount_point(&dir)?
                 && let Err(error) = mount::tmpfs(&dir, size)

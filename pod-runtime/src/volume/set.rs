@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Volume;
 use tokio::time::timeout;
 
 use super::mount;
-use super::seam::{Mounted, SetUp, TearDown, VolumePlugin};
+use super::plugin::{Mounted, SetUp, TearDown, VolumePlugin};
 use crate::context::PodContext;
 use crate::host::Host;
 use crate::spec::{PodExt, list};
@@ -60,8 +60,8 @@ impl Volumes {
         self.update(context, ready, true).await
     }
 
-    /// A failure does not hold up the other volumes, or a deleted ConfigMap would let the pod's token
-    /// expire.
+    /// A failure does not hold up the other volumes, or a deleted ConfigMap would let the pod's
+    /// token expire.
     async fn update(
         &self,
         context: PodContext<'_>,

@@ -1,4 +1,5 @@
-//! Whole agents with persistent volumes, on the fake runtime, a faulty CSI driver and a paused clock.
+//! Whole agents with persistent volumes, on the fake runtime, a faulty CSI driver and a paused
+//! clock.
 
 mod cluster;
 mod driver;

@@ -10,7 +10,8 @@ use crate::manifests::syntax;
 
 pub(super) const API_VERSION: &str = "kubelet.config.k8s.io/v1beta1";
 pub(super) const KIND: &str = "KubeletConfiguration";
-/// In the main file, these are relative to its directory.
+/// The paths that are relative to the main file's directory: the kubelet's
+/// `KubeletConfigurationPathRefs`.
 const PATHS: [&str; 6] = [
     "/authentication/x509/clientCAFile",
     "/podLogsDir",
@@ -34,7 +35,8 @@ pub(super) fn read(file: Option<&Path>, drop_ins: Option<&Path>) -> Result<Value
         }
     }
     let Some(directory) = drop_ins else { return Ok(settings) };
-    // The kubelet merges drop-ins into a configuration that has its default thresholds by then.
+    // The kubelet applies its defaults before it merges the drop-ins. So if only a drop-in sets
+    // `evictionHard`, the default thresholds stay beside the ones that it sets.
     let has_default_thresholds = settings.get("evictionHard").is_none();
     let paths = list(directory).with_context(|| format!("--config-dir {}", directory.display()))?;
     for path in paths {

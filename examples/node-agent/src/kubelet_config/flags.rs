@@ -22,7 +22,8 @@ enum Kind {
     Taints,
 }
 
-/// A name, and the path of its setting, which is empty if it has none.
+/// A flag's name, the path of its setting, and its syntax. The path is empty for a flag with no
+/// effect.
 type Flag = (&'static str, &'static str, Kind);
 
 const FLAGS: &[Flag] = &[
@@ -225,10 +226,10 @@ impl clap::Args for Flags {
 
 impl clap::FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = FLAGS.iter().filter_map(|flag| {
+        let present = FLAGS.iter().filter_map(|flag| {
             Some((flag, matches.get_many::<String>(flag.0)?.cloned().collect()))
         });
-        Ok(Self(given.collect()))
+        Ok(Self(present.collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -3,7 +3,7 @@
 mod files;
 mod flags;
 mod general;
-mod membership;
+mod node;
 pub(crate) mod providers;
 mod resources;
 mod scalar;
@@ -20,13 +20,13 @@ use serde_json::{Value, json};
 
 pub(crate) use self::flags::Flags;
 pub(crate) use self::general::{AuthorizationMode, General, TlsVersion};
-pub(crate) use self::membership::Membership;
+pub(crate) use self::node::NodeSettings;
 
 #[derive(Debug, Default)]
 pub(crate) struct KubeletConfig {
     /// `None` unless the agent is configured as a kubelet, since its own flags have other defaults.
     pub general: Option<General>,
-    pub membership: Membership,
+    pub node: NodeSettings,
     pub resources: resources::Settings,
     /// The settings and flags that have no effect here.
     pub unhonoured: Vec<String>,
@@ -40,14 +40,14 @@ impl KubeletConfig {
         let mut settings = files::read(file, drop_ins)?;
         flags.apply(&mut settings)?;
         let (general, unread) = part::<General>(&settings)?;
-        let (membership, unread_by_membership) = part::<Membership>(&settings)?;
+        let (node, unread_by_node) = part::<NodeSettings>(&settings)?;
         let (resources, unread_by_resources) = part::<resources::Settings>(&settings)?;
         general.validate()?;
-        membership.validate()?;
+        node.validate()?;
         resources.validate()?;
 
         let mut unhonoured = Vec::from_iter(flags.unhonoured());
-        for key in &(&unread & &unread_by_membership) & &unread_by_resources {
+        for key in &(&unread & &unread_by_node) & &unread_by_resources {
             let value = settings.as_object_mut().and_then(|all| all.remove(&key));
             let value = value.unwrap_or_default();
             unhonoured::refuse_if_protective(&key, &value)?;
@@ -56,8 +56,8 @@ impl KubeletConfig {
                 unhonoured.push(key);
             }
         }
-        let is_kubelets = file.or(drop_ins).is_some()
-            || flags.keys().any(|key| !membership::STANDALONE.contains(&key));
+        let is_kubelets =
+            file.or(drop_ins).is_some() || flags.keys().any(|key| !node::STANDALONE.contains(&key));
         Ok(Self {
             general: is_kubelets.then_some(general),
             resources: if is_kubelets {
@@ -65,21 +65,22 @@ impl KubeletConfig {
             } else {
                 resources::Settings::beside_a_kubelet()
             },
-            membership,
+            node,
             unhonoured,
             honoured: settings,
         })
     }
 
-    /// What `/configz` shows: the settings that have an effect, and the defaults that audits ask about.
+    /// What `/configz` shows: the settings that have an effect, and the defaults that audits ask
+    /// about.
     pub fn in_effect(&self) -> Value {
         let mut settings = json!({
             "readOnlyPort": 0,
-            "registerNode": self.membership.registers(),
-            "rotateCertificates": self.membership.rotate_certificates,
+            "registerNode": self.node.registers(),
+            "rotateCertificates": self.node.rotate_certificates,
         });
-        if let Some(given) = self.honoured.as_object() {
-            files::merge(&mut settings, given.clone().into());
+        if let Some(honoured) = self.honoured.as_object() {
+            files::merge(&mut settings, honoured.clone().into());
         }
         if let Some(general) = &self.general {
             files::merge(&mut settings, json!(general));

@@ -31,7 +31,7 @@ struct Provider {
 #[derive(Deserialize)]
 struct Variable {
     name: String,
-    /// Any value reads as text, so that no error quotes it.
+    /// Accepts any JSON value as text, because a type error would quote what may be a credential.
     value: Parsed<String>,
 }
 
@@ -55,16 +55,16 @@ pub(crate) fn read(config: &Path, bin_dir: &Path) -> Result<Vec<CredentialProvid
 fn read_file(path: &Path, bin_dir: &Path) -> Result<Vec<CredentialProvider>> {
     let document = files::document(&fs::read(path)?, "CredentialProviderConfig")?;
     let config: Config = serde_path_to_error::deserialize(serde_json::Value::Object(document))?;
-    let providers = config.providers.into_iter().map(|given| {
-        let name = &given.name;
+    let providers = config.providers.into_iter().map(|entry| {
+        let name = &entry.name;
         let program = bin_dir.join(name);
         ensure!(!name.contains('/') && program.is_file(), "{} is no plugin", program.display());
-        ensure!(given.token_attributes.is_none(), "{name}: tokenAttributes is not supported");
-        let mut provider = CredentialProvider::new(program, given.match_images);
-        provider.api_version = given.api_version;
-        provider.default_cache_duration = given.default_cache_duration.0.0;
-        provider.args = given.args.unwrap_or_default();
-        provider.env = given.env.into_iter().flatten().map(|it| (it.name, it.value.0)).collect();
+        ensure!(entry.token_attributes.is_none(), "{name}: tokenAttributes is not supported");
+        let mut provider = CredentialProvider::new(program, entry.match_images);
+        provider.api_version = entry.api_version;
+        provider.default_cache_duration = entry.default_cache_duration.0.0;
+        provider.args = entry.args.unwrap_or_default();
+        provider.env = entry.env.into_iter().flatten().map(|it| (it.name, it.value.0)).collect();
         Ok(provider)
     });
     providers.collect()

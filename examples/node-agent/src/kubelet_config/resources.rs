@@ -68,8 +68,8 @@ struct PriorityPeriod {
 }
 
 impl Settings {
-    /// For an agent with no `--config`, which may run beside a kubelet. That would kill the pods that
-    /// it does not know in its own `kubepods`, so the tree goes elsewhere.
+    /// The settings of an agent with no `--config`, which may run beside a kubelet. A kubelet kills
+    /// the pods in `kubepods` that it does not know, so this agent's cgroups go under another root.
     pub fn beside_a_kubelet() -> Self {
         Self { cgroup_root: "/node_agent".into(), ..Self::default() }
     }
@@ -214,7 +214,7 @@ impl Settings {
                 period.with_context(|| format!("evictionSoftGracePeriod: {signal} is missing"))?;
             thresholds.push(Threshold::soft(signal, amount, period.0));
         }
-        // The kubelet reads both as "switched off".
+        // To the kubelet, 0% and 100% both disable a threshold.
         thresholds
             .retain(|it| ![Amount::Percent(0.0), Amount::Percent(100.0)].contains(&it.amount));
         let reclaims = by_signal("evictionMinimumReclaim", &self.eviction_minimum_reclaim)?;
@@ -255,7 +255,8 @@ impl Settings {
     }
 }
 
-/// The kubelet accepts `containerfs` signals, and uses those of `nodefs` or `imagefs` in their place.
+/// The kubelet accepts `containerfs` signals, and uses those of `nodefs` or `imagefs` in their
+/// place.
 fn by_signal<T: Copy>(
     field: &str,
     map: &BTreeMap<String, Parsed<T>>,

@@ -1,11 +1,12 @@
-//! Settings that the agent lacks, and that must not be passed over.
+//! Settings that the agent does not implement, and that would be unsafe to ignore.
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 const UNPROTECTED: &str = "the node would be less protected than the file says";
 
-/// Each with the values that ask for no more than the agent does anyway, and the harm in any other.
+/// Each setting, the values that match what the agent does anyway, and the harm in ignoring any
+/// other value.
 const PROTECTIVE: &[(&str, &[&str], &str)] = &[
     ("imagePullCredentialsVerificationPolicy", &["", "NeverVerify"], UNPROTECTED),
     ("staticPodURL", &[""], "the pods from there would be stopped"),

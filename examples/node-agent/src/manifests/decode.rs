@@ -34,8 +34,9 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    /// Puts files that are sorted by name in the order in which they win when two define one pod.
-    /// The kubelet runs the last, and a takeover must not switch a pod to an old copy's spec.
+    /// Takes files sorted by name, and orders them so that the first wins when two define the same
+    /// pod. Among static pods the kubelet runs the last, and taking over from it must not switch a
+    /// pod to another file's spec.
     pub(super) fn by_precedence<T>(&self, files: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut files = Vec::from_iter(files);
         if self.static_pods.is_some() {
@@ -79,7 +80,8 @@ pub(super) fn decode(bytes: &[u8], rules: &Rules) -> Result<BTreeMap<Key, Object
     Ok(objects)
 }
 
-/// Reads a file as the kubelet does: its first document is one Pod, whose unknown fields do not count.
+/// Reads a static pod as the kubelet does: only the first document counts, it must be a Pod, and
+/// unknown fields are ignored.
 pub(super) fn decode_static(
     bytes: &[u8],
     modified: SystemTime,
@@ -109,7 +111,7 @@ struct Place<'a> {
 }
 
 impl Place<'_> {
-    /// Points at the field or, if it is missing, at the nearest one that would hold it.
+    /// An error at the field's line or, if the field is missing, at that of its nearest ancestor.
     fn fault(&self, field: &str, cause: impl std::fmt::Display) -> Fault {
         let path = join(&self.path, field);
         let ends = path.rmatch_indices(['.', '[']).map(|(end, _)| end);
@@ -188,7 +190,8 @@ fn lenient<T: DeserializeOwned>(value: &mut Value, place: &Place<'_>) -> Result<
     })
 }
 
-/// Templates leave values out, as in `annotations: {checksum: }`. Go reads such a null as empty text.
+/// Templates leave values out, as in `annotations: {checksum: }`. Go reads such a null as empty
+/// text.
 fn empty_for_null(value: &mut Value) {
     const OF_TEXT: [&str; 9] = [
         "annotations",
@@ -215,7 +218,7 @@ fn empty_for_null(value: &mut Value) {
     children(value).into_iter().for_each(empty_for_null);
 }
 
-/// serde quotes the offending value, which may be a secret.
+/// Rewrites serde's message without the offending value, which may be a secret.
 fn without_value(message: &str) -> String {
     let found = message.strip_prefix("invalid type: ").or(message.strip_prefix("invalid value: "));
     let Some((found, expected)) = found.and_then(|rest| rest.rsplit_once(", expected ")) else {
@@ -230,8 +233,8 @@ fn without_value(message: &str) -> String {
     )
 }
 
-fn lost_field(given: &Value, kept: &Value, path: &str) -> Option<String> {
-    match given {
+fn lost_field(input: &Value, kept: &Value, path: &str) -> Option<String> {
+    match input {
         Value::Object(fields) => fields.iter().find_map(|(key, value)| match kept.get(key) {
             Some(kept) => lost_field(value, kept, &join(path, key)),
             None => (!value.is_null()).then(|| join(path, key)),

@@ -14,7 +14,8 @@ const MAX_DOCUMENTS: usize = 4096;
 
 /// The most text in one file, with its aliases expanded.
 const MAX_TEXT_BYTES: usize = 16 << 20;
-/// No field has a longer path. Below a long key, each value would otherwise keep a copy of the key.
+/// Paths in [`Document::lines`] are cut here, which is above that of any real field. Otherwise a
+/// huge key would be copied once for each value below it.
 const MAX_PATH_BYTES: usize = 256;
 
 /// Something wrong with a file.
@@ -64,7 +65,9 @@ fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
 /// JSON objects one after another, as `jq` writes them, are not YAML.
 fn json_stream(text: &str) -> Option<Vec<Document>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-    let (mut documents, mut line, mut counted) = (Vec::new(), 1, 0);
+    let mut documents = Vec::new();
+    let mut line = 1;
+    let mut counted = 0;
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
         line += text[counted..start].matches('\n').count() as u64;
@@ -156,7 +159,8 @@ impl<'de> Visitor<'de> for TreeVisitor {
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_str: &str);
 
-    /// Some generators write every number with a point.
+    /// Some generators write every number as a float, such as `420.0`, so a whole one becomes an
+    /// integer.
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Tree, E> {
         let whole = value as i64;
         Ok(Tree::Scalar(if whole as f64 == value { whole.into() } else { value.into() }))

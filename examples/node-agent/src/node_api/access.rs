@@ -1,4 +1,4 @@
-//! Who is calling, and whether the API server lets them.
+//! Authenticates the node API's callers, and has the API server authorize them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -20,16 +20,17 @@ use super::request::HttpError;
 const MAX_TOKEN_BYTES: usize = 16 << 10;
 const MAX_CACHE_ENTRIES: usize = 256;
 
-/// Which callers the node API takes, beside those with a client certificate.
+/// Which callers the node API accepts, beside those with a client certificate.
 #[derive(Clone, Debug)]
 pub(crate) struct Policy {
     pub anonymous: bool,
     pub bearer_tokens: bool,
-    /// Whether every caller who is taken may do everything.
+    /// Whether every authenticated caller may do everything: `authorization.mode: AlwaysAllow`.
     pub always_allow: bool,
-    /// How long a token that the API server vouched for is remembered.
+    /// How long a valid token is cached: `authentication.webhook.cacheTTL`.
     pub token_ttl: Duration,
-    /// How long a yes is remembered. A no is not, so that a new permission works at once.
+    /// How long an allowed request is cached: `authorization.webhook.cacheAuthorizedTTL`. A denial
+    /// is not cached, so that a new permission works at once.
     pub allowed_ttl: Duration,
 }
 
@@ -79,7 +80,7 @@ impl Caller {
     }
 }
 
-/// What a request needs the right to, on this node's object.
+/// A verb on a subresource of this Node, as in the kubelet's `GetRequestAttributes`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Permission {
     pub verb: &'static str,
@@ -105,7 +106,8 @@ impl Access {
         }
     }
 
-    /// A certificate comes first. A token that is refused does not fall back to being anonymous.
+    /// A client certificate takes precedence over a token. A caller whose token is invalid is
+    /// refused, even if anonymous callers are accepted.
     pub async fn authenticate(
         &self,
         certified: Option<&Caller>,
@@ -137,7 +139,7 @@ impl Access {
         Ok(caller.inspect(|caller| self.tokens.insert(token, caller.clone())))
     }
 
-    /// Passes a caller who may get one of these subresources.
+    /// Succeeds if the caller may `get` at least one of these subresources.
     pub async fn check_any(
         &self,
         caller: &Caller,
@@ -161,7 +163,7 @@ impl Access {
         outcome
     }
 
-    /// Asks the API server, as the kubelet does. With no answer, it refuses.
+    /// Sends a SubjectAccessReview. If the API server does not answer, the request is refused.
     pub async fn check(&self, caller: &Caller, permission: Permission) -> Result<(), HttpError> {
         let question = (caller.clone(), permission);
         if self.policy.always_allow || self.allowed.get(&question).is_some() {

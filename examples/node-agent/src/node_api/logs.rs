@@ -62,12 +62,14 @@ pub(super) async fn serve(
     Ok(reply)
 }
 
-/// Which run of a container to read. One that waits to restart has only its last run to show.
+/// The id of the container to read, as in the kubelet's `validateContainerLogStatus`. While a
+/// container waits to restart, that is its last run.
 fn instance(status: &ContainerStatus, previous: bool) -> Result<&str, HttpError> {
     fn ended(state: &Option<ContainerState>) -> Option<&str> {
         bare_id(&state.as_ref()?.terminated.as_ref()?.container_id)
     }
-    let (name, last) = (&status.name, ended(&status.last_state));
+    let name = &status.name;
+    let last = ended(&status.last_state);
     if previous {
         let missing = || format!("previous terminated container {name:?} not found");
         return last.ok_or_else(|| HttpError::bad_request(missing()));
@@ -84,7 +86,7 @@ fn instance(status: &ContainerStatus, previous: bool) -> Result<&str, HttpError>
 
 struct Printer {
     timestamps: bool,
-    /// The limit counts timestamps too.
+    /// What is left of `limitBytes`, which counts timestamps too.
     bytes_left: usize,
     in_line: bool,
 }
@@ -120,7 +122,8 @@ mod tests {
             let status = serde_json::from_value(status).unwrap();
             instance(&status, previous).map(String::from).unwrap_or_else(|error| error.1)
         };
-        let (running, none) = (json!({"running": {}}), json!({}));
+        let running = json!({"running": {}});
+        let none = json!({});
         let waiting = json!({"waiting": {"reason": "ErrImagePull"}});
         let ended = json!({"terminated": {"exitCode": 1, "containerID": "r://before"}});
         assert_eq!(read(&running, &ended, false), "now");

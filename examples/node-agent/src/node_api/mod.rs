@@ -27,7 +27,7 @@ use self::reports::Report;
 pub(super) use self::reports::Reports;
 use self::request::{Action, HttpError, Query, Relay, Route, container_status};
 pub(crate) use self::settings::Settings;
-use crate::serve::{self, GREETING_TIMEOUT, Reply};
+use crate::serve::{self, HANDSHAKE_TIMEOUT, Reply};
 
 pub(super) struct NodeApi {
     settings: Settings,
@@ -55,7 +55,7 @@ impl NodeApi {
     }
 
     async fn serve(self: Arc<Self>, tcp: TcpStream) -> Result<()> {
-        let connection = timeout(GREETING_TIMEOUT, self.cluster.accept_tls(tcp)).await??;
+        let connection = timeout(HANDSHAKE_TIMEOUT, self.cluster.accept_tls(tcp)).await??;
         let caller = connection.client_certificate.as_deref().map(Caller::of).transpose()?;
         let relay = Mutex::new(None);
         let api = &*self;
@@ -74,7 +74,8 @@ impl NodeApi {
             reply
         })
         .await?;
-        // The relay runs in the connection's task, so it counts as that connection and ends with it.
+        // The relay runs in the connection's own task, so that it counts against the connection
+        // limit and ends when the server stops.
         let relay = lock(&relay).take();
         match relay {
             Some(relay) => relay.await,
@@ -99,7 +100,8 @@ impl NodeApi {
             let message = "enableDebuggingHandlers is false on this node".into();
             return Err(HttpError(StatusCode::METHOD_NOT_ALLOWED, message));
         }
-        // A WebSocket comes as a GET, but the right to read must not be enough to run commands.
+        // A WebSocket upgrade is a GET. It still needs `create`, or the permission to read logs
+        // would be enough to run commands.
         let verb = match (route.action, request.method()) {
             (Action::Logs, &Method::GET) => "get",
             (Action::Exec | Action::Attach | Action::PortForward, &Method::GET | &Method::POST) => {
@@ -127,7 +129,8 @@ impl NodeApi {
     }
 }
 
-/// In Go, `0.0.0.0` means every address of both families.
+/// The kubelet is written in Go, where `0.0.0.0` listens on IPv6 as well. So on a node with an IPv6
+/// address, it does here too.
 async fn bind(ip: IpAddr, port: u16, host: &Host) -> Result<TcpListener> {
     let takes_both = ip == Ipv4Addr::UNSPECIFIED && host.ips().iter().any(IpAddr::is_ipv6);
     let address = SocketAddr::new(if takes_both { Ipv6Addr::UNSPECIFIED.into() } else { ip }, port);

@@ -40,7 +40,8 @@ impl Report {
         }
     }
 
-    /// The subresources of the node, the right to any of which is enough for the kubelet.
+    /// The kubelet serves the report to a caller who may `get` any one of these subresources of the
+    /// Node.
     pub fn subresources(self) -> &'static [&'static str] {
         match self {
             Self::Summary => &["stats"],

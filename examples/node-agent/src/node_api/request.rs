@@ -1,4 +1,4 @@
-//! What a request asks for, and how it is refused.
+//! Parses a request's path and query, and finds the container that it names.
 
 use anyhow::Result;
 use cri_api::ErrorKind;
@@ -11,7 +11,7 @@ use pod_runtime::spec::list;
 /// Carries an upgraded connection's bytes until either end closes.
 pub(super) type Relay = BoxFuture<'static, Result<()>>;
 
-/// A request that is not served, and what to tell its caller.
+/// The status and the text of an error response.
 #[derive(Debug, PartialEq)]
 pub(super) struct HttpError(pub StatusCode, pub String);
 
@@ -126,7 +126,8 @@ pub(super) fn container_status<'a>(
     found.ok_or_else(|| HttpError::bad_request(format!("container {name:?} is waiting to start")))
 }
 
-/// A status can come from the API server, where others may write it, so its ids are not trusted.
+/// Checks that the container belongs to the pod. The id may come from a status in the API server,
+/// which others can write, and must not lead into another pod's container.
 pub(super) async fn confirm_owner(
     runtime: &cri_client::Client,
     uid: &str,

@@ -23,9 +23,9 @@ use tokio::time::timeout;
 use super::request::{
     Action, HttpError, Query, Relay, Route, bare_id, confirm_owner, container_status,
 };
-use crate::serve::{GREETING_TIMEOUT, Reply};
+use crate::serve::{HANDSHAKE_TIMEOUT, Reply};
 
-/// Of the runtime's explanation when it declines an upgrade.
+/// The most that is read of the runtime's response when it declines an upgrade.
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 pub(super) async fn open(
@@ -39,7 +39,7 @@ pub(super) async fn open(
         return Err(HttpError::bad_request("this needs an upgrade to SPDY/3.1 or WebSocket"));
     }
     let url = stream_url(runtime, route, pod, query).await?;
-    let upgraded = timeout(GREETING_TIMEOUT, upgrade(&url, request)).await;
+    let upgraded = timeout(HANDSHAKE_TIMEOUT, upgrade(&url, request)).await;
     // The URL is a credential, so it stays out of the message.
     upgraded.map_err(anyhow::Error::from).flatten().map_err(|error| {
         HttpError(
@@ -55,7 +55,7 @@ async fn stream_url(
     pod: &ClusterPod,
     query: &Query,
 ) -> Result<String, HttpError> {
-    let cx = Context::new().with_timeout(GREETING_TIMEOUT);
+    let cx = Context::new().with_timeout(HANDSHAKE_TIMEOUT);
     if route.action == Action::PortForward {
         let ports = query.values::<u16>("port")?.into_iter().map(i32::from);
         let sandboxes = runtime.sandboxes().ready().pod_uid(pod.pod.uid()).await?;
@@ -69,8 +69,10 @@ async fn stream_url(
     let stopped = || HttpError::bad_request(format!("container {:?} is not running", status.name));
     let id = bare_id(&status.container_id).filter(|_| is_running).ok_or_else(stopped)?;
     confirm_owner(runtime, pod.pod.uid(), id).await?;
-    let (stdin, stdout, tty) = (query.flag("input"), query.flag("output"), query.flag("tty"));
-    // A terminal has one output.
+    let stdin = query.flag("input");
+    let stdout = query.flag("output");
+    let tty = query.flag("tty");
+    // With a terminal, stderr is merged into stdout, and the CRI forbids asking for both.
     let stderr = query.flag("error") && !tty;
     if route.action == Action::Attach {
         let request = AttachRequest::new().with_container_id(id).with_tty(tty);

@@ -44,7 +44,8 @@ async fn an_exit_code_outlives_its_container() {
     let two =
         "restartPolicy: Never, containers: [{name: app, image: 'a:1'}, {name: b, image: 'a:1'}]";
     let rig = Rig::started(two).await;
-    let (app, other) = (rig.running("app", 0).await, rig.running("b", 0).await);
+    let app = rig.running("app", 0).await;
+    let other = rig.running("b", 0).await;
     rig.fake.exit(&app, 1).await;
     rig.until(async || exit_code(&rig).is_some()).await;
     rig.client.remove_container(&app).await.unwrap();

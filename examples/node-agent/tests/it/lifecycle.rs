@@ -124,7 +124,7 @@ async fn deletion_interrupts_a_pull_a_sandbox_and_a_hook() {
         rig.start().await;
         hang.until_hit(1).await;
         rig.delete();
-        // At worst, the folder's next poll notices.
+        // At worst, the directory's next poll notices.
         assert!(rig.emptied().await < Duration::from_secs(12), "{rpc}");
     }
 }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 use tokio::time::timeout;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn agent(home: &TempDir, manifests: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_node-agent"));
@@ -21,10 +21,11 @@ fn agent(home: &TempDir, manifests: &Path) -> Command {
 
 /// The exit code, what the containers printed, and standard error.
 async fn once(manifest: &str) -> (Option<i32>, Vec<String>, String) {
-    let (home, folder) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    std::fs::write(folder.path().join("pod.yaml"), manifest).unwrap();
-    let output = agent(&home, folder.path()).arg("--once").output();
-    let output = timeout(PATIENCE, output).await.unwrap().unwrap();
+    let home = TempDir::new().unwrap();
+    let directory = TempDir::new().unwrap();
+    std::fs::write(directory.path().join("pod.yaml"), manifest).unwrap();
+    let output = agent(&home, directory.path()).arg("--once").output();
+    let output = timeout(TIMEOUT, output).await.unwrap().unwrap();
     assert_eq!(home.path().read_dir().unwrap().count(), 0, "it cleans up");
     let stdout = String::from_utf8(output.stdout).unwrap();
     let printed = stdout.lines().filter_map(|line| Some(line.split_once(" | ")?.1.into()));
@@ -86,7 +87,7 @@ async fn an_interrupt_leaves_no_process_behind() {
     let mut child = agent(&home, &manifest).stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let container = loop {
-        let line = timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap().unwrap();
+        let line = timeout(TIMEOUT, lines.next_line()).await.unwrap().unwrap().unwrap();
         if let Some((_, pid)) = line.split_once("| pid ") {
             break Pid::from_raw(pid.parse().unwrap()).unwrap();
         }
@@ -97,7 +98,7 @@ async fn an_interrupt_leaves_no_process_behind() {
 
     test_kill_process(container).unwrap();
     kill_process(Pid::from_raw(child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
-    assert!(timeout(PATIENCE, child.wait()).await.unwrap().unwrap().success());
+    assert!(timeout(TIMEOUT, child.wait()).await.unwrap().unwrap().success());
     test_kill_process(container).unwrap_err();
 }
 
@@ -108,7 +109,7 @@ async fn in_a_cluster_no_endpoint_never_means_plain_processes() {
     command.env("CONTAINER_RUNTIME_ENDPOINT", home.path().join("absent.sock"));
     command.env("IMAGE_SERVICE_ENDPOINT", home.path().join("absent.sock"));
     command.arg("--root").arg(home.path().join("root")).args(["--kubeconfig", "unread"]);
-    let output = timeout(PATIENCE, command.output()).await.unwrap().unwrap();
+    let output = timeout(TIMEOUT, command.output()).await.unwrap().unwrap();
     let error = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && error.contains("no runtime was found"), "{error}");
 }
@@ -123,7 +124,7 @@ async fn systemd_hears_of_readiness_and_then_from_the_watchdog() {
     let _child = command.spawn().unwrap();
     for expected in ["READY=1\n", "WATCHDOG=1\n", "WATCHDOG=1\n"] {
         let mut message = [0; 64];
-        let length = timeout(PATIENCE, socket.recv(&mut message)).await.unwrap().unwrap();
+        let length = timeout(TIMEOUT, socket.recv(&mut message)).await.unwrap().unwrap();
         assert_eq!(String::from_utf8_lossy(&message[..length]), expected);
     }
 }

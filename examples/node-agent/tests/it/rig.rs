@@ -1,4 +1,4 @@
-//! An agent on the fake runtime, with a manifest folder. Made for a paused clock.
+//! An agent on the fake runtime, with a manifest directory. Made for a paused clock.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -30,9 +30,10 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// A stopped agent whose folder holds the pod `web` with this spec.
+    /// A stopped agent whose directory holds the pod `web` with this spec.
     pub fn new(spec: &str) -> Self {
-        let (fake, dir) = (FakeRuntime::new(), tempfile::tempdir().unwrap());
+        let fake = FakeRuntime::new();
+        let dir = tempfile::tempdir().unwrap();
         let rig = Self {
             client: Client::from_service(fake.clone()),
             fake,
@@ -67,7 +68,8 @@ impl Rig {
             format!("--root={}", path("root")),
             format!("--pod-logs-dir={}", path("logs")),
         ]);
-        let (root, console) = (Root::open(&options)?, Console::new(std::io::sink()));
+        let root = Root::open(&options)?;
+        let console = Console::new(std::io::sink());
         let mut agent = Agent::new(&options, &root, self.client.clone(), console).await?;
         add(&mut agent);
         self.handle = Some(agent.runtime.sync_loop.handle());

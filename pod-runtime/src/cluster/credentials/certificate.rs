@@ -20,14 +20,16 @@ pub(crate) struct CertKeyPair {
     pub key: Arc<CertifiedKey>,
     not_before: SystemTime,
     not_after: SystemTime,
-    /// From 0.7 to 0.9, by the certificate, so that nodes that joined together renew apart.
+    /// The part of its life after which it is rotated, from 0.7 to 0.9 as in client-go's
+    /// `nextRotationDeadline`. It varies, so that nodes that joined together do not all rotate at
+    /// once.
     rotation_fraction: f64,
 }
 
 impl CertKeyPair {
     /// Takes the certificates and the key from one text. Unlike rustls, it accepts X.509 v1.
     pub fn parse(pem: &[u8]) -> Result<Self> {
-        // The parser's errors can quote the text.
+        // The parser's error is dropped, because it can quote the key.
         let key = PrivateKeyDer::from_pem_slice(pem).ok().context("it holds no private key")?;
         let key = crypto_provider().key_provider.load_private_key(key)?;
         let chain = certificates(pem)?;
@@ -47,8 +49,11 @@ impl CertKeyPair {
         SystemTime::now() > self.not_after
     }
 
-    /// When to ask for the next one. Signers date a certificate back, so the life of a short one counts
-    /// from when it was `obtained`, if that is known.
+    /// When to request the next certificate.
+    ///
+    /// Signers set `notBefore` some minutes in the past, so a short-lived certificate could be due
+    /// as soon as it is issued. Its life therefore counts from when it was `obtained`, if that is
+    /// known.
     pub fn rotation_deadline(&self, obtained: Option<SystemTime>) -> SystemTime {
         let start = obtained.map_or(self.not_before, |time| time.max(self.not_before));
         start
@@ -73,8 +78,8 @@ pub(crate) fn join(certificate: &[u8], key: &[u8]) -> Vec<u8> {
     [certificate, b"\n", key.strip_prefix("\u{feff}".as_bytes()).unwrap_or(key)].concat()
 }
 
-/// One kind of the node's certificates in `--cert-dir`, under the kubelet's names, so that either program
-/// finds what the other has obtained. Its methods block.
+/// The node's client or serving certificates, in the layout of client-go's `fileStore`, so that the
+/// agent and a kubelet can each use what the other has obtained. Its methods block.
 #[derive(Clone, Debug)]
 pub(crate) struct CertStore {
     pub directory: PathBuf,

@@ -18,7 +18,7 @@ use crate::spec::{list, text};
 
 /// client-go's `certificateWaitTimeout`, after which another request is made.
 const APPROVAL_TIMEOUT: Duration = Duration::from_secs(15 * 60);
-/// Between failed requests, as with the kubelet.
+/// The delays after failed requests.
 pub(crate) const BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(32));
 
 pub(crate) enum Purpose {
@@ -27,7 +27,8 @@ pub(crate) enum Purpose {
     Serving(Vec<String>),
 }
 
-/// Makes a key, and waits until someone has approved and signed it. Gives the certificate and the key.
+/// Generates a key and requests a certificate for it. Returns both as PEM once the request has been
+/// approved and signed.
 pub(crate) async fn obtain(client: &Client, node: &str, purpose: Purpose) -> Result<Vec<u8>> {
     let (signer, usage, names) = match purpose {
         Purpose::Client => ("kube-apiserver-client-kubelet", "client auth", Vec::new()),

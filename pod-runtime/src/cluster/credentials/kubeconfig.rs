@@ -21,7 +21,7 @@ pub(super) struct KubeconfigFile {
     cluster: Cluster,
     /// The user's own certificate and key, and when they were written.
     pub pem: Option<(Vec<u8>, SystemTime)>,
-    /// Changes with any of the files.
+    /// A hash of the kubeconfig and of the files that it names, to notice a change.
     pub fingerprint: String,
 }
 
@@ -53,7 +53,7 @@ impl KubeconfigFile {
         identity.transpose().context("its client certificate")
     }
 
-    /// Call it on one of tokio's blocking threads.
+    /// Builds a client. This calls `block_on`, so it must run on tokio's blocking pool.
     pub fn connect(&self, identity: Option<&CertKeyPair>, user_agent: &str) -> Result<Client> {
         let options = KubeConfigOptions::default();
         let config = Config::from_custom_kubeconfig(self.file.clone(), &options);
@@ -81,7 +81,8 @@ impl KubeconfigFile {
     }
 }
 
-/// Leaves the user without it, since kube would refuse one of X.509 v1.
+/// Removes the client certificate from `user` and returns it with its modification time. kube
+/// refuses X.509 v1, so the certificate is handed to rustls directly.
 fn take_certificate(
     user: &mut AuthInfo,
     kubeconfig: &Path,

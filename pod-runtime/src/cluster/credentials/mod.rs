@@ -26,7 +26,8 @@ use self::kubeconfig::KubeconfigFile;
 use super::api::TIMEOUT;
 use crate::util::{fingerprint, lock, unblock, until_stopped};
 
-/// Between looks at the files, and at the clock, which can be stepped.
+/// How often the files are checked for changes. The wall clock is checked as often, because a
+/// single long sleep would miss a step of the clock.
 pub(super) const POLL_PERIOD: Duration = Duration::from_secs(5);
 
 pub(super) struct Settings {
@@ -43,7 +44,7 @@ pub(super) struct Credentials {
     store: CertStore,
     /// `None` until the bootstrap is done.
     current: watch::Sender<Option<Current>>,
-    /// Of the files that `current` was made from. Locked during a reload.
+    /// The fingerprint of the files that `current` was made from. Locked during a reload.
     loaded: Mutex<String>,
 }
 
@@ -95,7 +96,7 @@ impl Credentials {
         Client::new(send, "default")
     }
 
-    /// A file that has become unusable leaves the credentials as they were.
+    /// Reloads the credentials when their files change. If a file is unusable, the old ones stay.
     pub fn reload_manager(self: Arc<Self>) -> Manager {
         Manager::periodic(POLL_PERIOD, move || {
             let this = self.clone();
@@ -167,7 +168,8 @@ impl Credentials {
             let stored =
                 stored.and_then(|(pem, written)| Some((CertKeyPair::parse(&pem).ok()?, written)));
             let own = source.identity()?.zip(source.pem.as_ref().map(|it| it.1));
-            // The kubeconfig's own wins if an operator has put it there since the last rotation.
+            // The newer valid certificate wins, so an operator can replace a rotated one by editing
+            // the kubeconfig.
             let best =
                 own.into_iter().chain(stored).max_by_key(|(it, at)| (!it.has_expired(), *at));
             let identity = best.map(|(identity, _)| identity);
@@ -191,8 +193,10 @@ impl Credentials {
         })
     }
 
-    /// The rotated certificate and when it was written. At first it is a copy of the kubeconfig's own,
-    /// which `kubeadm init` looks for, to point the kubeconfig at it.
+    /// The current certificate in the store, and when it was written.
+    ///
+    /// An empty store is seeded with the kubeconfig's own certificate, because `kubeadm init` waits
+    /// for that file and then points the kubeconfig at it.
     fn stored(&self, source: &KubeconfigFile) -> Option<(Vec<u8>, SystemTime)> {
         let (own, _) = source.pem.as_ref().filter(|_| self.settings.rotates)?;
         let path = self.store.current();
@@ -203,7 +207,7 @@ impl Credentials {
     }
 }
 
-/// Waits for the next look, or for a renewal that is due before then.
+/// Sleeps for [`POLL_PERIOD`], or until the rotation deadline if that is sooner.
 pub(super) async fn pause(rotation_deadline: Option<SystemTime>) {
     let left = rotation_deadline.and_then(|time| time.duration_since(SystemTime::now()).ok());
     sleep(left.map_or(POLL_PERIOD, |left| left.min(POLL_PERIOD))).await;

@@ -27,7 +27,8 @@ pub(crate) fn manager(tls: Arc<Tls>, client: Client, node: Arc<NodeCache>) -> Ma
 async fn rotate(tls: Arc<Tls>, client: Client, node: Arc<NodeCache>) -> Result<()> {
     let pem = tokio::fs::read(tls.store.current()).await.unwrap_or_default();
     let mut current = CertKeyPair::parse(&pem).ok();
-    // What was asked for, once it has been: a signer that leaves a name out must not be asked without end.
+    // The names that the certificate covers. After a request, these are the names that were asked
+    // for, or a signer that leaves one out would be asked again without end.
     let mut covered = current.as_ref().and_then(names_in).unwrap_or_default();
     let mut obtained = None;
     loop {
@@ -48,7 +49,8 @@ async fn rotate(tls: Arc<Tls>, client: Client, node: Arc<NodeCache>) -> Result<(
     }
 }
 
-/// From the Node, where a cloud provider may have put more than the agent knows.
+/// The names to certify. They are read from the Node, because a cloud provider may have added
+/// addresses that the agent does not know.
 fn addresses(node: &Node) -> BTreeSet<String> {
     node.status.iter().flat_map(|it| list(&it.addresses)).map(|it| it.address.clone()).collect()
 }

@@ -1,4 +1,4 @@
-//! The node API's certificate and its callers' CA, which follow their files.
+//! The server's certificate and its client CA, which are reloaded when their files change.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +22,7 @@ use crate::cluster::credentials::certificate::{
 use crate::host::Host;
 use crate::util::{crypto_provider, fingerprint, lock, unblock};
 
-/// Under the state folder: the certificate chain and its key.
+/// The self-signed certificate and its key, in the state directory.
 const SELF_SIGNED_FILE: &str = "node-api.pem";
 
 pub(crate) struct Tls {
@@ -41,13 +41,13 @@ impl Tls {
         tls.reload().map(|()| tls)
     }
 
-    /// Refuses a certificate that the client CA has not signed. A caller with none gets through only if
-    /// the policy has another way to take it.
+    /// The acceptor for the current files. It refuses a certificate that the client CA has not
+    /// signed.
     pub fn acceptor(&self) -> Option<TlsAcceptor> {
         lock(&self.current).as_ref().map(|(_, acceptor)| acceptor.clone())
     }
 
-    /// A file that has become unusable leaves the acceptor as it was.
+    /// Reloads the files when they change. If one is unusable, the old acceptor stays.
     pub fn reload_manager(self: Arc<Self>) -> Manager {
         Manager::periodic(POLL_PERIOD, move || {
             let this = self.clone();
@@ -94,7 +94,8 @@ impl Tls {
         Ok(())
     }
 
-    /// As in Go, the list does not bind TLS 1.3. Go's older names for ChaCha20 lack the hash.
+    /// As in Go, the list of cipher suites does not apply to TLS 1.3. Go's older names for the
+    /// ChaCha20 suites lack the `_SHA256` suffix.
     fn allows(&self, suite: &SupportedCipherSuite) -> bool {
         let name = suite.suite().as_str().unwrap_or_default();
         let is_it =
@@ -116,7 +117,8 @@ impl Tls {
         if kubelets.iter().all(|path| path.exists()) {
             return Ok(kubelets);
         }
-        // Self-signed, as a kubelet's is by default. One file, so that a crash leaves both parts or neither.
+        // A self-signed certificate, as the kubelet makes by default. It shares a file with its
+        // key, so that a crash cannot leave one without the other.
         let own = self.host.root.join(SELF_SIGNED_FILE);
         if !own.try_exists()? {
             let made = rcgen::generate_simple_self_signed([

@@ -1,6 +1,7 @@
 //! Checks callers' certificates, those of X.509 v1 included.
 //!
-//! `openssl x509 -req` makes v1 unless it is given extensions. Go accepts that, and webpki does not.
+//! `openssl x509 -req` makes v1 unless it is given extensions. Go accepts that, and webpki does
+//! not.
 
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The static CPU policy: whole CPUs for Guaranteed pods, and the rest for all others.
 
-mod books;
+mod state;
 mod topology;
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use syncloop_core::Manager;
 use tokio::sync::Notify;
 
-use self::books::Books;
+use self::state::CpuState;
 use self::topology::Topology;
 use super::seam::{Candidate, ResourceManager, Running, Verdict};
 use crate::cgroup::{Assignments, CpuSet};
@@ -30,16 +30,16 @@ use crate::{kubelet, stored};
 
 const FILE: &str = "cpus.json";
 const VERSION: u64 = 1;
-/// Changes wake the task, so this only bounds how long a missed one could last.
+/// A change wakes the task at once. The period only limits how long a missed one could last.
 const RECONCILE_PERIOD: Duration = Duration::from_secs(60);
 
 /// The CPUs that no pod gets to itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReservedCpus {
-    /// These, as with `reservedSystemCPUs`.
+    /// These CPUs, as with `reservedSystemCPUs`.
     Listed(CpuSet),
-    /// So many, from the lowest cores.
+    /// This many CPUs, taken from the lowest-numbered cores.
     Count(usize),
 }
 
@@ -56,10 +56,10 @@ pub struct CpuManager {
 
 struct Started {
     pods: Pods,
-    books: Mutex<Books>,
+    state: Mutex<CpuState>,
     /// What the file holds. Locked while it is written.
     saved: Mutex<Assignments>,
-    /// What running containers were last sent, since not every runtime reports it.
+    /// The CPU set that each running container was last sent, since not every runtime reports it.
     updated: Mutex<HashMap<ContainerId, CpuSet>>,
     changed: Arc<Notify>,
 }
@@ -92,7 +92,7 @@ impl CpuManager {
         Self { strict_cpu_reservation, ..self }
     }
 
-    async fn open_books(&self, pods: &Pods) -> Result<Books> {
+    async fn restore_state(&self, pods: &Pods) -> Result<CpuState> {
         let topology = unblock(|| Topology::read(Path::new("/sys/devices/system"))).await?;
         let all = &topology.all;
         let reserved = match &self.reserved {
@@ -112,10 +112,10 @@ impl CpuManager {
                 assignments.entry(uid).or_insert(cpus);
             }
         }
-        let mut books = Books::new(topology, reserved, assignments);
-        books.full_pcpus_only = self.full_pcpus_only;
-        books.strict_cpu_reservation = self.strict_cpu_reservation;
-        Ok(books)
+        let mut state = CpuState::new(topology, reserved, assignments);
+        state.full_pcpus_only = self.full_pcpus_only;
+        state.strict_cpu_reservation = self.strict_cpu_reservation;
+        Ok(state)
     }
 
     fn started(&self) -> Result<&Arc<Started>> {
@@ -136,12 +136,12 @@ fn kubelets_assignments(host: &Host) -> Result<Assignments> {
 }
 
 impl Started {
-    fn change(&self, change: impl FnOnce(&mut Books)) {
-        let mut books = lock(&self.books);
-        change(&mut books);
-        let mut shown = lock(&self.pods.signals.placement.exclusive_cpus);
-        if *shown != books.assignments {
-            shown.clone_from(&books.assignments);
+    fn change(&self, change: impl FnOnce(&mut CpuState)) {
+        let mut state = lock(&self.state);
+        change(&mut state);
+        let mut published = lock(&self.pods.signals.placement.exclusive_cpus);
+        if *published != state.assignments {
+            published.clone_from(&state.assignments);
             self.changed.notify_one();
         }
     }
@@ -149,7 +149,7 @@ impl Started {
     async fn save(self: Arc<Self>) -> Result<()> {
         unblock(move || {
             let mut saved = lock(&self.saved);
-            let content = Stored { pods: lock(&self.books).assignments.clone() };
+            let content = Stored { pods: lock(&self.state).assignments.clone() };
             if *saved != content.pods {
                 stored::write(&self.pods.host().root.join(FILE), VERSION, &content)?;
                 *saved = content.pods;
@@ -164,7 +164,7 @@ impl Started {
         let running = pod.containers.iter().filter(|it| it.state() == ContainerState::Running);
         let own = running.filter(|it| self.pods.inspector.owns(&it.status.labels));
         let misplaced = own.filter_map(|container| {
-            let wanted = lock(&self.books).cpus(pod.uid(), container.name());
+            let wanted = lock(&self.state).cpus(pod.uid(), container.name());
             let reported = || container.status.resources().linux().cpuset_cpus.parse().ok();
             let current = lock(&self.updated).get(&container.id).cloned().or_else(reported);
             (current.as_ref() != Some(&wanted)).then(|| (container.id.clone(), wanted))
@@ -172,7 +172,8 @@ impl Started {
         misplaced.collect()
     }
 
-    /// A task of its own, since a pod's sync can be held up for minutes by a pull or a hook.
+    /// Updates the CPU sets of running containers: the kubelet's `reconcileState`. It is a task of
+    /// its own, because a pod's sync can be held up for minutes by a pull or a hook.
     async fn move_containers(self: Arc<Self>) -> Result<()> {
         let mut outcome = self.clone().save().await;
         let pods = self.pods.inspector.cached();
@@ -198,12 +199,12 @@ impl ResourceManager for CpuManager {
     }
 
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
-        let books = self.open_books(startup.pods()).await?;
-        books.assignments.keys().for_each(|uid| startup.recovered(uid.as_str().into()));
+        let state = self.restore_state(startup.pods()).await?;
+        state.assignments.keys().for_each(|uid| startup.recovered(uid.as_str().into()));
         let started = Arc::new(Started {
             pods: startup.pods().clone(),
-            saved: Mutex::new(books.assignments.clone()),
-            books: Mutex::new(books),
+            saved: Mutex::new(state.assignments.clone()),
+            state: Mutex::new(state),
             updated: Mutex::default(),
             changed: Arc::default(),
         });
@@ -216,11 +217,11 @@ impl ResourceManager for CpuManager {
     }
 
     fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
-        self.started.get().map_or(Verdict::Admit, |started| lock(&started.books).admit(candidate))
+        self.started.get().map_or(Verdict::Admit, |started| lock(&started.state).admit(candidate))
     }
 
     fn reserve(&self, candidate: &Candidate<'_>) {
-        self.started.get().inspect(|started| started.change(|books| books.reserve(candidate)));
+        self.started.get().inspect(|started| started.change(|state| state.reserve(candidate)));
     }
 
     async fn prepare(&self, context: PodContext<'_>) -> Result<(), BoxError> {
@@ -237,14 +238,14 @@ impl ResourceManager for CpuManager {
         member: &Member<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
-        let cpus = lock(&self.started()?.books).cpus(context.pod.uid(), member.name());
+        let cpus = lock(&self.started()?.state).cpus(context.pod.uid(), member.name());
         if let Some(linux) = &mut config.linux {
             linux.resources.get_or_insert_default().cpuset_cpus = cpus.to_string();
         }
         Ok(())
     }
 
-    /// The pool may have changed while a container was being started.
+    /// The shared pool may have changed between the creation of a container's config and its start.
     async fn reconcile(&self, running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
         let started = self.started()?;
         if !started.misplaced(running.found).is_empty() {
@@ -254,7 +255,7 @@ impl ResourceManager for CpuManager {
     }
 
     async fn release(&self, uid: &str) -> Result<(), BoxError> {
-        self.started()?.change(|books| books.release(uid));
+        self.started()?.change(|state| state.release(uid));
         Ok(())
     }
 }

@@ -50,8 +50,8 @@ impl Topology {
         self.cores.iter().filter(|core| core.is_subset(cpus)).flat_map(CpuSet::iter).collect()
     }
 
-    /// The kubelet's `takeByTopologyNUMAPacked`: whole domains, then whole cores, then single CPUs,
-    /// each from where the fewest are free, so that large gaps stay large.
+    /// The kubelet's `takeByTopologyNUMAPacked`: whole domains, then whole cores, then single CPUs.
+    /// Each is taken from the fullest place that fits, which keeps whole cores and domains free.
     pub(super) fn take(&self, free: &CpuSet, count: usize) -> Option<CpuSet> {
         let mut taken = CpuSet::default();
         while taken.len() < count {

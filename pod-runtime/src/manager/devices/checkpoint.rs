@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Deserialize;
 
-use super::books::{Books, Device, Grant, Holder};
+use super::state::{Allocation, Device, DeviceState, Owner};
 use crate::host::Host;
 use crate::kubelet;
 
@@ -34,26 +34,33 @@ struct Entry {
     ids: BTreeMap<String, Vec<String>>,
 }
 
-/// Adds the kubelet's grants to pods that are still on the node. This blocks.
-pub(super) fn inherit(mut books: Books, host: &Host, plugin_dir: &Path) -> Result<Books> {
+/// Adds the allocations in the kubelet's checkpoint, for pods that are still on the node. This
+/// blocks.
+pub(super) fn inherit(
+    mut state: DeviceState,
+    host: &Host,
+    plugin_dir: &Path,
+) -> Result<DeviceState> {
     let path = plugin_dir.join("kubelet_internal_checkpoint");
     let checkpoint = kubelet::checkpoint::<Checkpoint>(&path)?;
     for entry in checkpoint.and_then(|it| it.data.pod_device_entries).into_iter().flatten() {
         let Entry { pod, container_name: container, resource_name: resource, ids } = entry;
-        let holder = Holder { pod, container, resource, runs_alone: false };
-        if !host.pod_dir(&holder.pod).exists() || books.grants.iter().any(|it| it.holder == holder)
+        let owner = Owner { pod, container, resource, is_init: false };
+        if !host.pod_dir(&owner.pod).exists()
+            || state.allocations.iter().any(|it| it.owner == owner)
         {
             continue;
         }
-        let grant = Grant { holder, ids: ids.into_values().flatten().collect() };
-        let devices = books.resources.entry(grant.holder.resource.clone()).or_default();
-        // Healthy until their plugin fails to register again, or admission would stop their pods.
-        for id in &grant.ids {
+        let allocation = Allocation { owner, ids: ids.into_values().flatten().collect() };
+        let devices = state.resources.entry(allocation.owner.resource.clone()).or_default();
+        // The devices count as healthy until their plugin has had time to register again. Otherwise
+        // admission would find no capacity for their pods.
+        for id in &allocation.ids {
             devices.entry(id.clone()).or_insert(Device { healthy: true, numa_nodes: Vec::new() });
         }
-        books.grants.push(grant);
+        state.allocations.push(allocation);
     }
-    Ok(books)
+    Ok(state)
 }
 
 #[cfg(test)]
@@ -75,10 +82,10 @@ mod tests {
             serde_json::json!({"PodDeviceEntries": [entry("here", "a"), entry("gone", "b")]});
         let path = root.path().join("kubelet_internal_checkpoint");
         fs::write(path, format!(r#"{{"Data": {data}, "Checksum": 1}}"#)).unwrap();
-        let start = |books| inherit(books, &host, root.path()).unwrap();
-        let books = start(start(Books::default()));
-        let [grant] = &books.grants[..] else { panic!("{books:?}") };
-        assert_eq!(books.node_status().allocatable().get("example.com/gpu").units(), 1);
-        assert_eq!(books.held(&grant.holder), Some(&["a".to_owned()].into()));
+        let start = |state| inherit(state, &host, root.path()).unwrap();
+        let state = start(start(DeviceState::default()));
+        let [allocation] = &state.allocations[..] else { panic!("{state:?}") };
+        assert_eq!(state.node_status().allocatable().get("example.com/gpu").units(), 1);
+        assert_eq!(state.held(&allocation.owner), Some(&["a".to_owned()].into()));
     }
 }

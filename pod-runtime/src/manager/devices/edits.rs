@@ -4,8 +4,8 @@ use cri_api::v1::{CdiDevice, ContainerConfig, Device, KeyValue, Mount};
 
 use super::plugin::Edits;
 
-/// What the config has already stays, as with the kubelet: the pod's own variables and mounts, and
-/// those of an earlier plugin.
+/// As with the kubelet, nothing that the config already has is overwritten: the pod's own variables
+/// and mounts win, and so do those of an earlier plugin.
 pub(super) fn apply(edits: &Edits, config: &mut ContainerConfig) {
     for (name, value) in &edits.envs {
         if config.envs.iter().all(|variable| variable.key != *name) {

@@ -1,13 +1,13 @@
 //! The device manager: device plugins, and the pod resources API.
 
 mod api;
-mod books;
 mod checkpoint;
 mod edits;
 mod inventory;
 mod plugin;
 mod pod_resources;
 mod registry;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -23,11 +23,11 @@ use cri_api::v1::ContainerConfig;
 
 use self::api::device_plugin::registration_server::RegistrationServer;
 use self::api::pod_resources::pod_resources_lister_server::PodResourcesListerServer;
-use self::books::{Books, Holder, Ids};
 use self::inventory::Inventory;
 use self::plugin::{Edits, Plugin};
 use self::pod_resources::Lister;
 use self::registry::{RegistrationService, Registry};
+use self::state::{DeviceState, Ids, Owner};
 use super::seam::ResourceManager;
 use crate::context::PodContext;
 use crate::error::BoxError;
@@ -37,7 +37,7 @@ use crate::spec::{Member, PodExt, Role};
 use crate::util::{lock, unblock};
 
 /// How long a container's start waits for a plugin to register, or for a stopped pod's devices.
-const PATIENCE: Duration = Duration::from_secs(10);
+const PLUGIN_WAIT: Duration = Duration::from_secs(10);
 
 /// Offers the devices of [device plugins] as extended resources, and hands them to containers.
 ///
@@ -49,7 +49,7 @@ pub struct DeviceManager {
     kubelet_dir: PathBuf,
     started: OnceLock<Started>,
     /// What `Allocate` answered, so that a container can restart while its plugin is away.
-    answers: Mutex<HashMap<Holder, (Ids, Edits)>>,
+    responses: Mutex<HashMap<Owner, (Ids, Edits)>>,
 }
 
 struct Started {
@@ -64,7 +64,7 @@ impl DeviceManager {
         Self {
             kubelet_dir: kubelet_dir.into(),
             started: OnceLock::new(),
-            answers: Mutex::default(),
+            responses: Mutex::default(),
         }
     }
 
@@ -72,15 +72,15 @@ impl DeviceManager {
         self.started.get().context("the device manager has not started")
     }
 
-    async fn edits(&self, holder: &Holder, count: usize) -> Result<Edits> {
+    async fn edits(&self, owner: &Owner, count: usize) -> Result<Edits> {
         let started = self.started()?;
-        let earlier = lock(&self.answers).get(holder).cloned();
-        if started.registry.plugin(&holder.resource).is_none()
+        let earlier = lock(&self.responses).get(owner).cloned();
+        if started.registry.plugin(&owner.resource).is_none()
             && let Some((_, edits)) = earlier
         {
             return Ok(edits);
         }
-        let (mut plugin, ids) = started.grant(holder, count).await?;
+        let (mut plugin, ids) = started.allocate(owner, count).await?;
         started.inventory.save().await?;
         let edits = match earlier {
             Some((allocated, edits)) if allocated == ids => edits,
@@ -89,39 +89,39 @@ impl DeviceManager {
         if plugin.needs_pre_start() {
             plugin.pre_start(&ids).await?;
         } else {
-            lock(&self.answers).insert(holder.clone(), (ids, edits.clone()));
+            lock(&self.responses).insert(owner.clone(), (ids, edits.clone()));
         }
         Ok(edits)
     }
 }
 
 impl Started {
-    /// The devices that the holder has, or else new ones.
-    async fn grant(&self, holder: &Holder, count: usize) -> Result<(Plugin, Ids)> {
-        let has_enough = |books: &Books| {
-            let candidates = books.candidates(holder);
-            books.held(holder).is_some()
+    /// The devices that the owner has, or else new ones.
+    async fn allocate(&self, owner: &Owner, count: usize) -> Result<(Plugin, Ids)> {
+        let has_enough = |state: &DeviceState| {
+            let candidates = state.candidates(owner);
+            state.held(owner).is_some()
                 || candidates.reusable.len() + candidates.free.len() >= count
         };
         let mut changes = self.inventory.changes();
         let is_ready = async {
-            while self.registry.plugin(&holder.resource).is_none()
+            while self.registry.plugin(&owner.resource).is_none()
                 || !self.inventory.read(has_enough)
             {
                 let _ = changes.changed().await;
             }
         };
-        // If the time runs out, the steps below say what is missing.
-        let _ = tokio::time::timeout(PATIENCE, is_ready).await;
+        // After a timeout, the code below fails with an error that names what is missing.
+        let _ = tokio::time::timeout(PLUGIN_WAIT, is_ready).await;
 
         let mut plugin =
-            self.registry.plugin(&holder.resource).context("its plugin is not running")?;
-        if let Some(ids) = self.inventory.read(|books| books.held(holder).cloned()) {
+            self.registry.plugin(&owner.resource).context("its plugin is not running")?;
+        if let Some(ids) = self.inventory.read(|state| state.held(owner).cloned()) {
             return Ok((plugin, ids));
         }
         let preferred =
-            plugin.prefer(self.inventory.read(|it| it.candidates(holder)), count).await?;
-        let ids = self.inventory.change(|books| books.grant(holder, count, &preferred));
+            plugin.prefer(self.inventory.read(|it| it.candidates(owner)), count).await?;
+        let ids = self.inventory.change(|state| state.allocate(owner, count, &preferred));
         Ok((plugin, ids.ok_or_else(|| anyhow!("fewer than {count} healthy devices are free"))?))
     }
 }
@@ -136,8 +136,8 @@ impl ResourceManager for DeviceManager {
         let pods = startup.pods().clone();
         let directory = self.kubelet_dir.join("device-plugins");
         let inventory = Arc::new(Inventory::open(pods.clone(), directory.clone()).await?);
-        for grant in inventory.read(|books| books.grants.clone()) {
-            startup.recovered(grant.holder.pod.into());
+        for allocation in inventory.read(|state| state.allocations.clone()) {
+            startup.recovered(allocation.owner.pod.into());
         }
         let cleared = directory.clone();
         unblock(move || registry::remove_sockets(&cleared)).await?;
@@ -170,28 +170,28 @@ impl ResourceManager for DeviceManager {
         let inventory = &self.started()?.inventory;
         let mut wanted = Vec::new();
         for (resource, amount) in member.resources.requests.iter() {
-            if amount.units() > 0 && inventory.read(|books| books.resources.contains_key(resource))
+            if amount.units() > 0 && inventory.read(|state| state.resources.contains_key(resource))
             {
                 wanted.push((resource.to_owned(), amount.units()));
             }
         }
         for (resource, count) in wanted {
-            let holder = Holder {
+            let owner = Owner {
                 pod: context.pod.uid().into(),
                 container: member.name().into(),
                 resource,
-                runs_alone: member.role == Role::Init,
+                is_init: member.role == Role::Init,
             };
-            let edits = self.edits(&holder, count.try_into()?).await;
-            edits::apply(&edits.context(holder.resource)?, config);
+            let edits = self.edits(&owner, count.try_into()?).await;
+            edits::apply(&edits.context(owner.resource)?, config);
         }
         Ok(())
     }
 
     async fn release(&self, uid: &str) -> Result<(), BoxError> {
         let inventory = &self.started()?.inventory;
-        lock(&self.answers).retain(|holder, _| holder.pod != uid);
-        inventory.change(|books| books.release(uid));
+        lock(&self.responses).retain(|owner, _| owner.pod != uid);
+        inventory.change(|state| state.release(uid));
         Ok(inventory.save().await?)
     }
 }

@@ -11,10 +11,10 @@ use tonic::transport::Channel;
 
 use super::api::device_plugin::device_plugin_client::DevicePluginClient;
 use super::api::device_plugin::{self as api, Empty};
-use super::books::{Candidates, Device, Ids};
+use super::state::{Candidates, Device, Ids};
 use crate::grpc::{self, call};
 
-/// The kubelet's time to dial a plugin, which may register before it serves.
+/// How long the kubelet tries to connect to a plugin, which may register before it listens.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The kubelet's `KubeletPreStartContainerRPCTimeoutInSecs`. It gives the other calls no deadline.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -45,7 +45,8 @@ impl Plugin {
         }
     }
 
-    /// It has no deadline, since a plugin may send nothing until it has found its devices.
+    /// Calls `ListAndWatch`. It has no deadline, since a plugin may send nothing until it has found
+    /// its devices.
     pub async fn watch(mut self) -> Result<DeviceLists> {
         let lists = self.client.list_and_watch(Empty {}).await;
         Ok(DeviceLists(

@@ -6,8 +6,8 @@ use tonic::{Request, Response, Status};
 
 use super::api::pod_resources::pod_resources_lister_server::PodResourcesLister;
 use super::api::pod_resources::{self as api, ContainerDevices, ContainerResources};
-use super::books::Books;
 use super::inventory::Inventory;
+use super::state::DeviceState;
 use crate::cgroup::CpuSet;
 use crate::pods::Pods;
 use crate::spec::{ParsedPod, PodExt, Role};
@@ -30,7 +30,7 @@ impl Lister {
         let lasting = members.filter(|member| matches!(member.role, Role::Sidecar | Role::Regular));
         let containers = lasting.map(|member| ContainerResources {
             name: member.name().into(),
-            devices: self.inventory.read(|books| held(books, pod.uid(), member.name())),
+            devices: self.inventory.read(|state| held(state, pod.uid(), member.name())),
             cpu_ids: ids(placement.exclusive_cpus(pod.uid(), member.name()).as_ref()),
         });
         api::PodResources {
@@ -45,15 +45,15 @@ fn ids(cpus: Option<&CpuSet>) -> Vec<i64> {
     cpus.into_iter().flat_map(CpuSet::iter).map(i64::from).collect()
 }
 
-fn held(books: &Books, pod: &str, container: &str) -> Vec<ContainerDevices> {
-    let grants = books.grants.iter();
-    let own = grants.filter(|it| it.holder.pod == pod && it.holder.container == container);
-    own.flat_map(|it| it.ids.iter().map(|id| device(books, &it.holder.resource, id))).collect()
+fn held(state: &DeviceState, pod: &str, container: &str) -> Vec<ContainerDevices> {
+    let allocations = state.allocations.iter();
+    let own = allocations.filter(|it| it.owner.pod == pod && it.owner.container == container);
+    own.flat_map(|it| it.ids.iter().map(|id| device(state, &it.owner.resource, id))).collect()
 }
 
-/// One entry for each device, since each has its own place in the machine.
-fn device(books: &Books, resource: &str, id: &str) -> ContainerDevices {
-    let listed = books.resources.get(resource).and_then(|devices| devices.get(id));
+/// Each device gets an entry of its own, because each has its own NUMA nodes.
+fn device(state: &DeviceState, resource: &str, id: &str) -> ContainerDevices {
+    let listed = state.resources.get(resource).and_then(|devices| devices.get(id));
     let numa_nodes = listed.into_iter().flat_map(|device| &device.numa_nodes);
     let nodes: Vec<_> = numa_nodes.map(|&id| api::NumaNode { id }).collect();
     ContainerDevices {
@@ -77,10 +77,10 @@ impl PodResourcesLister for Lister {
         &self,
         _: Request<api::AllocatableResourcesRequest>,
     ) -> tonic::Result<Response<api::AllocatableResourcesResponse>> {
-        let devices = self.inventory.read(|books| {
-            let healthy = books.resources.iter().flat_map(|(resource, devices)| {
+        let devices = self.inventory.read(|state| {
+            let healthy = state.resources.iter().flat_map(|(resource, devices)| {
                 let healthy = devices.iter().filter(|(_, device)| device.healthy);
-                healthy.map(|(id, _)| device(books, resource, id))
+                healthy.map(|(id, _)| device(state, resource, id))
             });
             healthy.collect()
         });

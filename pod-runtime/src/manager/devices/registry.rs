@@ -17,14 +17,14 @@ use super::api::device_plugin::registration_server::Registration;
 use super::api::device_plugin::{Empty, RegisterRequest};
 use super::inventory::Inventory;
 use super::plugin::Plugin;
-use crate::spec::is_domain;
+use crate::spec::{is_domain, is_label_value};
 use crate::util::lock;
 
 pub(super) const SOCKET: &str = "kubelet.sock";
 const API_VERSION: &str = "v1beta1";
 const MAX_RESOURCES: usize = 256;
-/// After the agent's start, stored devices count as healthy for this long. A pod that arrives before
-/// their plugin has registered again then waits, where it would otherwise be rejected.
+/// After a restart of the agent, stored devices count as healthy for this long. So a pod that
+/// arrives before their plugin has registered again waits, and is not rejected.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(30);
 /// The kubelet's `endpointStopGracePeriod`, after which a gone plugin's capacity is zero.
 const CAPACITY_GRACE: Duration = Duration::from_secs(300);
@@ -44,7 +44,7 @@ struct Entry {
 
 impl Registry {
     pub fn new(directory: PathBuf, inventory: Arc<Inventory>) -> Arc<Self> {
-        let stored: Vec<_> = inventory.read(|books| books.resources.keys().cloned().collect());
+        let stored: Vec<_> = inventory.read(|state| state.resources.keys().cloned().collect());
         let entries = stored.into_iter().map(|resource| {
             let inventory = inventory.clone();
             let name = resource.clone();
@@ -65,7 +65,7 @@ impl Registry {
         lock(&lock(&self.entries).get(resource)?.plugin).clone()
     }
 
-    /// Replaces the plugin that the resource had.
+    /// Registers a plugin, in place of any that served the same resource.
     pub fn add(&self, resource: String, socket: PathBuf) -> Result<()> {
         ensure!(is_extended_resource(&resource), "that is not the name of an extended resource");
         let mut entries = lock(&self.entries);
@@ -109,8 +109,8 @@ async fn follow(
     let mut lists = plugin.clone().watch().await?;
     loop {
         let devices = lists.next().await?;
-        inventory.change(|books| {
-            books.resources.insert(resource.into(), devices);
+        inventory.change(|state| {
+            state.resources.insert(resource.into(), devices);
             *lock(slot) = Some(plugin.clone());
         });
         if let Err(error) = inventory.save().await {
@@ -119,26 +119,27 @@ async fn follow(
     }
 }
 
-/// The resource's name stays, so that its old amount in the node's status is written over.
+/// Marks a lost plugin's devices as unhealthy, and later removes them. The resource stays listed
+/// with a capacity of zero, because a patch that left it out would keep the Node's old amount.
 async fn withdraw(inventory: &Inventory, resource: &str) {
-    inventory.change(|books| books.mark_unhealthy(resource));
+    inventory.change(|state| state.mark_unhealthy(resource));
     sleep(CAPACITY_GRACE).await;
-    inventory.change(|books| books.resources.get_mut(resource).map(BTreeMap::clear));
+    inventory.change(|state| state.resources.get_mut(resource).map(BTreeMap::clear));
 }
 
 /// Kubernetes' `IsExtendedResourceName`.
 fn is_extended_resource(name: &str) -> bool {
     let Some((domain, rest)) = name.split_once('/') else { return false };
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+
     is_domain(domain)
         && !domain.ends_with("kubernetes.io")
         && !domain.starts_with("requests.")
-        && (1..=63).contains(&rest.len())
-        && rest.chars().all(is_allowed)
-        && rest.trim_matches(['-', '_', '.']) == rest
+        && !rest.is_empty()
+        && is_label_value(rest)
 }
 
-/// A plugin takes the loss of its socket as the sign to register again. Blocks.
+/// Deletes the plugins' sockets, as the kubelet does at its start. That is the signal for each
+/// plugin to register again. Blocks.
 pub(super) fn remove_sockets(directory: &Path) -> Result<()> {
     let is_served = UnixStream::connect(directory.join(SOCKET)).is_ok();
     ensure!(!is_served, "another agent or kubelet is serving {}", directory.display());

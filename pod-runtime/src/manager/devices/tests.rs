@@ -1,4 +1,5 @@
-//! The manager on the fake runtime, with plugins that misbehave. The end-to-end tests use a real one.
+//! The manager on the fake runtime, with plugins that misbehave. The end-to-end tests use a real
+//! one.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -255,7 +256,7 @@ async fn a_bad_registration_is_refused() {
 }
 
 #[tokio::test]
-async fn damaged_books_stop_the_start() {
+async fn a_damaged_state_file_stops_the_start() {
     let dir = tempfile::tempdir().unwrap();
     let state = StateDir::open(dir.path()).unwrap();
     std::fs::write(dir.path().join("devices.json"), "{\"version\":1,").unwrap();

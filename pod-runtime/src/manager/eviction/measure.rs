@@ -21,10 +21,12 @@ use crate::spec::{ParsedPod, PodExt};
 use crate::util::unblock;
 
 /// A runtime that is short of memory answers slowly, and an eviction must not wait for it.
-const RUNTIME_PATIENCE: Duration = Duration::from_secs(5);
-/// containerd measures writable layers every 10 s. Other runtimes begin when they are asked.
-const LAYER_AGE: Duration = Duration::from_secs(20);
-/// The use of a container that the runtime has no figure for. As with the kubelet, its pod ranks first.
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(5);
+/// The oldest measurement of a writable layer that is accepted. containerd measures every 10 s, and
+/// other runtimes only begin when they are asked.
+const MAX_LAYER_STATS_AGE: Duration = Duration::from_secs(20);
+/// Stands for the usage of a container that the runtime has no stats for. It is huge, so that the
+/// pod is evicted first, as with the kubelet.
 pub(super) const UNKNOWN_USAGE: u64 = 1 << 55;
 
 pub(super) struct Meter {
@@ -86,7 +88,7 @@ impl Meter {
         if let Some(known) = self.image_fs.get() {
             return Some(known.clone());
         }
-        let info = self.pods.client().with_timeout(RUNTIME_PATIENCE).image_fs_info().await.ok()?;
+        let info = self.pods.client().with_timeout(RUNTIME_TIMEOUT).image_fs_info().await.ok()?;
         let mountpoint = &info.image_filesystems.first()?.fs_id().mountpoint;
         Some(self.image_fs.get_or_init(|| mountpoint.into()).clone())
     }
@@ -161,16 +163,17 @@ impl Meter {
         parts.into_iter().fold(0, u64::saturating_add)
     }
 
-    /// Waits for a recent figure, since the layer that filled the disk takes the longest to measure.
+    /// Polls for a recent measurement. The layer that has filled the disk takes the runtime longest
+    /// to measure, so an old value would point at the wrong pod.
     async fn writable_layer(&self, id: &cri_api::ContainerId) -> Option<FilesystemUsage> {
-        let client = self.pods.client().with_timeout(RUNTIME_PATIENCE);
-        let deadline = Instant::now() + RUNTIME_PATIENCE;
+        let client = self.pods.client().with_timeout(RUNTIME_TIMEOUT);
+        let deadline = Instant::now() + RUNTIME_TIMEOUT;
         loop {
             let layer = match client.container_stats(id).await {
                 Err(error) if error.is_not_found() => return Some(FilesystemUsage::new()),
                 stats => stats.ok().and_then(|stats| stats.writable_layer),
             };
-            let oldest = cri_api::time::now_nanos() - LAYER_AGE.as_nanos() as i64;
+            let oldest = cri_api::time::now_nanos() - MAX_LAYER_STATS_AGE.as_nanos() as i64;
             if layer.as_ref().is_some_and(|it| it.timestamp >= oldest) || Instant::now() >= deadline
             {
                 return layer;
@@ -202,7 +205,7 @@ impl Meter {
     }
 
     async fn container_stats(&self, pod: &ParsedPod) -> Vec<ContainerStats> {
-        let client = self.pods.client().with_timeout(RUNTIME_PATIENCE);
+        let client = self.pods.client().with_timeout(RUNTIME_TIMEOUT);
         let mut stats = Vec::new();
         for id in running_containers(&self.pods, pod.uid()) {
             stats.extend(client.container_stats(&id).await);
@@ -218,8 +221,8 @@ pub(super) fn running_containers(pods: &Pods, uid: &str) -> Vec<cri_api::Contain
     own.filter(|it| it.state() == ContainerState::Running).map(|it| it.id.clone()).collect()
 }
 
-/// The pod's cgroup, if all its containers are in it. Those that began without one are not, nor
-/// those in a virtual machine. This blocks.
+/// The pod's cgroup, if all its containers are in it. They are not if they were started before the
+/// pod had a cgroup, or if they run in a virtual machine. This blocks.
 fn pod_cgroup(pods: &Pods, pod: &ParsedPod) -> Option<Cgroup> {
     let tree = pods.signals.placement.tree.get()?;
     let cgroup = tree.figures(&tree.pod(pod.qos_class(), pod.uid()))?;
@@ -238,8 +241,8 @@ async fn measure(dir: PathBuf) -> Usage {
 fn disk(path: &Path, [bytes, inodes]: [Signal; 2]) -> Vec<(Signal, Reading)> {
     let Ok(disk) = rustix::fs::statvfs(path) else { return Vec::new() };
     let size = |blocks: u64| blocks.saturating_mul(disk.f_frsize);
-    // The size as `df` counts it. With the blocks that are reserved for root, as the kubelet counts,
-    // a disk that has many of those looks nearly full when half of it is free.
+    // The capacity as `df` counts it, without the blocks that are reserved for root. The kubelet
+    // includes those, so to it a disk with many of them looks nearly full when half is free.
     let usable = disk.f_blocks.saturating_sub(disk.f_bfree).saturating_add(disk.f_bavail);
     let mut readings = vec![
         (bytes, Reading { available: size(disk.f_bavail), capacity: size(usable) }),

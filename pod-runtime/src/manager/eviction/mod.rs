@@ -1,10 +1,10 @@
 //! Evicts pods when the node runs short, or when they overrun their disk limits.
 
-mod alarm;
 mod measure;
+mod memory_monitor;
 mod notifier;
 mod policy;
-mod relief;
+mod reclaim;
 mod settings;
 mod threshold;
 mod tracker;
@@ -30,8 +30,8 @@ use crate::util::until_stopped;
 
 /// The kubelet's eviction manager.
 ///
-/// It raises the node's pressure conditions, takes the hard thresholds off the node's allocatable, and
-/// enforces `ephemeral-storage` limits and each `emptyDir`'s `sizeLimit`. It never evicts a
+/// It raises the node's pressure conditions, takes the hard thresholds off the node's allocatable,
+/// and enforces `ephemeral-storage` limits and each `emptyDir`'s `sizeLimit`. It never evicts a
 /// [critical](crate::spec::ParsedPod::is_critical) pod.
 pub struct Eviction {
     settings: EvictionSettings,

@@ -1,7 +1,7 @@
-//! The kernel's word that memory is running short.
+//! The kernel's notifications of memory pressure.
 //!
-//! cgroup v1 signals when a cgroup's usage crosses a level. cgroup v2 has no such levels, and signals
-//! when tasks stall for want of memory.
+//! cgroup v1 signals when a cgroup's usage crosses a level. cgroup v2 has no such levels, and
+//! signals when tasks stall for want of memory.
 
 #[cfg(not(target_os = "linux"))]
 pub(super) use elsewhere::Notifier;

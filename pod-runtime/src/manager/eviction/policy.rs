@@ -1,5 +1,5 @@
-//! Which pod goes first, which may come in, and which has overrun its disk limits. Nothing here does
-//! I/O.
+//! The order of eviction, admission under pressure, and the checks of local storage limits. Nothing
+//! here does I/O.
 
 use std::cmp::Reverse;
 
@@ -9,15 +9,16 @@ use crate::spec::{ParsedPod, PodExt, QosClass, Quantity, list, text};
 const STORAGE: &str = "ephemeral-storage";
 const MEMORY_TAINT: &str = "node.kubernetes.io/memory-pressure";
 
-/// Sorts the first to go lowest: the kubelet's `rankMemoryPressure`, `rankDiskPressureFunc` and
-/// `rankPIDPressure`. Pods above their request come first, then low priorities, then large excesses.
+/// The sort key for eviction, where the lowest goes first: the kubelet's `rankMemoryPressure`,
+/// `rankDiskPressureFunc` and `rankPIDPressure`. Pods above their request come first, then low
+/// priorities, then large excesses.
 pub(super) fn rank(signal: Signal, pod: &ParsedPod, used: u64) -> (bool, i32, Reverse<i128>) {
     let excess = i128::from(used) - i128::from(pod.requests().get(signal.resource()).units());
     let can_be_requested = matches!(signal.resource(), "memory" | STORAGE);
     (can_be_requested && excess <= 0, pod.priority(), Reverse(excess))
 }
 
-/// Whether a new pod is let in while the node has these conditions.
+/// Whether a new pod is admitted while the node has these conditions.
 pub(super) fn admits(pod: &ParsedPod, pressures: &[Pressure]) -> bool {
     match pressures {
         [] => true,
@@ -60,7 +61,7 @@ pub(super) fn has_storage_limits(pod: &ParsedPod) -> bool {
 }
 
 /// The first limit that is exceeded, in words: the kubelet's `localStorageEviction`.
-pub(super) fn overrun(pod: &ParsedPod, storage: &Storage) -> Option<String> {
+pub(super) fn exceeded_limit(pod: &ParsedPod, storage: &Storage) -> Option<String> {
     let exceeds =
         |used: u64, limit: Quantity| limit > Quantity::ZERO && Quantity::from_units(used) > limit;
     let of_volume = empty_dirs(pod).find_map(|(name, limit)| {
@@ -156,7 +157,7 @@ mod tests {
                 volumes: vec![("v".into(), volume)],
                 containers: vec![("a".into(), container)],
             };
-            let message = overrun(&pod, &storage).unwrap_or_default();
+            let message = exceeded_limit(&pod, &storage).unwrap_or_default();
             assert!(
                 message.starts_with(expected) && message.is_empty() == expected.is_empty(),
                 "{message}"

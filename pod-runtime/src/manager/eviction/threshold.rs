@@ -1,4 +1,4 @@
-//! What is watched, and how little of it is too little.
+//! Eviction signals and thresholds.
 
 use std::fmt;
 use std::str::FromStr;
@@ -16,11 +16,11 @@ pub enum Signal {
     AllocatableMemoryAvailable,
     /// Bytes on the file system of the agent's state.
     NodeFsAvailable,
-    /// Inodes there.
+    /// Inodes on that file system.
     NodeFsInodesFree,
     /// Bytes on the runtime's file system for images.
     ImageFsAvailable,
-    /// Inodes there.
+    /// Inodes on that file system.
     ImageFsInodesFree,
     /// Process IDs.
     PidAvailable,
@@ -48,9 +48,9 @@ pub(super) enum Pressure {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Amount {
-    /// So many bytes, inodes or IDs.
+    /// A number of bytes, inodes or process IDs.
     Quantity(Quantity),
-    /// From 0 to 100.
+    /// A percentage of the capacity, from 0 to 100.
     Percent(f64),
 }
 
@@ -74,12 +74,12 @@ pub struct Threshold {
 }
 
 impl Threshold {
-    /// One at which a pod is killed at once.
+    /// A hard threshold, at which a pod is killed at once.
     pub fn hard(signal: Signal, amount: Amount) -> Self {
         Self { signal, amount, grace_period: None, minimum_reclaim: None }
     }
 
-    /// One at which a pod is stopped after it has been met for `grace_period`.
+    /// A soft threshold, at which a pod is stopped once it has been met for `grace_period`.
     pub fn soft(signal: Signal, amount: Amount, grace_period: Duration) -> Self {
         Self { grace_period: Some(grace_period), ..Self::hard(signal, amount) }
     }

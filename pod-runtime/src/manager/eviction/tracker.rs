@@ -1,5 +1,5 @@
-//! From readings over time to pressure conditions and the threshold to act on. Nothing here does I/O
-//! or reads a clock.
+//! From readings over time to pressure conditions and the threshold to act on. Nothing here does
+//! I/O or reads a clock.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub(super) type Readings = BTreeMap<Signal, Reading>;
 pub(super) struct Breach {
     pub threshold: Threshold,
     pub available: u64,
-    /// What must be available for it to end.
+    /// What must be available for evictions to end: the threshold plus its minimum reclaim.
     pub goal: u64,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Tracker {
     entries: Vec<Entry>,
     transition_period: Duration,
     last_met: BTreeMap<Pressure, Instant>,
-    last_look: Option<Instant>,
+    last_observed: Option<Instant>,
 }
 
 struct Entry {
@@ -49,13 +49,13 @@ impl Tracker {
             entries: thresholds.map(entry).collect(),
             transition_period,
             last_met: BTreeMap::new(),
-            last_look: None,
+            last_observed: None,
         }
     }
 
     /// Returns the most urgent breach: hard before soft, and then in the order of the signals.
     pub(super) fn observe(&mut self, now: Instant, readings: &Readings) -> Option<Breach> {
-        self.last_look = Some(now);
+        self.last_observed = Some(now);
         let mut breaches = Vec::new();
         for entry in &mut self.entries {
             let threshold = entry.threshold;
@@ -77,9 +77,10 @@ impl Tracker {
         breaches.into_iter().min_by_key(|it| (!it.threshold.is_hard(), it.threshold.signal))
     }
 
-    /// Whether the condition holds. It outlasts its cause, so that it does not flap.
+    /// Whether the condition holds. It stays for the transition period after its threshold was last
+    /// met, so that it does not flap.
     pub(super) fn has(&self, pressure: Pressure) -> bool {
-        let times = self.last_met.get(&pressure).zip(self.last_look);
+        let times = self.last_met.get(&pressure).zip(self.last_observed);
         times.is_some_and(|(met, now)| *met == now || now - *met < self.transition_period)
     }
 

@@ -10,10 +10,10 @@ use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use tokio::time::{Instant, sleep};
 
-use super::alarm::{Alarm, LONGEST_PAUSE, SHORTEST_PAUSE};
 use super::measure::Meter;
-use super::policy::{Storage, has_storage_limits, overrun};
-use super::relief::{Victim, evict_one, evictable, remove_dead_containers};
+use super::memory_monitor::{MIN_POLL_INTERVAL, MONITORING_PERIOD, MemoryMonitor};
+use super::policy::{Storage, exceeded_limit, has_storage_limits};
+use super::reclaim::{Victim, evict_one, evictable, remove_dead_containers};
 use super::settings::EvictionSettings;
 use super::threshold::{Pressure, Signal, Threshold};
 use super::tracker::{Breach, Readings, Tracker};
@@ -40,7 +40,8 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    /// Takes a first look, so that no pod is let in that a moment later would not be.
+    /// Measures once before it returns, so that the first pods are not admitted to a node that is
+    /// already under pressure.
     pub(super) async fn new(pods: &Pods, mut settings: EvictionSettings) -> Result<Self> {
         let node = pods.node_status();
         let mut reserved = Resources::default();
@@ -54,7 +55,8 @@ impl Watcher {
                 ensure!(amount <= left, "evictionHard: {signal} is more than the node's {left}");
                 reserved.set(name, amount);
             }
-            // The kubelet's `addAllocatableThresholds`: pods must not reach their common limit either.
+            // The kubelet's `addAllocatableThresholds`: pods must not reach their common limit
+            // either.
             if signal == Signal::MemoryAvailable {
                 let signal = Signal::AllocatableMemoryAvailable;
                 settings.thresholds.push(Threshold { signal, ..threshold });
@@ -74,20 +76,20 @@ impl Watcher {
 
     pub(super) async fn watch_memory(self: Arc<Self>) {
         let mut tracker = self.tracker(MEMORY);
-        let mut alarm = Alarm::new(self.meter.pods.clone()).await;
+        let mut monitor = MemoryMonitor::new(self.meter.pods.clone()).await;
         let mut victim = None;
         loop {
             let readings = self.meter.memory().await;
             if let Some(breach) = self.observe(&mut tracker, MEMORY, &readings)
-                && (self.awaits(&victim, &breach) || self.evict(&breach, &mut victim).await)
+                && (self.must_wait(&victim, &breach) || self.evict(&breach, &mut victim).await)
             {
-                sleep(SHORTEST_PAUSE).await;
+                sleep(MIN_POLL_INTERVAL).await;
                 continue;
             }
             let headroom = |signal: &Signal| Some((*signal, tracker.headroom(*signal, &readings)?));
             let headrooms = Vec::from_iter(readings.keys().filter_map(headroom));
-            let limit = if tracker.has(Pressure::Memory) { RECHECK } else { LONGEST_PAUSE };
-            alarm.wait(&headrooms, limit).await;
+            let limit = if tracker.has(Pressure::Memory) { RECHECK } else { MONITORING_PERIOD };
+            monitor.wait(&headrooms, limit).await;
         }
     }
 
@@ -99,8 +101,9 @@ impl Watcher {
             let readings = self.meter.disks_and_pids().await;
             let is_busy = match self.observe(&mut tracker, DISK_AND_PID, &readings) {
                 None => false,
-                Some(breach) if self.awaits(&victim, &breach) => true,
-                // A pod goes only if the next look finds that this was not enough.
+                Some(breach) if self.must_wait(&victim, &breach) => true,
+                // First remove dead containers and unused images. A pod is evicted only if the next
+                // measurement shows that this was not enough.
                 Some(breach)
                     if breach.threshold.signal.pressure() == Pressure::Disk && !has_reclaimed =>
                 {
@@ -112,7 +115,7 @@ impl Watcher {
                 Some(breach) => self.evict(&breach, &mut victim).await,
             };
             has_reclaimed = false;
-            sleep(if is_busy { RECHECK } else { LONGEST_PAUSE }).await;
+            sleep(if is_busy { RECHECK } else { MONITORING_PERIOD }).await;
         }
     }
 
@@ -122,7 +125,7 @@ impl Watcher {
         let volume_period = self.settings.volume_stats_agg_period;
         let mut measured = HashMap::<String, (Option<Instant>, Storage)>::new();
         loop {
-            sleep(volume_period.clamp(RECHECK, LONGEST_PAUSE)).await;
+            sleep(volume_period.clamp(RECHECK, MONITORING_PERIOD)).await;
             let mut limited = evictable(pods, None);
             limited.retain(|pod| has_storage_limits(pod));
             measured.retain(|uid, _| limited.iter().any(|pod| pod.uid() == uid));
@@ -133,7 +136,7 @@ impl Watcher {
                     self.meter.measure_volumes(&pod, storage).await;
                 }
                 self.meter.measure_containers(&pod, storage).await;
-                if let Some(message) = overrun(&pod, storage) {
+                if let Some(message) = exceeded_limit(&pod, storage) {
                     tracing::warn!(pod = pod.full_name(), "evicting: {message}");
                     let why = Failure::new(Reason::Evicted, message);
                     drop(pods.evict(&pod.uid().into(), why, Some(Duration::ZERO)));
@@ -151,7 +154,7 @@ impl Watcher {
         Tracker::new(own, self.settings.pressure_transition_period)
     }
 
-    /// Takes in the readings, and brings these conditions up to date.
+    /// Updates the tracker with the readings, and reports any of these conditions that has changed.
     fn observe(
         &self,
         tracker: &mut Tracker,
@@ -191,8 +194,8 @@ impl Watcher {
         breach
     }
 
-    fn awaits(&self, victim: &Option<Victim>, breach: &Breach) -> bool {
-        victim.as_ref().is_some_and(|victim| victim.holds_back(breach, &self.meter.pods))
+    fn must_wait(&self, victim: &Option<Victim>, breach: &Breach) -> bool {
+        victim.as_ref().is_some_and(|victim| victim.is_pending(breach, &self.meter.pods))
     }
 
     /// Returns whether there was a pod to evict.
@@ -203,7 +206,8 @@ impl Watcher {
         victim.is_some()
     }
 
-    /// Dead containers go first, since each keeps its image in use.
+    /// The kubelet's `reclaimNodeLevelResources`. Dead containers go first, since each keeps its
+    /// image in use.
     async fn reclaim(&self, breach: &Breach) {
         let pods = &self.meter.pods;
         let signal = breach.threshold.signal;
@@ -212,8 +216,8 @@ impl Watcher {
         }
         let images_count = signal.is_of_images() || !self.meter.has_dedicated_image_fs().await;
         if let Some(min_idle) = self.settings.image_minimum_gc_age.filter(|_| images_count) {
-            // All of them, as the kubelet does: an image's size counts layers that others share, so
-            // it does not tell what its removal frees.
+            // Remove every unused image, as the kubelet does. An image's size includes layers that
+            // others share, so it does not tell how much its removal frees.
             if let Err(error) = pods.reclaim_images(u64::MAX, min_idle).await {
                 tracing::warn!("{:#}", anyhow::Error::from(error));
             }

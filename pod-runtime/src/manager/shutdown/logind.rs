@@ -1,4 +1,5 @@
-//! Holds up a shutdown through systemd-logind, by way of systemd's own programs.
+//! Delays a shutdown through systemd-logind. It runs `busctl` and `systemd-inhibit`, which spares
+//! the program a D-Bus library.
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -14,13 +15,15 @@ const OBJECT: [&str; 3] =
     ["org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager"];
 const SIGNAL: &str = "type=signal,sender=org.freedesktop.login1,member=PrepareForShutdown";
 const DROP_INS: &str = "/run/systemd/logind.conf.d";
-/// `busctl` does not say when it has begun to listen, so a signal just after its start could be lost.
+/// `busctl monitor` does not say when it has begun to listen, so a signal just after its start
+/// could be lost. The property is therefore read once more after this long.
 const FIRST_RECHECK: Duration = Duration::from_secs(2);
 
-/// Delays a shutdown until it is dropped. The lock also ends with the agent, whose pipe `cat` reads.
+/// Delays a shutdown until it is dropped. `systemd-inhibit` holds the lock while `cat` reads a pipe
+/// from the agent, so the lock is also released if the agent dies.
 pub(super) struct Inhibitor {
     holder: Child,
-    /// Held apart, because waiting for a child closes the input that it still has.
+    /// Taken out of `holder`, because `Child::wait` would close it and so release the lock.
     _input: Option<ChildStdin>,
 }
 
@@ -59,15 +62,15 @@ impl Logind {
         Ok(Self { _monitor: monitor, signals: BufReader::new(output).lines() })
     }
 
-    /// Waits until a shutdown is being prepared, or is not. A signal only prompts the question, so
-    /// none that is forged or out of date can stop the pods.
+    /// Waits until logind's `PreparingForShutdown` equals `preparing`. A signal only causes the
+    /// property to be read again, so a forged or stale one cannot stop the pods.
     pub(super) async fn until(&mut self, preparing: bool) -> Result<()> {
-        let mut patience = FIRST_RECHECK;
+        let mut wait = FIRST_RECHECK;
         while (property("PreparingForShutdown").await? == "true") != preparing {
-            if let Ok(signal) = timeout(patience, self.signals.next_line()).await {
+            if let Ok(signal) = timeout(wait, self.signals.next_line()).await {
                 ensure!(signal?.is_some(), "busctl monitor has ended");
             }
-            patience = Duration::MAX;
+            wait = Duration::MAX;
         }
         Ok(())
     }
@@ -87,7 +90,8 @@ async fn raise_max_delay(delay: Duration) -> Result<()> {
     let seconds = delay.as_secs() + 1;
     tokio::fs::create_dir_all(DROP_INS).await?;
     let setting = format!("[Login]\nInhibitDelayMaxSec={seconds}\n");
-    // The last file by name wins, and Debian's `unattended-upgrades` has one.
+    // Drop-ins apply in the order of their names. `zz-` sorts after that of Debian's
+    // `unattended-upgrades`, which sets the same key.
     tokio::fs::write(format!("{DROP_INS}/zz-pod-runtime.conf"), setting).await?;
     run("systemctl", &["kill", "--signal=HUP", "--kill-who=main", "systemd-logind.service"])
         .await?;

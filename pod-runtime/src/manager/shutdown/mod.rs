@@ -35,8 +35,8 @@ pub struct NodeShutdown {
 }
 
 impl NodeShutdown {
-    /// `shutdownGracePeriod` in all, of which the last `shutdownGracePeriodCriticalPods` are for the
-    /// pods of the two system priority classes.
+    /// `shutdownGracePeriod` in all, of which the last `shutdownGracePeriodCriticalPods` are for
+    /// the pods of the two system priority classes.
     pub fn new(grace_period: Duration, critical_pods: Duration) -> Self {
         Self::by_priority([
             (0, grace_period.saturating_sub(critical_pods)),
@@ -44,8 +44,8 @@ impl NodeShutdown {
         ])
     }
 
-    /// `shutdownGracePeriodByPodPriority`: each period is for the pods of at least that priority. Those
-    /// below every one join the lowest group.
+    /// `shutdownGracePeriodByPodPriority`: each period is for the pods of at least that priority.
+    /// Those below every one join the lowest group.
     pub fn by_priority(periods: impl IntoIterator<Item = (i32, Duration)>) -> Self {
         Self { periods: periods.into_iter().collect(), is_under_way: AtomicBool::new(false) }
     }
@@ -127,7 +127,8 @@ impl ResourceManager for NodeShutdown {
         let why = || Failure::new("NodeShutdown".into(), MESSAGE);
         match self.is_under_way.load(Ordering::Relaxed) {
             false => Verdict::Admit,
-            // Nothing would replace it, and the shutdown may be called off.
+            // No controller would replace a rejected static pod, and the shutdown may yet be
+            // cancelled.
             true if candidate.pod.is_static() => Verdict::Wait(why()),
             true => Verdict::Refuse(why()),
         }

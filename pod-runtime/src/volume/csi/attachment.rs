@@ -12,7 +12,7 @@ use crate::context::PodContext;
 use crate::spec::{list, text};
 
 /// After this long the pod gets an Event, and tries again.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ATTACH_WAIT: Duration = Duration::from_secs(30);
 const POLL: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_secs(1));
 
 /// The kubelet's `getAttachmentName`.
@@ -20,10 +20,11 @@ pub(super) fn name(driver: &str, handle: &str, node: &str) -> String {
     format!("csi-{}", sha256(&format!("{handle}{driver}{node}")))
 }
 
-/// Gives what the driver's controller has to say to its node side.
+/// Waits until the volume is attached, and returns the `publish_context` from the driver's
+/// controller.
 ///
-/// The controller does not detach a volume that the Node lists as in use. So the listing is awaited
-/// first: an attachment that is seen after it will last.
+/// The controller does not detach a volume that is in the Node's `volumesInUse`. So that is awaited
+/// first, and an attachment that is seen afterwards will stay.
 pub(super) async fn wait(
     context: PodContext<'_>,
     driver: &str,
@@ -31,7 +32,7 @@ pub(super) async fn wait(
 ) -> Result<BTreeMap<String, String>> {
     let node = &context.host.name;
     let in_use = unique_name(driver, handle);
-    let mut polls = Polls { deadline: Instant::now() + PATIENCE, count: 0 };
+    let mut polls = Polls { deadline: Instant::now() + ATTACH_WAIT, count: 0 };
     loop {
         let found = context.objects.node(node).await.map_err(Error::from_boxed)?;
         let status = found.context("it must be attached, and this node is not registered")?.status;

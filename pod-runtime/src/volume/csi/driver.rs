@@ -15,7 +15,7 @@ use crate::kubelet::KUBELET_DIR;
 
 /// For a call that changes something: the kubelet's `csiTimeout`.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(120);
-const QUESTION_TIMEOUT: Duration = Duration::from_secs(10);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The key of the pod's service account tokens in a volume's context.
 pub(super) const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
@@ -49,7 +49,8 @@ type Result<T> = std::result::Result<T, CallError>;
 pub(super) struct Driver {
     pub name: String,
     channel: Channel,
-    /// The agent's root, if [`KUBELET_DIR`] leads to it. A driver's pod has it only by that name.
+    /// The state directory, if [`KUBELET_DIR`] is a link to it. Drivers' pods mount only that path,
+    /// so every path that is sent to a driver is rewritten to start with it.
     linked_root: Option<PathBuf>,
 }
 
@@ -60,14 +61,14 @@ impl Driver {
 
     pub(super) async fn info(&self) -> Result<api::NodeInfo> {
         let mut client = self.client();
-        self.call("NodeGetInfo", QUESTION_TIMEOUT, &[], client.node_get_info(Empty {})).await
+        self.call("NodeGetInfo", QUERY_TIMEOUT, &[], client.node_get_info(Empty {})).await
     }
 
     /// Asked each time, because a driver can be upgraded behind a registration that stays.
     pub(super) async fn capabilities(&self) -> Result<Vec<Capability>> {
         let mut client = self.client();
         let reply = client.node_get_capabilities(Empty {});
-        let reply = self.call("NodeGetCapabilities", QUESTION_TIMEOUT, &[], reply).await?;
+        let reply = self.call("NodeGetCapabilities", QUERY_TIMEOUT, &[], reply).await?;
         Ok(reply.capabilities.iter().filter_map(|it| Some(it.rpc.as_ref()?.r#type())).collect())
     }
 
@@ -119,7 +120,7 @@ impl Driver {
         request.volume_path = self.path(&request.volume_path);
         let mut client = self.client();
         let reply = client.node_get_volume_stats(request);
-        self.call("NodeGetVolumeStats", QUESTION_TIMEOUT, &[], reply).await
+        self.call("NodeGetVolumeStats", QUERY_TIMEOUT, &[], reply).await
     }
 
     /// A path as the driver sees it.
@@ -160,7 +161,7 @@ pub(super) fn text(path: &Path) -> String {
     path.to_string_lossy().into_owned()
 }
 
-/// Tells the driver when nobody waits for its answer any more.
+/// Sets the gRPC deadline, so that the driver can give up when the agent has.
 fn with_deadline<T>(message: T) -> Request<T> {
     let mut request = Request::new(message);
     request.set_timeout(CHANGE_TIMEOUT);
@@ -183,7 +184,8 @@ fn tokens(json: &str) -> Vec<String> {
     issued.values().filter_map(|it| Some(it["token"].as_str()?.to_owned())).collect()
 }
 
-/// Drivers often quote the command that failed, and the message goes into an Event and the log.
+/// Replaces each of the `hidden` values by `***`. Drivers often quote the command that failed, and
+/// the message goes into an Event and the log.
 fn hide(message: &str, hidden: &[String]) -> String {
     let mut is_hidden = vec![false; message.len()];
     // A value of several lines may be quoted with its line ends escaped.

@@ -16,16 +16,18 @@ use crate::grpc;
 use crate::kubelet::KUBELET_DIR;
 use crate::node_status::NodeStatus;
 use crate::plugin_watcher::{Plugin, PluginHandler};
-use crate::spec::is_domain;
+use crate::spec::{is_domain, is_label_value};
 
-/// The limits of a CSINode. One entry beyond them would keep every driver from being published.
+/// The API server's limits for a CSINode. They are checked at registration, because one bad entry
+/// would make it refuse the whole object, with every other driver in it.
 const MAX_NAME_BYTES: usize = 63;
 const MAX_NODE_ID_BYTES: usize = 256;
 const MAX_TOPOLOGY_KEYS: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Drivers {
-    /// In order of registration. During an upgrade a driver is there twice, and the later one counts.
+    /// In order of registration. During an upgrade a driver is there twice, and the later one
+    /// counts.
     all: watch::Sender<Vec<Registered>>,
     linked_root: OnceLock<PathBuf>,
 }
@@ -123,11 +125,6 @@ pub(super) fn is_driver_name(name: &str) -> bool {
 }
 
 fn is_node_label((key, value): (&String, &String)) -> bool {
-    let is_value = |text: &str| {
-        text.len() <= 63
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-            && text.trim_matches(['-', '_', '.']) == text
-    };
     let (domain, name) = key.split_once('/').unwrap_or(("local", key));
-    is_domain(domain) && !name.is_empty() && is_value(name) && is_value(value)
+    is_domain(domain) && !name.is_empty() && is_label_value(name) && is_label_value(value)
 }

@@ -12,8 +12,8 @@ use super::api::{Capability, ExpandRequest};
 use super::driver::text;
 use super::drivers::Drivers;
 use super::ledger::Volume;
+use super::operations::staged_at;
 use super::source::Source;
-use super::steps::staged_at;
 use crate::spec::{Quantity, list};
 
 const STORAGE: &str = "storage";
@@ -49,7 +49,7 @@ pub(super) async fn expand(
     if known >= size || !(is_handed_over || is_left_behind) {
         return Ok(false);
     }
-    // Another pod on this node may be at it.
+    // If the lock is held, another pod on this node may be expanding the same volume.
     let Ok(_calls) = volume.calls.try_lock() else { return Ok(false) };
 
     let driver = drivers.get(&volume.driver)?;

@@ -1,7 +1,8 @@
 //! Which volumes are staged and published where, in memory and in one file for each volume.
 //!
-//! A path is in the file before a driver hears of it, and stays until the driver has undone it. So
-//! after a crash the file names all that may exist, and repeating a call settles whether it does.
+//! A path is written to the file before it is sent to a driver, and stays until the driver has
+//! unpublished or unstaged it. So after a crash the file names every mount that may exist, and
+//! repeating the idempotent call settles whether it does.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -92,7 +93,8 @@ pub(super) struct VolumeState {
     /// The size that it is known to have on this node.
     pub size: Option<Quantity>,
     pub targets: Vec<Arc<Target>>,
-    /// Where it was published when this agent started, and so may have been published twice.
+    /// The target paths that an earlier agent or kubelet had published. This agent publishes them
+    /// again.
     pub inherited: Vec<PathBuf>,
 }
 
@@ -114,7 +116,7 @@ pub(super) struct TargetState {
     pub ready: bool,
     pub unwanted: bool,
     /// Why the last try to unpublish it failed.
-    pub fault: Option<String>,
+    pub last_error: Option<String>,
 }
 
 impl Target {
@@ -195,8 +197,8 @@ impl Volume {
     }
 }
 
-/// A pod's wish for a volume.
-pub(super) struct Wish<'a> {
+/// A pod's request to use a volume.
+pub(super) struct VolumeUse<'a> {
     pub driver: &'a str,
     pub handle: &'a str,
     pub pod: &'a str,
@@ -242,18 +244,20 @@ impl Ledger {
         Ok(Self { directory, volumes: Mutex::new(volumes) })
     }
 
-    /// Notes a wish, so that the volume is neither unstaged nor detached until the pod is torn down.
-    pub(super) fn hold(&self, wish: &Wish<'_>) -> Result<(Arc<Volume>, Arc<Target>)> {
-        let name = unique_name(wish.driver, wish.handle);
+    /// Records a pod's use of a volume, which is then neither unstaged nor detached until the pod
+    /// is torn down.
+    pub(super) fn hold(&self, volume_use: &VolumeUse<'_>) -> Result<(Arc<Volume>, Arc<Target>)> {
+        let name = unique_name(volume_use.driver, volume_use.handle);
         let mut volumes = lock(&self.volumes);
         let is_taken = volumes.iter().any(|(other, volume)| {
-            *other != name && volume.state().targets.iter().any(|target| target.path == wish.path)
+            *other != name
+                && volume.state().targets.iter().any(|target| target.path == volume_use.path)
         });
         ensure!(!is_taken, "another CSI volume of the pod has the same name");
         let volume = volumes.entry(name).or_insert_with_key(|name| {
             Arc::new(Volume {
-                driver: wish.driver.into(),
-                handle: wish.handle.into(),
+                driver: volume_use.driver.into(),
+                handle: volume_use.handle.into(),
                 calls: Default::default(),
                 state: Mutex::default(),
                 file: file_of(&self.directory, name),
@@ -261,14 +265,18 @@ impl Ledger {
             })
         });
         let mut state = volume.state();
-        state.attached = wish.attached;
-        if let Some(target) = state.targets.iter().find(|target| target.path == wish.path) {
+        state.attached = volume_use.attached;
+        if let Some(target) = state.targets.iter().find(|target| target.path == volume_use.path) {
             ensure!(!target.state().unwanted, "it is still being unpublished");
             return Ok((volume.clone(), target.clone()));
         }
-        let is_shared = state.targets.iter().any(|target| target.pod != wish.pod);
-        ensure!(!(wish.exclusive && is_shared), "it is ReadWriteOncePod, and another pod uses it");
-        let target = Target::new(wish.path.into(), wish.pod.into(), TargetState::default());
+        let is_shared = state.targets.iter().any(|target| target.pod != volume_use.pod);
+        ensure!(
+            !(volume_use.exclusive && is_shared),
+            "it is ReadWriteOncePod, and another pod uses it"
+        );
+        let target =
+            Target::new(volume_use.path.into(), volume_use.pod.into(), TargetState::default());
         state.targets.push(target.clone());
         Ok((volume.clone(), target))
     }

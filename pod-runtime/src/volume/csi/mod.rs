@@ -6,8 +6,8 @@ mod driver;
 pub(super) mod drivers;
 mod expansion;
 mod ledger;
+mod operations;
 mod source;
-mod steps;
 mod vol_data;
 
 use std::path::Path;
@@ -23,10 +23,10 @@ use self::api::{Capability, StatsRequest, Unit};
 use self::driver::{Driver, text};
 use self::drivers::Drivers;
 use self::ledger::{Ledger, Progress, Target, Volume};
+use self::operations::Operations;
 use self::source::Source;
-use self::steps::Steps;
 use super::claim::Bound;
-use super::seam::{Mounted, SetUp};
+use super::plugin::{Mounted, SetUp};
 use crate::event::PodEvent;
 use crate::plugin_watcher;
 use crate::pods::Startup;
@@ -35,18 +35,20 @@ use crate::util::unblock;
 use crate::volume_usage::Space;
 
 /// How long a pod waits for a driver's work before it gets an Event. The work goes on.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// How long a stopped pod waits for what can as well be undone after it has gone.
-const COURTESY: Duration = Duration::from_secs(2);
-/// For this long after the agent's start, a driver is more likely unnoticed than missing.
+const DRIVER_WAIT: Duration = Duration::from_secs(60);
+/// How long the teardown of a pod waits for volumes that its containers never got. Their cleanup
+/// can go on after the pod is removed.
+const UNUSED_TEARDOWN_WAIT: Duration = Duration::from_secs(2);
+/// For this long after the agent's start, a pod waits for its driver to register and does not fail.
 const REGISTRATION_GRACE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(super) struct Csi {
     pub drivers: Arc<Drivers>,
-    /// Ends the tasks, which otherwise outlive the loop so that the last pods can be removed.
+    /// Cancels the background tasks when the plugin is dropped. They must outlive the sync loop,
+    /// because `Stopped::remove_all` needs them.
     pub dropped: CancellationToken,
-    started: OnceLock<(Instant, Arc<Steps>)>,
+    started: OnceLock<(Instant, Arc<Operations>)>,
 }
 
 impl Drop for Csi {
@@ -77,15 +79,15 @@ impl Csi {
         startup.spawn("plugin-watcher", plugin_watcher::watch(registry, handlers));
 
         let drivers = self.drivers.clone();
-        let steps = Arc::new(Steps { pods, drivers, ledger, undone: Default::default() });
+        let operations = Arc::new(Operations { pods, drivers, ledger, undone: Default::default() });
         // Before the node's first status, or the controller could detach what is still mounted.
-        steps.report_in_use();
-        self.spawn(follow_drivers(steps.clone()));
-        for volume in steps.ledger.volumes() {
-            let steps = steps.clone();
-            self.spawn(async move { steps.retire(&volume).await });
+        operations.report_in_use();
+        self.spawn(follow_drivers(operations.clone()));
+        for volume in operations.ledger.volumes() {
+            let operations = operations.clone();
+            self.spawn(async move { operations.unstage_with_retries(&volume).await });
         }
-        self.started.get_or_init(|| (Instant::now(), steps));
+        self.started.get_or_init(|| (Instant::now(), operations));
         Ok(())
     }
 
@@ -95,16 +97,16 @@ impl Csi {
         request: SetUp<'_>,
         bound: Option<&Bound>,
     ) -> Result<Mounted> {
-        let steps = self.steps()?;
+        let operations = self.operations()?;
         let source = Source::new(request, bound).await?;
-        let (volume, target) = steps.ledger.hold(&source.wish())?;
-        steps.report_in_use();
-        let republishes = source.asks.requires_republish == Some(true);
+        let (volume, target) = operations.ledger.hold(&source.volume_use())?;
+        operations.report_in_use();
+        let republishes = source.driver_spec.requires_republish == Some(true);
         let is_published = target.state().published == Progress::Done;
         if republishes || !is_published {
             self.publish(&source, volume.clone(), target).await?;
         }
-        // A volume that cannot grow is still of use.
+        // A failed expansion only raises an event, because the volume still works at its old size.
         let event = match expansion::expand(&source, &volume, &self.drivers).await {
             Ok(false) => None,
             Ok(true) => {
@@ -117,7 +119,7 @@ impl Csi {
             }
         };
         if let Some(event) = event {
-            steps.pods.event(request.context.pod.uid(), event);
+            operations.pods.event(request.context.pod.uid(), event);
         }
         Ok(Mounted {
             read_only: source.is_read_only(),
@@ -137,53 +139,61 @@ impl Csi {
         let busy = || format!("the CSI driver {} is still preparing it", source.csi.driver);
         // An earlier try may still be running, and may succeed.
         let was_published = target.state().published == Progress::Done;
-        let calls = timeout(PATIENCE, target.calls.clone().lock_owned()).await;
+        let calls = timeout(DRIVER_WAIT, target.calls.clone().lock_owned()).await;
         let calls = calls.ok().with_context(busy)?;
         if !was_published && target.state().published == Progress::Done {
             return Ok(());
         }
         // It stays staged, because this pod holds it.
         let is_staged = volume.state().staged == Progress::Done;
-        let order = source.order(driver, is_staged).await?;
+        let plan = source.plan(driver, is_staged).await?;
         let task = self.spawn(async move {
             let _calls = calls;
-            steps::publish(&volume, &target, order).await
+            operations::publish(&volume, &target, plan).await
         });
-        timeout(PATIENCE, task).await.ok().with_context(busy)??.context("the agent is stopping")?
+        timeout(DRIVER_WAIT, task)
+            .await
+            .ok()
+            .with_context(busy)??
+            .context("the agent is stopping")?
     }
 
-    /// Has the pod's volumes undone, and waits until those that it was ever handed are unpublished.
+    /// Starts to unpublish the pod's volumes, and waits for those that its containers have had.
     ///
-    /// The rest goes on after the pod has left. So a pod that a driver has kept from starting can
-    /// always be deleted, and one that has written to a volume stays until that is unmounted.
+    /// The others are cleaned up in the background. So a pod that a hung driver has kept from
+    /// starting can always be deleted, and one that may have written to a volume stays until that
+    /// is unmounted.
     pub(super) async fn tear_down(&self, uid: &str) -> Result<()> {
-        let steps = self.steps()?;
-        let mut undone = steps.undone.subscribe();
-        let own = || steps.ledger.targets(|target| target.pod == uid);
+        let operations = self.operations()?;
+        let mut undone = operations.undone.subscribe();
+        let own = || operations.ledger.targets(|target| target.pod == uid);
         let mut tasks = Vec::new();
         for (volume, target) in own() {
             let is_new = !std::mem::replace(&mut target.state().unwanted, true);
             if is_new {
-                let steps = steps.clone();
-                tasks.push(self.spawn(async move { steps.undo(&volume, &target).await }));
+                let operations = operations.clone();
+                tasks.push(
+                    self.spawn(async move { operations.tear_down_target(&volume, &target).await }),
+                );
             }
         }
-        let _ = timeout(COURTESY, futures::future::join_all(tasks)).await;
-        let deadline = Instant::now() + PATIENCE;
+        let _ = timeout(UNUSED_TEARDOWN_WAIT, futures::future::join_all(tasks)).await;
+        let deadline = Instant::now() + DRIVER_WAIT;
         loop {
             let used = own().into_iter().find(|(_, target)| target.state().ready);
             let Some((volume, target)) = used else { return Ok(()) };
             if timeout_at(deadline, undone.changed()).await.is_err() {
-                let fault = target.state().fault.clone();
+                let last_error = target.state().last_error.clone();
                 let silent = || format!("the CSI driver {} has not answered yet", volume.driver);
-                bail!(fault.unwrap_or_else(silent));
+                bail!(last_error.unwrap_or_else(silent));
             }
         }
     }
 
     /// The bytes and the inodes of the volume that is published at `path`.
     pub(super) async fn measure(&self, path: &Path) -> Option<(Option<Space>, Option<Space>)> {
-        let (volume, _) = self.steps().ok()?.ledger.targets(|target| target.path == path).pop()?;
+        let (volume, _) =
+            self.operations().ok()?.ledger.targets(|target| target.path == path).pop()?;
         let driver = self.drivers.get(&volume.driver).ok()?;
         let capabilities = driver.capabilities().await.ok()?;
         if !capabilities.contains(&Capability::GetVolumeStats) {
@@ -192,7 +202,7 @@ impl Csi {
         let request = StatsRequest {
             volume_id: volume.handle.clone(),
             volume_path: text(path),
-            staging_target_path: steps::staged_at(&volume, &capabilities),
+            staging_target_path: operations::staged_at(&volume, &capabilities),
         };
         let reply =
             driver.stats(request).await.inspect_err(|error| tracing::debug!("{error}")).ok()?;
@@ -220,7 +230,7 @@ impl Csi {
         }
     }
 
-    fn steps(&self) -> Result<&Arc<Steps>> {
+    fn operations(&self) -> Result<&Arc<Operations>> {
         Ok(&self.started.get().context("the volume plugin has not started")?.1)
     }
 
@@ -230,7 +240,8 @@ impl Csi {
     ) -> JoinHandle<Option<T>> {
         let dropped = self.dropped.clone();
         tokio::spawn(async move {
-            // Biased, so that no task takes another step on a lock that a dropped one has let go.
+            // Cancellation is checked first. Otherwise a task could take a lock that a cancelled
+            // task has just released, and make one more call.
             tokio::select! {
                 biased;
                 () = dropped.cancelled() => None,
@@ -241,14 +252,14 @@ impl Csi {
 }
 
 /// Reports the drivers, and lets the pods that wait for one try again.
-async fn follow_drivers(steps: Arc<Steps>) {
-    let mut changes = steps.drivers.changes();
+async fn follow_drivers(operations: Arc<Operations>) {
+    let mut changes = operations.drivers.changes();
     loop {
-        steps.pods.report_node("csi-drivers", steps.drivers.node_status());
+        operations.pods.report_node("csi-drivers", operations.drivers.node_status());
         if changes.changed().await.is_err() {
             return;
         }
-        steps.pods.workers().trigger_all();
-        steps.pods.refresh_volumes();
+        operations.pods.workers().trigger_all();
+        operations.pods.refresh_volumes();
     }
 }

@@ -14,14 +14,14 @@ use super::api::{Capability, Empty, Mode, PublishRequest, StageRequest, VolumeCa
 use super::driver::{self, Driver, TOKENS};
 use super::drivers::is_driver_name;
 use super::ledger::sha256;
-use super::steps::Order;
+use super::operations::PublishPlan;
 use super::vol_data::VolData;
 use super::{attachment, ledger};
 use crate::spec::{PodExt, given, list, text};
 use crate::volume::claim::{self, Bound};
 use crate::volume::layout;
 use crate::volume::ownership::Ownership;
-use crate::volume::seam::SetUp;
+use crate::volume::plugin::SetUp;
 
 pub(super) type Map = BTreeMap<String, String>;
 
@@ -32,8 +32,8 @@ pub(super) struct Source<'a> {
     /// `None` for an inline volume.
     pub bound: Option<&'a Bound>,
     pub csi: CSIPersistentVolumeSource,
-    /// What the CSIDriver asks for, or else the defaults.
-    pub asks: CSIDriverSpec,
+    /// The CSIDriver's spec, or the defaults if there is no such object.
+    pub driver_spec: CSIDriverSpec,
     pub target_path: PathBuf,
 }
 
@@ -47,10 +47,10 @@ impl<'a> Source<'a> {
         let driver = &csi.driver;
         ensure!(is_driver_name(driver), "{driver:?} is not the name of a CSI driver");
         let object = context.objects.csi_driver(driver).await.map_err(Error::from_boxed)?;
-        let asks = object.map(|object| object.spec).unwrap_or_default();
+        let driver_spec = object.map(|object| object.spec).unwrap_or_default();
         // Whoever can make a pod chooses an inline volume's attributes, so a driver must opt in.
         let mode = if bound.is_some() { "Persistent" } else { "Ephemeral" };
-        let modes = list(&asks.volume_lifecycle_modes);
+        let modes = list(&driver_spec.volume_lifecycle_modes);
         ensure!(
             modes.iter().any(|it| it == mode) || (modes.is_empty() && bound.is_some()),
             "the CSI driver {driver} has no CSIDriver object with {mode} in volumeLifecycleModes"
@@ -67,11 +67,11 @@ impl<'a> Source<'a> {
                     .join("mount")
             }
         };
-        Ok(Self { request, bound, csi, asks, target_path })
+        Ok(Self { request, bound, csi, driver_spec, target_path })
     }
 
-    pub(super) fn wish(&self) -> ledger::Wish<'_> {
-        ledger::Wish {
+    pub(super) fn volume_use(&self) -> ledger::VolumeUse<'_> {
+        ledger::VolumeUse {
             driver: &self.csi.driver,
             handle: &self.csi.volume_handle,
             pod: self.request.context.pod.uid(),
@@ -104,11 +104,11 @@ impl<'a> Source<'a> {
     }
 
     fn needs_attachment(&self) -> bool {
-        self.bound.is_some() && self.asks.attach_required != Some(false)
+        self.bound.is_some() && self.driver_spec.attach_required != Some(false)
     }
 
     /// Waits for the attachment, and gathers everything that the driver's calls need.
-    pub(super) async fn order(&self, driver: Driver, is_staged: bool) -> Result<Order> {
+    pub(super) async fn plan(&self, driver: Driver, is_staged: bool) -> Result<PublishPlan> {
         let csi = &self.csi;
         let capabilities = driver.capabilities().await?;
         let mut publish_context = Map::new();
@@ -143,7 +143,7 @@ impl<'a> Source<'a> {
         let is_ours =
             !capabilities.contains(&Capability::VolumeMountGroup) && self.takes_fs_group();
         let ownership = Ownership::of(&self.request).filter(|_| is_ours);
-        Ok(Order {
+        Ok(PublishPlan {
             driver,
             capabilities,
             data: self.vol_data(),
@@ -179,7 +179,7 @@ impl<'a> Source<'a> {
 
     /// The kubelet's `supportsFSGroup`.
     fn takes_fs_group(&self) -> bool {
-        let by_policy = match text(&self.asks.fs_group_policy) {
+        let by_policy = match text(&self.driver_spec.fs_group_policy) {
             "None" => false,
             "File" => true,
             _ => given(&self.csi.fs_type).is_some() && self.is_single_node(),
@@ -231,11 +231,12 @@ impl<'a> Source<'a> {
         entries.collect()
     }
 
-    /// These keys replace attributes of the same name, so that a pod cannot pass for another.
+    /// Adds the pod's details and tokens. They overwrite attributes of the same name, so that a pod
+    /// cannot pose as another.
     async fn with_pod_info(&self, mut attributes: Map) -> Result<Map> {
         let context = self.request.context;
         let pod = context.pod;
-        if self.asks.pod_info_on_mount == Some(true) {
+        if self.driver_spec.pod_info_on_mount == Some(true) {
             let info = [
                 ("pod.name", pod.name()),
                 ("pod.namespace", pod.namespace()),
@@ -248,7 +249,7 @@ impl<'a> Source<'a> {
             );
         }
         let mut tokens = BTreeMap::new();
-        for wanted in list(&self.asks.token_requests) {
+        for wanted in list(&self.driver_spec.token_requests) {
             let projection = ServiceAccountTokenProjection {
                 audience: Some(wanted.audience.clone()),
                 expiration_seconds: wanted.expiration_seconds,

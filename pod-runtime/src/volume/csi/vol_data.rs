@@ -1,4 +1,5 @@
-//! The kubelet's `vol_data.json` files, through which it and this agent take over each other's volumes.
+//! The kubelet's `vol_data.json` files, through which it and this agent take over each other's
+//! volumes.
 //!
 //! ```text
 //! pods/UID/volumes/kubernetes.io~csi/NAME/{vol_data.json,mount}      a published file system
@@ -83,7 +84,8 @@ impl VolData {
         (is_driver_name(&data.driver_name) && !data.volume_handle.is_empty()).then_some(data)
     }
 
-    /// The file does not say whether the volume is attached, and to assume so does no harm.
+    /// The file does not say whether the volume is attached. Assuming so only lists it in
+    /// `volumesInUse`, which does no harm.
     fn record(&self, staging_path: Option<PathBuf>, targets: Vec<TargetRecord>) -> Record {
         Record {
             driver: self.driver_name.clone(),
@@ -95,7 +97,8 @@ impl VolData {
     }
 }
 
-/// All that the files under `root` say is staged or published. A volume can be listed several times.
+/// All that the files under `root` say is staged or published. A volume can be listed several
+/// times.
 pub(super) fn find_all(root: &Path) -> Vec<Record> {
     let pods = root.join("pods");
     let uids = Vec::from_iter(names_in(&pods).into_iter().filter(|uid| is_uid(uid)));
@@ -123,7 +126,8 @@ pub(super) fn find_all(root: &Path) -> Vec<Record> {
         for directory in names_in(&driver).into_iter().map(|name| driver.join(name)) {
             let Some(data) = VolData::read(&directory) else { continue };
             let record = data.record(Some(directory.join("globalmount")), Vec::new());
-            // A volume with no known pod is unstaged at once, perhaps under the unknown one.
+            // A volume with no known pod is unstaged at once. If some pod's file is damaged, that
+            // pod may be using it, so the volume is left alone.
             if !has_unknown_target || found.iter().any(|other| other.name() == record.name()) {
                 found.push(record);
             }
@@ -145,7 +149,8 @@ pub(super) fn find_all(root: &Path) -> Vec<Record> {
 
 /// Clears away a target that the driver has unpublished.
 pub(super) fn remove_target(path: &Path, pod_dir: &Path) -> io::Result<()> {
-    // A driver that was killed between mounting and noting it may answer that nothing is published.
+    // A driver that was killed right after mounting may have no record of the mount, and report
+    // success without unmounting it.
     mount::unmount_below(path)?;
     let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
     let note = device_link(path, pod_dir).unwrap_or_else(|| path.with_file_name(FILE));
@@ -196,7 +201,8 @@ fn name(path: &Path) -> &std::ffi::OsStr {
 fn make_directory(path: &Path) -> io::Result<()> {
     use std::os::unix::fs::DirBuilderExt;
     match fs::DirBuilder::new().recursive(true).mode(0o750).create(path) {
-        // The mount of a driver that has died cannot be looked at, and is the driver's to repair.
+        // If a driver has died, `stat` fails on its mount and this is the error. The driver must
+        // repair that mount.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         made => made,
     }

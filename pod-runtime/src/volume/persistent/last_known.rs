@@ -10,7 +10,7 @@ use crate::spec::PodExt;
 use crate::stored;
 use crate::util::unblock;
 use crate::volume::mount;
-use crate::volume::seam::{Mounted, SetUp};
+use crate::volume::plugin::{Mounted, SetUp};
 
 const VERSION: u64 = 1;
 
@@ -28,7 +28,7 @@ fn file(request: SetUp<'_>) -> PathBuf {
     pod_dir.join(format!("persistent/{}.json", request.volume.name))
 }
 
-/// Not synced, because no mount outlasts a power cut either.
+/// The file is not synced, because the mount would not survive a power cut either.
 pub(super) async fn save(request: SetUp<'_>, mounted: &Mounted) -> io::Result<()> {
     let Mounted { path, read_only, relabel, bound_to, .. } = mounted.clone();
     let json = stored::encode(VERSION, LastKnown { path, read_only, relabel, bound_to })?;
@@ -49,7 +49,8 @@ pub(super) async fn find(request: SetUp<'_>) -> Option<Mounted> {
 
 fn read(file: &Path, root: &Path) -> Option<Mounted> {
     let LastKnown { path, read_only, relabel, bound_to } = stored::read(file, VERSION).ok()??;
-    // Outside the root lie `hostPath` directories, and devices, whose names a reboot can swap.
+    // A path in the state directory must still be mounted. One outside is a `hostPath` directory,
+    // which is accepted, or a device, which is not, because a reboot can renumber devices.
     let is_there = if path.starts_with(root) {
         mount::points_below(&path).ok()?.contains(&path)
     } else {

@@ -1,7 +1,7 @@
 //! The in-tree kinds that the kubelet hands to a CSI driver, by the rules of `csi-translation-lib`.
 //!
-//! The cluster's controllers translate a volume on their own. The handle must come out the same here,
-//! or the node would wait for an attachment that is never made.
+//! The cluster's controllers translate a volume on their own. The handle must come out the same
+//! here, or the node would wait for an attachment that is never made.
 
 use std::collections::BTreeMap;
 
@@ -65,7 +65,8 @@ pub(super) fn translate(bound: &mut Bound) -> Result<()> {
         let mode = if only_reads { "ReadOnlyMany" } else { "ReadWriteOnce" };
         bound.spec.access_modes = Some(vec![mode.into()]);
     }
-    // It may name zone labels that nodes no longer have. A disk of another zone is never attached.
+    // The affinity may use zone labels that nodes no longer have. It is safe to drop, because a
+    // disk in another zone cannot be attached anyway.
     bound.spec.node_affinity = None;
     bound.spec.csi = Some(csi);
     Ok(())
@@ -167,12 +168,12 @@ fn source(
 }
 
 /// An id is bare, or of the form `aws://ZONE/ID`.
-fn ebs_id(given: &str) -> Result<&str> {
-    let Some(rest) = given.strip_prefix("aws://") else { return Ok(given) };
+fn ebs_id(volume_id: &str) -> Result<&str> {
+    let Some(rest) = volume_id.strip_prefix("aws://") else { return Ok(volume_id) };
     let id = rest.split_once('/').map_or("", |(_zone, id)| id.trim_matches('/'));
     ensure!(
         id.starts_with("vol-") && !id.contains('/'),
-        "{given:?} is not the id of an EBS volume"
+        "{volume_id:?} is not the id of an EBS volume"
     );
     Ok(id)
 }

@@ -24,7 +24,7 @@ use super::claim::{self, Bound};
 use super::csi::Csi;
 use super::host_path::HostPath;
 use super::ownership::Ownership;
-use super::seam::{Mounted, SetUp, TearDown, VolumePlugin};
+use super::plugin::{Mounted, SetUp, TearDown, VolumePlugin};
 use crate::error::BoxError;
 use crate::pods::{Pods, Startup};
 use crate::spec::PodExt;
@@ -58,14 +58,15 @@ pub struct PersistentVolumes {
 #[derive(Clone)]
 struct Served {
     claim: Option<String>,
-    gauge: Gauge,
+    usage_source: UsageSource,
 }
 
 /// How a volume is measured.
 #[derive(Clone)]
-enum Gauge {
+enum UsageSource {
     None,
-    /// The mutex is held by a `statvfs`, so that a dead server blocks one thread and no more.
+    /// With `statvfs` on this path. The mutex is held during the call, so that a dead NFS server
+    /// blocks one thread and no more.
     FileSystem(PathBuf, Arc<tokio::sync::Mutex<()>>),
     /// By the driver that has published it at this path.
     #[cfg(feature = "csi")]
@@ -98,15 +99,18 @@ impl PersistentVolumes {
         let uid = context.pod.uid();
         let is_first = lock(&self.served).get(uid).is_none_or(|it| !it.contains_key(&volume.name));
         let claim = claim::claim_name(&**context.pod, volume);
-        let (mounted, gauge) = match self.serve_kind(request, claim.as_deref(), is_first).await {
-            Ok((mounted, gauge)) if is_first => {
-                last_known::save(request, &mounted).await?;
-                (mounted, gauge)
-            }
-            Err(error) if is_first => (last_known::find(request).await.ok_or(error)?, Gauge::None),
-            refreshed => refreshed?,
-        };
-        let served = Served { claim, gauge };
+        let (mounted, usage_source) =
+            match self.serve_kind(request, claim.as_deref(), is_first).await {
+                Ok((mounted, usage_source)) if is_first => {
+                    last_known::save(request, &mounted).await?;
+                    (mounted, usage_source)
+                }
+                Err(error) if is_first => {
+                    (last_known::find(request).await.ok_or(error)?, UsageSource::None)
+                }
+                refreshed => refreshed?,
+            };
+        let served = Served { claim, usage_source };
         lock(&self.served).entry(uid.into()).or_default().insert(volume.name.clone(), served);
         Ok(mounted)
     }
@@ -116,7 +120,7 @@ impl PersistentVolumes {
         request: SetUp<'_>,
         claim: Option<&str>,
         is_first: bool,
-    ) -> Result<(Mounted, Gauge)> {
+    ) -> Result<(Mounted, UsageSource)> {
         let SetUp { context, volume, .. } = request;
         if let Some(name) = claim {
             let serve = async {
@@ -139,20 +143,24 @@ impl PersistentVolumes {
         }
     }
 
-    async fn serve_bound(&self, request: SetUp<'_>, bound: &Bound) -> Result<(Mounted, Gauge)> {
+    async fn serve_bound(
+        &self,
+        request: SetUp<'_>,
+        bound: &Bound,
+    ) -> Result<(Mounted, UsageSource)> {
         let read_only = claim::is_read_only(request.volume);
-        let (mut mounted, gauge) = if let Some(source) = &bound.spec.csi {
+        let (mut mounted, usage_source) = if let Some(source) = &bound.spec.csi {
             self.serve_csi(request, &source.driver, Some(bound)).await?
         } else if let Some(source) = &bound.spec.local {
             let ownership = Ownership::of(&request).filter(|_| !read_only);
             let mounted = self.node_mounts.local(request, bound, source, ownership).await?;
-            if bound.is_block() { (mounted, Gauge::None) } else { with_statvfs(mounted) }
+            if bound.is_block() { (mounted, UsageSource::None) } else { with_statvfs(mounted) }
         } else if let Some(source) = &bound.spec.nfs {
             with_statvfs(self.node_mounts.nfs(request, source, Some(bound)).await?)
         } else if bound.spec.host_path.is_some() {
             let volume = &Volume { host_path: bound.spec.host_path.clone(), ..Volume::default() };
             let mounted = HostPath.set_up(SetUp { volume, ..request }).await;
-            (mounted.map_err(Error::from_boxed)?, Gauge::None)
+            (mounted.map_err(Error::from_boxed)?, UsageSource::None)
         } else {
             let advice = in_tree::advice(&bound.spec);
             bail!(advice.unwrap_or_else(|| "its volume is of an unknown kind".into()));
@@ -160,7 +168,7 @@ impl PersistentVolumes {
         mounted.bound_to = Some(bound.name.clone());
         mounted.read_only |= read_only;
         mounted.relabel &= !mounted.read_only;
-        Ok((mounted, gauge))
+        Ok((mounted, usage_source))
     }
 
     #[cfg_attr(not(feature = "csi"), allow(unused_variables))]
@@ -169,18 +177,21 @@ impl PersistentVolumes {
         request: SetUp<'_>,
         driver: &str,
         bound: Option<&Bound>,
-    ) -> Result<(Mounted, Gauge)> {
+    ) -> Result<(Mounted, UsageSource)> {
         #[cfg(feature = "csi")]
         if let Some(csi) = &self.csi {
             let mounted = csi.set_up(request, bound).await?;
-            let gauge = Gauge::Csi(mounted.path.clone());
-            return Ok((mounted, gauge));
+            let usage_source = UsageSource::Csi(mounted.path.clone());
+            return Ok((mounted, usage_source));
         }
         bail!("it needs the CSI driver {driver:?}, and this agent takes no CSI drivers")
     }
 
-    /// The loop drops the sync of a pod that is deleted. But it waits for a refresh of the pod's
-    /// volumes, which must then not wait for a driver or a server.
+    /// Completes once the pod is being cleaned up.
+    ///
+    /// The sync of a deleted pod is cancelled, but a background refresh of its volumes is not, and
+    /// teardown waits for that. So `set_up` races against this, and does not wait for a hung driver
+    /// or server.
     async fn pod_has_stopped(&self, uid: PodUid) {
         loop {
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -192,10 +203,10 @@ impl PersistentVolumes {
     }
 
     /// The bytes and the inodes.
-    async fn read(&self, gauge: Gauge) -> Option<(Option<Space>, Option<Space>)> {
-        match gauge {
-            Gauge::None => None,
-            Gauge::FileSystem(path, mutex) => {
+    async fn read(&self, usage_source: UsageSource) -> Option<(Option<Space>, Option<Space>)> {
+        match usage_source {
+            UsageSource::None => None,
+            UsageSource::FileSystem(path, mutex) => {
                 let guard = mutex.try_lock_owned().ok()?;
                 let fs = unblock(move || {
                     let _guard = guard;
@@ -211,14 +222,14 @@ impl PersistentVolumes {
                 Some((Some(bytes), Some(space(fs.f_files, fs.f_ffree, fs.f_ffree, 1))))
             }
             #[cfg(feature = "csi")]
-            Gauge::Csi(path) => self.csi.as_ref()?.measure(&path).await,
+            UsageSource::Csi(path) => self.csi.as_ref()?.measure(&path).await,
         }
     }
 }
 
-fn with_statvfs(mounted: Mounted) -> (Mounted, Gauge) {
-    let gauge = Gauge::FileSystem(mounted.path.clone(), Arc::default());
-    (mounted, gauge)
+fn with_statvfs(mounted: Mounted) -> (Mounted, UsageSource) {
+    let usage_source = UsageSource::FileSystem(mounted.path.clone(), Arc::default());
+    (mounted, usage_source)
 }
 
 #[async_trait]
@@ -276,9 +287,9 @@ impl VolumeMeter for PersistentVolumes {
     async fn measure(&self, uid: &str) -> Vec<VolumeUsage> {
         let served = lock(&self.served).get(uid).cloned().unwrap_or_default();
         let mut readings = Vec::new();
-        for (name, Served { claim, gauge }) in served {
+        for (name, Served { claim, usage_source }) in served {
             readings.push(async move {
-                let reading = tokio::time::timeout(MEASURE_TIMEOUT, self.read(gauge)).await;
+                let reading = tokio::time::timeout(MEASURE_TIMEOUT, self.read(usage_source)).await;
                 let (bytes, inodes) = reading.ok().flatten().unwrap_or_default();
                 VolumeUsage { name, claim, bytes, inodes }
             });

@@ -18,11 +18,11 @@ use crate::spec::{PodExt, given, is_domain};
 use crate::util::{lock, unblock};
 use crate::volume::claim::{self, Bound};
 use crate::volume::ownership::Ownership;
-use crate::volume::seam::{Mounted, SetUp};
+use crate::volume::plugin::{Mounted, SetUp};
 use crate::volume::{layout, mount};
 
 /// After this long the pod gets an Event. The work goes on, and the pod's next try waits for it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MOUNT_WAIT: Duration = Duration::from_secs(60);
 /// What `blkid` exits with when it recognises nothing on a device.
 const BLKID_NOTHING: i32 = 2;
 
@@ -48,7 +48,7 @@ impl NodeMounts {
         let dir = layout::pod_volumes(&pod_dir(request), layout::NFS).join(name);
         let point = dir.clone();
         let work = async move { mount(Some("nfs"), &options, share.as_ref(), &point).await };
-        self.finish(&dir, &dir, work).await?;
+        self.run_exclusively(&dir, &dir, work).await?;
         Ok(Mounted { read_only, ..Mounted::at(dir) })
     }
 
@@ -80,7 +80,7 @@ impl NodeMounts {
         let may_format = !claim::is_read_only(request.volume);
         let pod_dir = pod_dir(request);
         let dir = layout::pod_volumes(&pod_dir, layout::LOCAL).join(&bound.name);
-        // Not beside the mount, where a kubelet would take it for a volume.
+        // The marker is not put beside the mount point, where a kubelet would take it for a volume.
         let marker = pod_dir.join(format!("owned-{}", request.volume.name));
         let point = dir.clone();
         let source = path.clone();
@@ -94,24 +94,25 @@ impl NodeMounts {
                 options.push("bind".into());
                 mount(None, &options, &source, &point).await?;
             }
-            unblock(move || hand_over(&point, &marker, ownership)).await.context("fsGroup")
+            unblock(move || apply_fs_group(&point, &marker, ownership)).await.context("fsGroup")
         };
-        self.finish(&dir, &path, work).await?;
+        self.run_exclusively(&dir, &path, work).await?;
         Ok(Mounted { relabel: true, ..Mounted::at(dir) })
     }
 
     /// Runs `work` to its end even if the pod stops waiting, and never beside other work on `path`.
     /// So no `mkfs` is cut short, and a server that is down collects no pile of `mount` processes.
-    async fn finish(
+    async fn run_exclusively(
         &self,
         mount_point: &Path,
         path: &Path,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) -> Result<()> {
-        // Made here, so that work which outlasts the pod finds it gone and mounts nothing.
+        // The parent is made here and not in `work`. If `work` is still running when the pod is
+        // deleted, it finds the directory gone and mounts nothing.
         tokio::fs::create_dir_all(mount_point.parent().unwrap_or(mount_point)).await?;
         let mutex = self.mutex(path);
-        let done = tokio::time::timeout(PATIENCE, async {
+        let done = tokio::time::timeout(MOUNT_WAIT, async {
             let guard = mutex.lock_owned().await;
             let task = tokio::spawn(async move {
                 let _guard = guard;
@@ -148,8 +149,9 @@ fn pod_dir(request: SetUp<'_>) -> PathBuf {
     request.context.host.pod_dir(request.context.pod.uid())
 }
 
-/// Blocks. The marker lies in the pod's directory, whose removal ends a long walk.
-fn hand_over(root: &Path, marker: &Path, ownership: Option<Ownership>) -> io::Result<()> {
+/// Applies the `fsGroup`, unless the marker says that this has been done. The walk stops early if
+/// the pod's directory is removed. Blocks.
+fn apply_fs_group(root: &Path, marker: &Path, ownership: Option<Ownership>) -> io::Result<()> {
     let pod_dir = marker.parent().unwrap_or(marker);
     let is_done = || marker.exists() || layout::has_had_containers(pod_dir);
     let Some(ownership) = ownership.filter(|_| !is_done()) else { return Ok(()) };
@@ -164,7 +166,8 @@ fn hand_over(root: &Path, marker: &Path, ownership: Option<Ownership>) -> io::Re
 
 /// Does nothing if something is mounted on `dir` already.
 async fn mount(fs_type: Option<&str>, options: &[String], source: &Path, dir: &Path) -> Result<()> {
-    // Unlike a comparison of devices, this finds bind mounts too, and asks no server.
+    // `rmdir` fails with `EBUSY` on a mount point. Unlike a comparison of device numbers, that test
+    // finds bind mounts too, and does not contact an NFS server.
     let removed = tokio::fs::remove_dir(dir).await;
     if removed.is_err_and(|error| error.kind() == io::ErrorKind::ResourceBusy) {
         return Ok(());
@@ -182,7 +185,8 @@ async fn mount(fs_type: Option<&str>, options: &[String], source: &Path, dir: &P
     run(command.arg(source).arg(dir)).await
 }
 
-/// As the kubelet's `SafeFormatAndMount`: a device with any signature or partition table is left alone.
+/// As the kubelet's `SafeFormatAndMount`: a device with any signature or partition table is left
+/// alone.
 async fn format_if_blank(device: &Path, fs_type: &str) -> Result<()> {
     ensure!(is_domain(fs_type), "{fs_type:?} is not a type of file system");
     // `blkid` also recognises nothing on a device that it cannot read.

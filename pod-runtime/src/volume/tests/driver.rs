@@ -1,4 +1,5 @@
-//! A CSI driver that fails, loses answers and hangs, and that notes each rule that its caller breaks.
+//! A CSI driver that fails, loses answers and hangs, and that notes each rule that its caller
+//! breaks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -9,13 +9,14 @@ use serde::Deserialize;
 
 use super::scalar::{GoDuration, Parsed};
 
-/// The settings that a flag can give without putting the agent in the kubelet's place.
+/// Most of the kubelet's flags make the agent use the kubelet's directories and defaults. The flags
+/// for these settings do not.
 pub(super) const STANDALONE: [&str; 4] =
     ["providerID", "registerNode", "registerWithTaints", "rotateCertificates"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Membership {
+pub(crate) struct NodeSettings {
     register_node: Option<bool>,
     register_with_taints: Vec<Taint>,
     #[serde(rename = "providerID")]
@@ -27,7 +28,7 @@ pub(crate) struct Membership {
     node_status_report_frequency: Parsed<GoDuration>,
 }
 
-impl Membership {
+impl NodeSettings {
     pub(super) fn validate(&self) -> Result<()> {
         for Taint { key, effect, .. } in &self.register_with_taints {
             let is_known = matches!(&**effect, "NoSchedule" | "PreferNoSchedule" | "NoExecute");

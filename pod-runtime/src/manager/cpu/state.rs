@@ -1,4 +1,5 @@
-//! Which container has which CPUs. Nothing here does I/O.
+//! Which container has which CPUs: the state of the kubelet's `staticPolicy`. Nothing here does
+//! I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,18 +11,19 @@ use crate::spec::{ParsedPod, PodExt, QosClass, Role};
 
 type PodCpus = BTreeMap<String, CpuSet>;
 
-pub(super) struct Books {
+pub(super) struct CpuState {
     topology: Topology,
     reserved: CpuSet,
     pub full_pcpus_only: bool,
     pub strict_cpu_reservation: bool,
     pub assignments: Assignments,
-    /// Pods that an earlier agent stored and no source has listed yet. They may well be running.
+    /// Pods in the stored state that no source has listed yet. They may still be running, so their
+    /// CPUs are not given out.
     unclaimed: BTreeSet<String>,
 }
 
 /// The containers that get CPUs of their own, and how many: the kubelet's `guaranteedCPUs`.
-fn demands(pod: &ParsedPod) -> Vec<(String, Role, usize)> {
+fn guaranteed_cpus(pod: &ParsedPod) -> Vec<(String, Role, usize)> {
     if pod.qos_class() != QosClass::Guaranteed || !pod.pod_level().requests.is_empty() {
         return Vec::new();
     }
@@ -37,8 +39,9 @@ fn union<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> CpuSet {
     sets.into_iter().flat_map(CpuSet::iter).collect()
 }
 
-impl Books {
-    /// Keeps what is `stored` as far as the machine and the reservation still allow it.
+impl CpuState {
+    /// Restores the `stored` assignments, except those whose CPUs are now offline, reserved or
+    /// taken.
     pub(super) fn new(topology: Topology, reserved: CpuSet, mut stored: Assignments) -> Self {
         let mut free = &topology.all - &reserved;
         stored.retain(|_, containers| {
@@ -74,10 +77,10 @@ impl Books {
 
     pub(super) fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
         let Candidate { pod, others, granted, .. } = *candidate;
-        let wanted = demands(pod);
+        let wanted = guaranteed_cpus(pod);
         let why = |reason: &str, message: &str| Failure::new(reason.into(), message);
         if let Some(granted) = granted {
-            return match wanted == demands(granted) {
+            return match wanted == guaranteed_cpus(granted) {
                 true => Verdict::Admit,
                 false => {
                     Verdict::Refuse(why("Infeasible", "a resize cannot change exclusive CPUs"))
@@ -97,7 +100,7 @@ impl Books {
             let is_unclaimed = |uid: &str| uid != pod.uid() && self.unclaimed.contains(uid);
             let mut free =
                 self.free(|uid| is_other(uid) || (beside_unclaimed && is_unclaimed(uid)));
-            // Those that were promised room have no CPUs yet.
+            // A pod that is waiting for preemption has no CPUs yet, so set aside what it will need.
             for other in others.iter().filter(|it| !self.assignments.contains_key(it.uid())) {
                 free = &free - &union(self.allocate(other, &free).unwrap_or_default().values());
             }
@@ -113,10 +116,11 @@ impl Books {
         }
     }
 
-    /// A pod that ran under an earlier agent, and for which too few are free, stays in the shared pool.
+    /// Assigns a pod its exclusive CPUs. An adopted pod comes here without admission, and stays in
+    /// the shared pool if too few are free.
     pub(super) fn reserve(&mut self, Candidate { pod, others, .. }: &Candidate<'_>) {
         let uid = pod.uid();
-        let wanted = demands(pod);
+        let wanted = guaranteed_cpus(pod);
         self.unclaimed.remove(uid);
         if let Some(held) = self.assignments.get(uid) {
             let has = |(name, _, count): &(String, Role, usize)| {
@@ -130,7 +134,8 @@ impl Books {
         if wanted.is_empty() {
             return;
         }
-        // Any other pod has stopped, though it may not have been released yet.
+        // A pod that is not among `others` has stopped, so its CPUs are free even if `release` has
+        // not been called yet.
         let unclaimed = &self.unclaimed;
         self.assignments
             .retain(|uid, _| unclaimed.contains(uid) || others.iter().any(|it| it.uid() == uid));
@@ -155,7 +160,7 @@ impl Books {
         // An init container has ended before the next container starts, which can have its CPUs.
         let mut reusable = CpuSet::default();
         let mut cpus = PodCpus::new();
-        for (name, role, count) in demands(pod) {
+        for (name, role, count) in guaranteed_cpus(pod) {
             let reused = self.topology.take(&reusable, count.min(reusable.len()))?;
             let own = &reused | &self.topology.take(&free, count - reused.len())?;
             free = &free - &own;
@@ -186,38 +191,38 @@ mod tests {
         )
     }
 
-    fn books(stored: Assignments) -> Books {
-        Books::new(Topology::dual_socket(), "0".parse().unwrap(), stored)
+    fn state(stored: Assignments) -> CpuState {
+        CpuState::new(Topology::dual_socket(), "0".parse().unwrap(), stored)
     }
 
-    fn enter(books: &mut Books, pod: &ParsedPod, others: &[&ParsedPod]) -> Verdict {
+    fn enter(state: &mut CpuState, pod: &ParsedPod, others: &[&ParsedPod]) -> Verdict {
         let allocatable = Resources::default();
         let candidate = Candidate::new(pod, others, &allocatable);
-        let verdict = books.admit(&candidate);
+        let verdict = state.admit(&candidate);
         if verdict == Verdict::Admit {
-            books.reserve(&candidate);
+            state.reserve(&candidate);
         }
         verdict
     }
 
     #[test]
     fn whole_cpus_leave_the_pool_and_those_of_init_containers_are_used_again() {
-        let mut books = books(Assignments::new());
-        assert_eq!(enter(&mut books, &pod("a", &["2"], &["2", "1500m"]), &[]), Verdict::Admit);
-        let cpus = ["i0", "c0", "c1"].map(|name| books.cpus("a", name).to_string());
+        let mut state = state(Assignments::new());
+        assert_eq!(enter(&mut state, &pod("a", &["2"], &["2", "1500m"]), &[]), Verdict::Admit);
+        let cpus = ["i0", "c0", "c1"].map(|name| state.cpus("a", name).to_string());
         assert_eq!(cpus, ["1,7", "1,7", "0,2-6,8-11"]);
-        books.strict_cpu_reservation = true;
-        books.release("a");
-        assert_eq!(books.cpus("b", "c0").to_string(), "1-11");
+        state.strict_cpu_reservation = true;
+        state.release("a");
+        assert_eq!(state.cpus("b", "c0").to_string(), "1-11");
     }
 
     #[test]
     fn full_pcpus_only_gives_no_part_of_a_core() {
-        let mut books = books(Assignments::new());
-        books.full_pcpus_only = true;
-        assert!(matches!(enter(&mut books, &pod("a", &[], &["1"]), &[]), Verdict::Refuse(_)));
-        assert_eq!(enter(&mut books, &pod("a", &[], &["10"]), &[]), Verdict::Admit);
-        assert_eq!(books.cpus("b", "c0").to_string(), "0,6");
+        let mut state = state(Assignments::new());
+        state.full_pcpus_only = true;
+        assert!(matches!(enter(&mut state, &pod("a", &[], &["1"]), &[]), Verdict::Refuse(_)));
+        assert_eq!(enter(&mut state, &pod("a", &[], &["10"]), &[]), Verdict::Admit);
+        assert_eq!(state.cpus("b", "c0").to_string(), "0,6");
     }
 
     #[test]
@@ -226,40 +231,40 @@ mod tests {
             (uid.to_owned(), PodCpus::from([("c0".into(), cpus.parse().unwrap())]))
         };
         let stored = [entry("old", "1-10"), entry("overlaps", "10"), entry("reserved", "0")];
-        let mut books = books(stored.into());
-        assert_eq!(Vec::from_iter(books.assignments.keys()), ["old"]);
+        let mut state = state(stored.into());
+        assert_eq!(Vec::from_iter(state.assignments.keys()), ["old"]);
         let new = pod("new", &[], &["2"]);
-        assert!(matches!(enter(&mut books, &new, &[]), Verdict::Wait(_)));
-        books.release("old");
-        assert_eq!(enter(&mut books, &new, &[]), Verdict::Admit);
+        assert!(matches!(enter(&mut state, &new, &[]), Verdict::Wait(_)));
+        state.release("old");
+        assert_eq!(enter(&mut state, &new, &[]), Verdict::Admit);
     }
 
     #[test]
     fn a_resize_must_leave_exclusive_cpus_as_they_are() {
-        let books = books(Assignments::new());
+        let state = state(Assignments::new());
         let allocatable = Resources::default();
         for (from, to, fits) in [("1", "2", false), ("500m", "1", false), ("500m", "600m", true)] {
             let [from, to] = [from, to].map(|cpu| pod("a", &[], &[cpu]));
             let candidate =
                 Candidate { granted: Some(&from), ..Candidate::new(&to, &[], &allocatable) };
-            assert_eq!(books.admit(&candidate) == Verdict::Admit, fits);
+            assert_eq!(state.admit(&candidate) == Verdict::Admit, fits);
         }
     }
 
     #[test]
     fn no_cpu_is_given_twice_through_churn_and_restarts() {
         let mut random = fastrand::Rng::with_seed(20);
-        let mut books = books(Assignments::new());
+        let mut state = state(Assignments::new());
         let mut running: Vec<ParsedPod> = Vec::new();
         let mut refused = 0;
         for step in 0..400 {
             let mut count = || ["1", "2", "3", "5"][random.usize(..4)];
             let new = pod(&step.to_string(), &[count()], &[count(), count()]);
             let in_use: i64 = running.iter().map(|it| it.requests().cpu_millis()).sum();
-            let before = books.assignments.clone();
-            let verdict = enter(&mut books, &new, &Vec::from_iter(&running));
+            let before = state.assignments.clone();
+            let verdict = enter(&mut state, &new, &Vec::from_iter(&running));
             assert_eq!(verdict == Verdict::Admit, in_use + new.requests().cpu_millis() <= 11_000);
-            assert!(running.iter().all(|it| books.assignments[it.uid()] == before[it.uid()]));
+            assert!(running.iter().all(|it| state.assignments[it.uid()] == before[it.uid()]));
             if verdict == Verdict::Admit {
                 running.push(new);
             } else {
@@ -267,21 +272,21 @@ mod tests {
                 // Stopped pods are not always released before the next arrives.
                 running.swap_remove(random.usize(..running.len()));
             }
-            let mut seen = books.cpus("shared", "c0");
+            let mut seen = state.cpus("shared", "c0");
             for (pod, name) in running.iter().flat_map(|it| [(it, "c0"), (it, "c1")]) {
-                let own = books.cpus(pod.uid(), name);
+                let own = state.cpus(pod.uid(), name);
                 assert_eq!(
                     own.len() as i64 * 1000,
                     pod.member(name).unwrap().resources.requests.cpu_millis()
                 );
-                assert!((&own & &seen).is_empty(), "step {step}: {:?}", books.assignments);
+                assert!((&own & &seen).is_empty(), "step {step}: {:?}", state.assignments);
                 seen = &seen | &own;
             }
             if step % 40 == 0 {
-                books = self::books(books.assignments);
+                state = self::state(state.assignments);
                 let allocatable = Resources::default();
-                running.iter().for_each(|it| books.reserve(&Candidate::new(it, &[], &allocatable)));
-                books.unclaimed.clone().iter().for_each(|uid| books.release(uid));
+                running.iter().for_each(|it| state.reserve(&Candidate::new(it, &[], &allocatable)));
+                state.unclaimed.clone().iter().for_each(|uid| state.release(uid));
             }
         }
         assert!(refused > 50);

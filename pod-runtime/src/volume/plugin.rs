@@ -1,4 +1,4 @@
-//! The trait, and what its methods are told.
+//! The [`VolumePlugin`] trait and the types of its arguments.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,8 +13,8 @@ use crate::spec::PodExt;
 
 /// Sets up and tears down one kind of volume.
 ///
-/// A call that waits or fails holds up its pod alone. It may be dropped at any await and made again,
-/// also by the next agent or after a reboot, so each works from what it finds on the node.
+/// A call that waits or fails holds up its pod alone. It may be dropped at any await and made
+/// again, also by the next agent or after a reboot, so each works from what it finds on the node.
 #[async_trait]
 pub trait VolumePlugin: Send + Sync {
     /// The kind as a Pod's spec names it, such as `emptyDir`.
@@ -33,9 +33,9 @@ pub trait VolumePlugin: Send + Sync {
     /// `FailedMount` Event and tries again.
     async fn set_up(&self, request: SetUp<'_>) -> Result<Mounted, BoxError>;
 
-    /// Undoes all that was set up for a stopped pod. It is called for every pod, orphans included, and
-    /// so has no spec. Once every plugin has succeeded, what is still mounted in the pod's directory
-    /// is detached and the directory is deleted, never across a mount point.
+    /// Undoes all that was set up for a stopped pod. It is called for every pod, orphans included,
+    /// and so has no spec. Once every plugin has succeeded, what is still mounted in the pod's
+    /// directory is detached and the directory is deleted, never across a mount point.
     async fn tear_down(&self, _request: TearDown<'_>) -> Result<(), BoxError> {
         Ok(())
     }
@@ -82,7 +82,8 @@ pub struct Mounted {
     pub relabel: bool,
     /// Whether to call [`set_up`](VolumePlugin::set_up) again at each refresh.
     pub refresh: bool,
-    /// The name of its PersistentVolume, by which the kubelet files its sub-paths.
+    /// The name of its PersistentVolume, under which the kubelet keeps the volume's sub-path
+    /// mounts.
     pub(crate) bound_to: Option<String>,
 }
 

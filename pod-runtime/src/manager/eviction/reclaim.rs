@@ -1,4 +1,4 @@
-//! Frees what the node is short of: first what no pod needs, then one pod at a time.
+//! Reclaims a resource that the node is short of, by removing dead containers or by evicting a pod.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,8 +21,9 @@ use crate::spec::{ParsedPod, PodExt, Quantity};
 use crate::status::{disruption_target, is_terminal};
 use crate::util::unblock;
 
-/// How long a victim that does not go shields the next: the kubelet's `podCleanupTimeout`.
-const CLEANUP_PATIENCE: Duration = Duration::from_secs(30);
+/// How long the next eviction waits for the last victim to be cleaned up: the kubelet's
+/// `podCleanupTimeout`.
+const POD_CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The pod that was evicted last.
 pub(super) struct Victim {
@@ -32,8 +33,9 @@ pub(super) struct Victim {
 }
 
 impl Victim {
-    /// Whether what it frees is yet to show. A hard threshold does not wait out a grace period.
-    pub(super) fn holds_back(&self, breach: &Breach, pods: &Pods) -> bool {
+    /// Whether the next eviction must wait, because this pod has not freed its resources yet. A
+    /// hard threshold does not wait for a pod that is still in its grace period.
+    pub(super) fn is_pending(&self, breach: &Breach, pods: &Pods) -> bool {
         (self.was_killed || !breach.threshold.is_hard())
             && Instant::now() < self.awaited_until
             && pods.workers().finished(&self.uid).now_or_never().is_none()
@@ -88,8 +90,8 @@ pub(super) async fn evict_one(
     pods.set_condition(&uid, &condition.type_.clone(), Some(condition));
     drop(pods.evict(&uid, Failure::new(Reason::Evicted, message), Some(grace)));
     if threshold.is_hard() {
-        // The pod's worker gives every container two seconds, in which the OOM killer could strike.
-        // It also sees to any that this fails for.
+        // The pod's worker gives every container at least two seconds, in which the OOM killer
+        // could strike. So they are killed here, and the worker stops any that this misses.
         let client = pods.client().with_timeout(Duration::from_secs(5));
         let mut stops = Vec::new();
         for id in running_containers(pods, &uid) {
@@ -97,7 +99,7 @@ pub(super) async fn evict_one(
         }
         join_all(stops).await;
     }
-    let awaited_until = Instant::now() + grace + CLEANUP_PATIENCE;
+    let awaited_until = Instant::now() + grace + POD_CLEANUP_TIMEOUT;
     Some(Victim { uid, was_killed: threshold.is_hard(), awaited_until })
 }
 
@@ -129,7 +131,7 @@ pub(super) async fn remove_dead_containers(pods: &Pods, all_pods: bool) -> Resul
             }
             anyhow::Ok(pods.client().remove_container(id).await?)
         };
-        // One that cannot be removed must not shield the rest.
+        // A failure is reported at the end, so that it does not stop the other removals.
         outcome = remove.await.and(outcome);
     }
     outcome

@@ -1,7 +1,7 @@
 //! Staging and publishing a volume, and undoing both.
 //!
 //! Each of these runs as a task of its own. A driver may carry on with a call that its caller has
-//! dropped, so a pod that stops waiting leaves the call running, and the undoing queues behind it.
+//! dropped, so a pod that stops waiting leaves the call running, and the teardown queues behind it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -25,8 +25,8 @@ use crate::volume::ownership::Ownership;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
 
-/// What is to be done for one pod.
-pub(super) struct Order {
+/// Everything that is needed to stage and publish a volume for one pod.
+pub(super) struct PublishPlan {
     pub driver: Driver,
     pub capabilities: Vec<Capability>,
     pub data: VolData,
@@ -38,7 +38,7 @@ pub(super) struct Order {
     pub ownership: Option<Ownership>,
 }
 
-pub(super) struct Steps {
+pub(super) struct Operations {
     pub pods: Pods,
     pub drivers: Arc<Drivers>,
     pub ledger: Ledger,
@@ -46,7 +46,7 @@ pub(super) struct Steps {
     pub undone: watch::Sender<()>,
 }
 
-impl Steps {
+impl Operations {
     pub(super) fn report_in_use(&self) {
         self.ledger.report_in_use(|volumes_in_use| {
             let part = NodeStatus { volumes_in_use, ..NodeStatus::default() };
@@ -54,24 +54,25 @@ impl Steps {
         });
     }
 
-    /// Unpublishes a target and then, if it was the last one, unstages the volume. It never gives up.
-    pub(super) async fn undo(&self, volume: &Arc<Volume>, target: &Arc<Target>) {
+    /// Unpublishes a target and then, if it was the last one, unstages the volume. It never gives
+    /// up.
+    pub(super) async fn tear_down_target(&self, volume: &Arc<Volume>, target: &Arc<Target>) {
         let mut failures = 0;
         while let Err(error) = self.unpublish(volume, target).await {
-            let fault = format!("{error:#}");
-            if target.state().fault.replace(fault.clone()).as_ref() != Some(&fault) {
-                tracing::warn!(pod = target.pod, "cannot unpublish a volume: {fault}");
-                self.pods.event(&target.pod, PodEvent::warning("FailedUnMount".into(), fault));
+            let last_error = format!("{error:#}");
+            if target.state().last_error.replace(last_error.clone()).as_ref() != Some(&last_error) {
+                tracing::warn!(pod = target.pod, "cannot unpublish a volume: {last_error}");
+                self.pods.event(&target.pod, PodEvent::warning("FailedUnMount".into(), last_error));
             }
             self.pause(&mut failures).await;
         }
         volume.state().targets.retain(|other| !Arc::ptr_eq(other, target));
         self.undone.send_replace(());
-        self.retire(volume).await;
+        self.unstage_with_retries(volume).await;
     }
 
     /// Unstages a volume, unless a pod wants it. It never gives up.
-    pub(super) async fn retire(&self, volume: &Arc<Volume>) {
+    pub(super) async fn unstage_with_retries(&self, volume: &Arc<Volume>) {
         let mut failures = 0;
         while let Err(error) = self.unstage(volume).await {
             if failures % 20 == 0 {
@@ -82,7 +83,7 @@ impl Steps {
         self.report_in_use();
     }
 
-    /// A driver that registers ends the pause.
+    /// Waits before a retry. A change in the registered drivers ends the wait early.
     async fn pause(&self, failures: &mut u32) {
         *failures = failures.saturating_add(1);
         let mut changes = self.drivers.changes();
@@ -138,12 +139,16 @@ impl Steps {
 }
 
 /// Stages the volume if that has not been done, and publishes it. The caller holds `target.calls`.
-pub(super) async fn publish(volume: &Volume, target: &Arc<Target>, order: Order) -> Result<()> {
+pub(super) async fn publish(
+    volume: &Volume,
+    target: &Arc<Target>,
+    plan: PublishPlan,
+) -> Result<()> {
     let before = target.state().published;
     if before != Progress::Done {
-        prepare(volume, target, &order).await?;
+        prepare(volume, target, &plan).await?;
     }
-    let Order { driver, capabilities, mut publish, ownership, .. } = order;
+    let PublishPlan { driver, capabilities, mut publish, ownership, .. } = plan;
     publish.staging_target_path = staged_at(volume, &capabilities);
     ensure!(!target.state().unwanted, "the pod has gone");
     if before == Progress::Done {
@@ -177,30 +182,31 @@ pub(super) fn staged_at(volume: &Volume, capabilities: &[Capability]) -> String 
 }
 
 /// Records the paths, makes their directories, and stages.
-async fn prepare(volume: &Volume, target: &Target, order: &Order) -> Result<()> {
+async fn prepare(volume: &Volume, target: &Target, plan: &PublishPlan) -> Result<()> {
     let _calls = volume.calls.lock().await;
     ensure!(!target.state().unwanted, "the pod has gone");
-    // Two PersistentVolumes may name one volume, which is staged where the first wanted it.
-    let wanted = order.staging_path.clone();
+    // Two PersistentVolumes may have the same handle. The volume is then staged once, at the first
+    // one's path.
+    let wanted = plan.staging_path.clone();
     let staging_path = wanted.map(|it| volume.state().staging_path.get_or_insert(it).clone());
     target.state().recorded = true;
     volume.save().await?;
 
-    let data = order.data.clone();
+    let data = plan.data.clone();
     let target_path = target.path.clone();
-    let pod_dir = order.pod_dir.clone();
+    let pod_dir = plan.pod_dir.clone();
     let make = move || {
         staging_path.iter().try_for_each(|path| data.prepare_staging(path))?;
         data.prepare_target(&target_path, &pod_dir)
     };
     unblock(make).await?;
     let before = volume.state().staged;
-    let Some(mut stage) = order.stage.clone().filter(|_| before != Progress::Done) else {
+    let Some(mut stage) = plan.stage.clone().filter(|_| before != Progress::Done) else {
         return Ok(());
     };
-    stage.staging_target_path = staged_at(volume, &order.capabilities);
+    stage.staging_target_path = staged_at(volume, &plan.capabilities);
     volume.state().staged = Progress::Uncertain;
-    let staged = order.driver.stage(stage).await;
+    let staged = plan.driver.stage(stage).await;
     volume.state().staged =
         staged.as_ref().map_or_else(|it| failed(before, it), |()| Progress::Done);
     Ok(staged?)
@@ -227,8 +233,9 @@ fn failed(before: Progress, error: &CallError) -> Progress {
     }
 }
 
-/// Two errors leave nothing to undo: the driver does not know the volume, as after an inline one has
-/// been unpublished, or it refuses to undo what it has only ever refused to do.
+/// Treats two errors as success. `NotFound` means that the driver no longer knows the volume, as
+/// after an inline one is unpublished. And a driver that has refused every call to set the volume
+/// up has nothing to undo.
 fn is_undone(answer: Result<(), CallError>, before: Progress) -> Result<(), CallError> {
     match answer {
         Err(error) if error.code == Some(Code::NotFound) => Ok(()),
