@@ -1,5 +1,5 @@
 //! A container runtime for the kubelet in one file: it pulls images and runs them with runc, on a
-//! CNI network. It needs root, and `unshare` and `ip`. `docs/runtimes/README.md` lists its limits.
+//! CNI network. It needs root, and `unshare` and `ip`. `docs/runtimes/backend.md` lists its limits.
 //!
 //! ```sh
 //! cargo build -p cri-server-kit --example runc_shim --features cni,images,oci,streaming

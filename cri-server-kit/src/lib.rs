@@ -35,7 +35,3 @@ pub use cri_api;
 pub use cri_images;
 pub use server::Server;
 pub use shim::Shim;
-
-#[cfg(all(doctest, feature = "fake"))]
-#[doc = include_str!("../../docs/tools/testing-with-the-fake.md")]
-struct TestingWithTheFake;

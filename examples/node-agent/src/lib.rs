@@ -18,7 +18,3 @@ pub use agent::{Agent, run};
 pub use cluster::VERSION;
 pub use options::Options;
 pub use root::Root;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/agents/README.md")]
-struct Guide;

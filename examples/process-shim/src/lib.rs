@@ -1,7 +1,7 @@
 //! The smallest real CRI runtime: its containers are processes on the host, with no isolation.
 //!
 //! Its only image is [`IMAGE`], so that a manifest meant for a container never runs unconfined.
-//! `docs/runtimes/README.md` walks through the backend.
+//! `docs/runtimes/backend.md` walks through the backend.
 
 mod backend;
 

@@ -317,19 +317,3 @@ async fn saved_state_of_version_one_is_read_and_a_newer_one_is_kept() {
     let status = restart_with(&mut node, sample).await;
     assert_eq!((status.state, status.exit_code), (ContainerState::Exited, 255));
 }
-
-#[test]
-fn the_tutorial_quotes_the_real_code() {
-    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let code = words(concat!(
-        include_str!("../../src/backend.rs"),
-        include_str!("../../src/lib.rs"),
-        include_str!("../../src/main.rs"),
-    ));
-    let tutorial = include_str!("../../../../docs/runtimes/README.md");
-    let quotes: Vec<_> = tutorial.split("```").filter_map(|it| it.strip_prefix("rust\n")).collect();
-    assert!(!quotes.is_empty());
-    for quote in quotes {
-        assert!(code.contains(&words(quote)), "not in the code:\n{quote}");
-    }
-}

@@ -1,0 +1,3 @@
+//! The program in `docs/tools/README.md`.
+
+include!(concat!(env!("OUT_DIR"), "/tools.rs"));
