@@ -166,6 +166,7 @@ pub struct Step<H: Handler> {
     pub(crate) key: Arc<H::Key>,
     pub(crate) desired: Arc<Desired<H::Spec>>,
     pub(crate) failures: u32,
+    pub(crate) is_resync: bool,
 }
 
 impl<H: Handler> Step<H> {
@@ -182,6 +183,12 @@ impl<H: Handler> Step<H> {
     /// How many syncs in a row failed before this one.
     pub fn failures(&self) -> u32 {
         self.failures
+    }
+
+    /// Whether this is a periodic resync: the last sync returned [`Outcome::done`], and no update
+    /// or trigger has come since it began. A handler can then check a cache, and spare its peer.
+    pub fn is_resync(&self) -> bool {
+        self.is_resync
     }
 }
 

@@ -122,7 +122,7 @@ async fn call<H: Handler>(
     grace: Option<Grace>,
     handler_state: &mut AnyState,
 ) -> Report {
-    let Job { key, phase, desired, failures, end, .. } = job;
+    let Job { key, phase, desired, failures, is_resync, end, .. } = job;
     let state = handler_state.get_or_insert_with(|| Box::new(H::State::default()));
     let state = state.downcast_mut::<H::State>().expect("a loop has one handler");
     let result = if let Some(((cause, _), grace)) = end.zip(grace) {
@@ -142,7 +142,7 @@ async fn call<H: Handler>(
             let verdict = handler.admit(&Admission { key: &key, spec: &desired.spec, shared });
             return verdict.map_or_else(Report::Rejected, |()| Report::Passed);
         }
-        let step = Step { key, desired, failures };
+        let step = Step { key, desired, failures, is_resync };
         handler.sync(&step, state).await.map(|outcome| Report::Synced(outcome.0))
     };
     result

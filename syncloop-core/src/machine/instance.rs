@@ -45,6 +45,8 @@ pub(super) struct Instance<K, S> {
     pub running: Option<(Phase, Instant)>,
     /// A trigger or an update arrived during the running step, so another step must follow.
     pub dirty: bool,
+    /// Nothing but the resync period has asked for the next step.
+    pub only_resync: bool,
     pub failures: u32,
     pub last_error: Option<Arc<str>>,
     pub due: Option<Instant>,
@@ -65,6 +67,7 @@ impl<K: Clone, S> Instance<K, S> {
             was_admitted: false,
             running: None,
             dirty: false,
+            only_resync: false,
             failures: 0,
             last_error: None,
             due: None,

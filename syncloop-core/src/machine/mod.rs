@@ -54,6 +54,7 @@ pub(crate) struct Job<K, S> {
     pub phase: Phase,
     pub desired: Option<Arc<Desired<S>>>,
     pub failures: u32,
+    pub is_resync: bool,
     pub end: Option<(Arc<Cause>, Instant)>,
 }
 
@@ -146,7 +147,9 @@ impl<K: Key, S> Machine<K, S> {
             self.timers.pop_first();
             self.instances[id].timer = None;
             if let Some(due) = self.instances[id].due {
+                let only_resync = self.instances[id].only_resync;
                 self.wake_at(id, due, now);
+                self.instances[id].only_resync = only_resync;
             }
         }
     }
@@ -164,6 +167,7 @@ impl<K: Key, S> Machine<K, S> {
             instance.failures = 0;
             instance.last_error = None;
         }
+        instance.only_resync = matches!(report, Report::Synced(Next::Resync));
         let due = match report {
             Report::Passed if phase == Phase::Waiting => {
                 instance.was_admitted = true;
@@ -214,6 +218,7 @@ impl<K: Key, S> Machine<K, S> {
             phase: instance.phase,
             desired: instance.desired.clone(),
             failures: instance.failures,
+            is_resync: instance.only_resync,
             end: instance.end.clone(),
         })
     }
@@ -248,6 +253,7 @@ impl<K: Key, S> Machine<K, S> {
     fn wake(&mut self, id: Id) {
         let instance = &mut self.instances[id];
         instance.due = None;
+        instance.only_resync = false;
         if instance.running.is_some() {
             instance.dirty = true;
         } else if instance.phase != Phase::Finished && !instance.waits_for_name {

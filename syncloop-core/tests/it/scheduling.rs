@@ -40,6 +40,37 @@ async fn resyncs_are_jittered_and_asked_for_delays_are_not() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_sync_that_nothing_asked_for_is_a_resync() {
+    struct Tells(Log);
+    impl Handler for Tells {
+        type Key = Name;
+        type Spec = u32;
+        type State = ();
+        type Error = String;
+
+        async fn sync(&self, step: &Step<Self>, (): &mut ()) -> Result<Outcome, String> {
+            self.0.push(if step.is_resync() { "resync" } else { "asked" });
+            Ok(if *step.spec() == 0 { Outcome::done() } else { Outcome::after(secs(40)) })
+        }
+    }
+    let log = Log::default();
+    let mut sync_loop = SyncLoop::new().resync_every(secs(40));
+    let feed = sync_loop.feed("test");
+    let handle = sync_loop.handle();
+    tokio::spawn(sync_loop.run(Tells(log.clone()), std::future::pending()));
+
+    feed.send(Update::put("a", 0));
+    sleep(secs(55)).await;
+    assert_eq!(log.take().await, ["asked", "resync"]);
+    handle.trigger(&"a");
+    sleep(secs(55)).await;
+    assert_eq!(log.take().await, ["asked", "resync"]);
+    feed.send(Update::put("a", 1));
+    sleep(secs(55)).await;
+    assert_eq!(log.take().await, ["asked", "asked"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn failures_back_off_until_a_success() {
     let rig =
         Rig::start(Loop::new().backoff(Backoff::new(secs(4), secs(16))).resync_every(secs(999)));
