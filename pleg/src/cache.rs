@@ -71,6 +71,17 @@ impl Cache {
         self.ask(|engine, reply| engine.request_fresh(driver::now(), uid, reply)).await
     }
 
+    /// As [`fresh`](Self::fresh), for a caller that puts the [`POD_UID`](cri_api::labels::POD_UID)
+    /// label on every sandbox of the pod, as the kubelet does. A new pod then costs no full relist.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`fresh`](Self::fresh).
+    pub async fn fresh_by_label(&self, uid: impl Into<PodUid>) -> Result<Arc<PodStatus>> {
+        let uid = uid.into();
+        self.ask(|engine, reply| engine.request_fresh_by_label(driver::now(), uid, reply)).await
+    }
+
     /// A [`snapshot`](Self::snapshot), taken once a new relist and the inspections that it
     /// causes have ended.
     ///

@@ -17,8 +17,9 @@ pub(crate) const LISTS_PER_INSPECTION: usize = 3;
 /// Up to this many new sandboxes are looked up by id; more are read from one full list.
 pub(crate) const LOOKUPS_BY_ID: usize = 4;
 
-/// How long a relist that nobody waits for is held back, so that many causes share one.
-pub(crate) const RELIST_DEBOUNCE: Duration = Duration::from_millis(20);
+/// A relist that no caller waits for begins at least this long after the last one began, so that a
+/// burst of causes shares one.
+pub(crate) const MIN_RELIST_GAP: Duration = Duration::from_millis(20);
 /// The first delay before an inspection or a subscription is tried again.
 pub(crate) const FIRST_RETRY: Duration = Duration::from_millis(100);
 /// A silent event stream counts as open once it has gone this long without failing.

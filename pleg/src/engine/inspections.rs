@@ -99,6 +99,22 @@ impl Engine {
         }
     }
 
+    /// As [`request_fresh`](Self::request_fresh), but a pod that no relist has shown is sought by
+    /// its uid label alone.
+    pub(crate) fn request_fresh_by_label(
+        &mut self,
+        now: Instant,
+        uid: PodUid,
+        reply: Reply<Arc<PodStatus>>,
+    ) {
+        if self.relists.last_end.is_none() || self.pods.contains_key(&uid) {
+            return self.request_fresh(now, uid, reply);
+        }
+        let unseen = Tracked::new(Pod::new(uid.clone()));
+        self.pods.insert(uid.clone(), Tracked { labelled: true, not_before: self.seq, ..unseen });
+        self.await_inspection(now, &uid, vec![reply]);
+    }
+
     pub(super) fn await_inspection(
         &mut self,
         since: Instant,
@@ -119,7 +135,12 @@ impl Engine {
         let Ownership { sandbox, pod, labelled } = owner;
         let uid = self.owners.entry(sandbox.clone()).or_insert_with(|| pod.uid.clone()).clone();
         let claim = Claim { at: self.seq, labelled: labelled && pod.uid == uid };
-        let tracked = self.pods.entry(uid.clone()).or_insert_with(|| Tracked::new(pod));
+        let unseen = || Tracked::new(Pod::new(uid.clone()));
+        let tracked = self.pods.entry(uid.clone()).or_insert_with(unseen);
+        // The first sandbox gives the pod its name and labels.
+        if *tracked.pod == Pod::new(uid.clone()) {
+            tracked.pod = Arc::new(pod);
+        }
         tracked.labelled |= claim.labelled;
         tracked.sandboxes.insert(sandbox, claim);
         uid

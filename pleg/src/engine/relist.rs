@@ -19,6 +19,8 @@ pub(super) struct Relists {
     callers: Callers,
     current: Option<Relist>,
     sweeps: Vec<Sweep>,
+    last_attempt: Option<Instant>,
+    /// When the last relist that succeeded began.
     last_start: Option<Instant>,
     pub(super) last_end: Option<Instant>,
 }
@@ -53,6 +55,7 @@ impl Relists {
             callers: Callers::default(),
             current: None,
             sweeps: Vec::new(),
+            last_attempt: None,
             last_start: None,
             last_end: None,
         }
@@ -66,8 +69,10 @@ impl Relists {
         self.due = Some(self.due.map_or(at, |due| due.min(at)));
     }
 
+    /// Asks for a relist at once, unless one has only just begun.
     pub(super) fn soon(&mut self, now: Instant) {
-        self.no_later_than(now + limits::RELIST_DEBOUNCE);
+        let rested = self.last_attempt.map_or(now, |began| began + limits::MIN_RELIST_GAP);
+        self.no_later_than(rested.max(now));
     }
 
     pub(super) fn locate(&mut self, now: Instant, uid: PodUid, reply: Reply<Arc<PodStatus>>) {
@@ -94,6 +99,7 @@ impl Engine {
             return relist.unknown.take().map(|unknown| Command::Identify { unknown, deadline });
         }
         self.relists.due.take_if(|due| *due <= now)?;
+        self.relists.last_attempt = Some(now);
         self.relists.current = Some(Relist {
             as_of: self.tick(),
             started: now,

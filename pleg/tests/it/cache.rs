@@ -31,6 +31,22 @@ async fn fresh_finds_what_nothing_announced_without_waiting() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_pod_is_found_by_its_label_with_no_relist() {
+    let world = World::polling();
+    let (pleg, mut events) = settled(&world).await;
+    let relists = pleg.stats().relists;
+    assert!(pleg.cache().fresh_by_label("p").await.unwrap().is_absent());
+    assert!(pleg.cache().get("p").is_none());
+    world.sandbox("p", "p", true);
+    world.run("p", "app");
+    let status = pleg.cache().fresh_by_label("p").await.unwrap();
+    assert_eq!((status.sandboxes.len(), status.containers.len()), (1, 1));
+    assert!(status.pod.labels.contains_key(cri_api::labels::POD_UID), "{:?}", status.pod);
+    assert_ne!(drain(&mut events), NOTHING);
+    assert_eq!(pleg.stats().relists, relists);
+}
+
+#[tokio::test(start_paused = true)]
 async fn fresh_is_not_answered_by_an_inspection_that_had_begun() {
     let world = with_app(World::streaming());
     let (pleg, _events) = settled(&world).await;
