@@ -54,13 +54,22 @@ pub(crate) struct Watch {
 }
 
 impl Observer {
-    /// Brings the record up to date, adjusts the probes, and reports the runs that have ended.
+    /// Asks the runtime about the pod, and [takes in](Self::take_in) the answer.
     pub(crate) async fn observe(
         &self,
         record: &Arc<Record>,
         watch: &mut Watch,
     ) -> Result<pleg::PodStatus> {
-        let found = self.inspector.fresh(&record.uid).await?;
+        self.take_in(self.inspector.fresh(&record.uid).await?, record, watch).await
+    }
+
+    /// Brings the record up to date, adjusts the probes, and reports the runs that have ended.
+    pub(crate) async fn take_in(
+        &self,
+        found: pleg::PodStatus,
+        record: &Arc<Record>,
+        watch: &mut Watch,
+    ) -> Result<pleg::PodStatus> {
         watch.unreported.extend(record.observe(&found));
         self.probes.update(record, &mut watch.probes, watch.is_ending);
         while let Some(run) = watch.unreported.front().cloned() {

@@ -137,8 +137,9 @@ impl StaticPods {
     }
 }
 
-/// The first field that would make the API server refuse the pod's mirror.
-fn api_reference(pod: &Pod) -> Option<&'static str> {
+/// The first field by which a pod refers to a ConfigMap, Secret, claim or service account. The API
+/// server refuses the mirror of such a pod.
+pub fn api_reference(pod: &Pod) -> Option<&'static str> {
     let spec = pod.spec();
     let mut containers = list(&spec.init_containers).iter().chain(&spec.containers);
     let takes_variables = containers.any(|container| {

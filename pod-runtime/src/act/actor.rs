@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result};
 use cri_api::ContainerId;
 use syncloop_core::{Backoff, Grace};
+use tokio::time::Instant;
 
 use super::retries::Retries;
 use super::start::{Site, Starter};
@@ -119,13 +120,16 @@ impl Actor<'_> {
 
     /// Gets ready what the pod needs before anything of it starts.
     async fn prepare(&self) -> Result<Ready, Failure> {
+        let began = Instant::now();
         for manager in &self.starter.support.managers {
             let prepared = manager.prepare(self.context).await.map_err(Error::from_boxed);
             prepared
                 .with_context(|| manager.name().to_owned())
                 .map_err(Failure::of(Reason::FailedCreatePodContainer))?;
         }
-        self.volumes.set_up(self.context).await.map_err(Failure::of(Reason::FailedMount))
+        let volumes = self.volumes.set_up(self.context).await;
+        tracing::debug!(step = "the pod's cgroup and volumes", elapsed = ?began.elapsed());
+        volumes.map_err(Failure::of(Reason::FailedMount))
     }
 
     async fn take_actions(&mut self, actions: Vec<Action>) -> Result<Progress> {

@@ -52,9 +52,10 @@ impl PodHandler {
     async fn converge(
         &self,
         record: &Arc<Record>,
-        desired: &DesiredPod,
+        step: &Step<Self>,
         state: &mut WorkerState,
     ) -> Result<Next> {
+        let desired = step.spec();
         let desired = match self.ledger.admit(&desired.pod, false) {
             Admission::Granted(pod, held_resize) => {
                 record.note(|notes| {
@@ -68,7 +69,7 @@ impl PodHandler {
         };
         self.volumes.track(&record.uid);
 
-        let mut found = self.observer.observe(record, &mut state.watch).await?;
+        let mut found = self.observe(record, &desired, step.is_resync(), &mut state.watch).await?;
         loop {
             let observed = record.observed();
             let plan = plan(&desired.pod, &observed);
@@ -110,6 +111,24 @@ impl PodHandler {
                 return next;
             }
         }
+    }
+
+    /// A periodic resync nearly always finds nothing to do, which the PLEG's cache can tell with no
+    /// call to the runtime. Anything that is done rests on a fresh look.
+    async fn observe(
+        &self,
+        record: &Arc<Record>,
+        desired: &DesiredPod,
+        is_resync: bool,
+        watch: &mut Watch,
+    ) -> Result<pleg::PodStatus> {
+        if is_resync && let Some(cached) = self.observer.inspector.last_seen(&record.uid) {
+            let cached = self.observer.take_in(cached, record, watch).await?;
+            if plan(&desired.pod, &record.observed()) == Plan::Containers(Vec::new()) {
+                return Ok(cached);
+            }
+        }
+        self.observer.observe(record, watch).await
     }
 
     /// The pod's record, made on the worker's first step.
@@ -170,7 +189,7 @@ impl Handler for PodHandler {
             return Ok(Outcome::finished());
         }
         let deadline = active_deadline(record, state);
-        let converge = self.converge(record, step.spec(), state);
+        let converge = self.converge(record, step, state);
         let Some(deadline) = deadline else {
             return Ok(converge.await.map_err(describe)?.within(None));
         };

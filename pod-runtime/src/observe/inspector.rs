@@ -51,10 +51,20 @@ impl Inspector {
 
     /// This agent's part of a pod, as it is after everything done so far.
     pub(crate) async fn fresh(&self, uid: &PodUid) -> cri_api::Result<PodStatus> {
-        let mut pod = Arc::unwrap_or_clone(self.pleg.cache().fresh(uid).await?);
+        Ok(self.own_part(self.pleg.cache().fresh_by_label(uid).await?))
+    }
+
+    /// This agent's part of a pod, as last seen. `None` if the PLEG cannot inspect it.
+    pub(crate) fn last_seen(&self, uid: &PodUid) -> Option<PodStatus> {
+        let is_current = self.pleg.health().stale.iter().all(|stale| stale.pod.uid != *uid);
+        Some(self.own_part(self.pleg.cache().get(uid).filter(|_| is_current)?))
+    }
+
+    fn own_part(&self, pod: Arc<PodStatus>) -> PodStatus {
+        let mut pod = Arc::unwrap_or_clone(pod);
         pod.sandboxes.retain(|sandbox| self.owns(&sandbox.status.labels));
         pod.containers.retain(|container| self.owns(&container.status.labels));
         pod.removed.retain(|container| self.owns(&container.status.labels));
-        Ok(pod)
+        pod
     }
 }

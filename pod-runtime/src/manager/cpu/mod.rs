@@ -3,7 +3,7 @@
 mod state;
 mod topology;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -177,9 +177,9 @@ impl Started {
     async fn move_containers(self: Arc<Self>) -> Result<()> {
         let mut outcome = self.clone().save().await;
         let pods = self.pods.inspector.cached();
-        let exists =
-            |id: &ContainerId| pods.iter().flat_map(|it| &it.containers).any(|it| it.id == *id);
-        lock(&self.updated).retain(|id, _| exists(id));
+        let existing: HashSet<_> =
+            pods.iter().flat_map(|pod| &pod.containers).map(|container| &container.id).collect();
+        lock(&self.updated).retain(|id, _| existing.contains(id));
         for (id, cpus) in pods.iter().flat_map(|pod| self.misplaced(pod)).collect::<Vec<_>>() {
             let resources = LinuxContainerResources::new().with_cpuset_cpus(cpus.to_string());
             match self.pods.client().update_container_resources(&id, resources).await {
