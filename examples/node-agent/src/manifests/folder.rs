@@ -1,18 +1,27 @@
 //! Reads a manifest file or folder, and remembers each file's last good contents.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use k8s_openapi::api::core::v1::Pod;
 use pod_runtime::fingerprint;
+use pod_runtime::spec::PodExt;
+use pod_runtime::static_pods::api_reference;
 
 use super::decode::{Key, Object, Rules, decode, decode_static};
 use super::syntax::Fault;
+use super::writers::has_no_writer;
 
 /// The largest file accepted, in bytes.
 const MAX_FILE_SIZE: u64 = 10 << 20;
+/// FAT keeps times in steps of two seconds, and [`Stamp`] rounds down to a second.
+const COARSEST_TIMESTAMP: Duration = Duration::from_secs(3);
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 pub(super) struct Folder {
@@ -27,9 +36,26 @@ pub(super) struct Folder {
 struct Entry {
     /// Of the bytes last read, so that an unchanged file is not parsed again.
     fingerprint: String,
+    /// Of the file last read, so that an unchanged file is not even read again.
+    stamp: Option<Stamp>,
     last_good: Option<BTreeMap<Key, Object>>,
     fault: Option<Fault>,
     mentions_pod: bool,
+}
+
+/// A file's device, inode and change time. Any write, `chmod` or replacement gives another.
+#[derive(PartialEq)]
+struct Stamp(u64, u64, i64, i64);
+
+impl Stamp {
+    /// `None` for a file that changed just now. Timestamps are coarse, so a second change could
+    /// still get the same one.
+    fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        let changed = UNIX_EPOCH + Duration::from_secs(file.ctime().try_into().ok()?);
+        let is_old = changed.elapsed().ok()? > COARSEST_TIMESTAMP;
+        is_old.then(|| Self(file.dev(), file.ino(), file.ctime(), file.ctime_nsec()))
+    }
 }
 
 /// What is wrong with a folder, and whether its objects may have changed.
@@ -90,6 +116,34 @@ impl Folder {
         scan
     }
 
+    /// Takes in one file that has just been renamed into the directory, and returns its pods. This
+    /// blocks.
+    ///
+    /// Gives `None`, and leaves the file to the next scan, if it is not whole or if what it means
+    /// depends on other files, which may be halfway through a change.
+    pub(super) fn add_renamed(&mut self, file_name: &OsStr) -> Option<Vec<Arc<Pod>>> {
+        let path = self.path.join(file_name);
+        let is_new = !self.files.contains_key(&path)
+            && has_manifest_name(&path, self.rules.static_pods.is_some());
+        let mut entry = Entry::default();
+        if !(is_new && path.is_file() && has_no_writer(&path) && entry.update(&path, &self.rules)) {
+            return None;
+        }
+        let objects = entry.last_good.as_ref()?;
+        let stands_alone =
+            |pod: &Pod| api_reference(pod).is_none() && pod.spec().runtime_class_name.is_none();
+        let pods = objects.iter().map(|(key, object)| match object {
+            Object::Pod(pod) if stands_alone(pod) && !self.owners.contains_key(key) => {
+                Some(pod.clone())
+            }
+            _ => None,
+        });
+        let pods = pods.collect::<Option<_>>()?;
+        self.owners.extend(objects.keys().map(|key| (key.clone(), path.clone())));
+        self.files.insert(path, entry);
+        Some(pods)
+    }
+
     pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
         let object =
             |(key, path)| self.files.get::<PathBuf>(path)?.last_good.as_ref()?.get::<Key>(key);
@@ -100,7 +154,12 @@ impl Folder {
 impl Entry {
     /// Returns whether there are new objects.
     fn update(&mut self, path: &Path, rules: &Rules) -> bool {
+        let stamp = Stamp::of(path);
+        if stamp.is_some() && stamp == self.stamp {
+            return false;
+        }
         let bytes = read(path);
+        self.stamp = stamp.filter(|_| bytes.is_ok());
         let seen = bytes.as_deref().map(fingerprint).unwrap_or_default();
         if bytes.is_ok() && seen == self.fingerprint {
             return false;
@@ -128,9 +187,17 @@ impl Entry {
 fn list(path: &Path, are_static: bool) -> io::Result<BTreeSet<PathBuf>> {
     match fs::read_dir(path) {
         Ok(entries) => {
-            let paths: Vec<_> =
-                entries.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-            Ok(paths.into_iter().filter(|path| is_manifest(path, are_static)).collect())
+            let mut paths = BTreeSet::new();
+            for entry in entries {
+                let entry = entry?;
+                let path = entry.path();
+                // The first test needs no system call, and the second follows a link.
+                let is_file = || entry.file_type().is_ok_and(|it| it.is_file()) || path.is_file();
+                if has_manifest_name(&path, are_static) && is_file() {
+                    paths.insert(path);
+                }
+            }
+            Ok(paths)
         }
         Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok([path.into()].into()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(BTreeSet::new()),
@@ -140,10 +207,10 @@ fn list(path: &Path, are_static: bool) -> io::Result<BTreeSet<PathBuf>> {
 
 /// Editors' swap, lock and backup files have another extension or start with a mark. The kubelet passes
 /// over only those that start with a dot.
-fn is_manifest(path: &Path, is_static: bool) -> bool {
+fn has_manifest_name(path: &Path, is_static: bool) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_wanted = is_static || (!name.starts_with(['#', '~']) && has_extension(path));
-    is_wanted && !name.starts_with('.') && path.is_file()
+    is_wanted && !name.starts_with('.')
 }
 
 fn has_extension(path: &Path) -> bool {

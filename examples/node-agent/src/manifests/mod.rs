@@ -6,8 +6,10 @@ mod objects;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
+mod writers;
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,6 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use cri_api::PodUid;
 use k8s_openapi::api::core::v1::Pod;
+use notify::event::{ModifyKind, RenameMode};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use pod_runtime::spec::PodExt;
 use pod_runtime::{DesiredPod, Pods, StatusSink};
@@ -33,6 +36,7 @@ const POLL_PERIOD: Duration = Duration::from_secs(10);
 /// An editor's save is several steps, which must not be taken for several edits.
 const SETTLE: Duration = Duration::from_millis(50);
 const MAX_SETTLE_ROUNDS: usize = 10;
+const RENAMED_INTO_PLACE: EventKind = EventKind::Modify(ModifyKind::Name(RenameMode::To));
 
 /// Is told the full names of all pods, or `None` while some file's are not known.
 type Census = Box<dyn Fn(Option<BTreeSet<String>>) + Send + Sync>;
@@ -96,7 +100,7 @@ impl Manifests {
     /// The manager that follows changes to the files.
     pub(crate) fn watch(self: Arc<Self>) -> Manager {
         let changes = Arc::new(Notify::new());
-        let (mut watcher, watched) = watcher(&self.path, changes.clone());
+        let (mut watcher, watched) = self.clone().watcher(changes.clone());
         let pass = move || {
             // Each time, because the folder may have been replaced. Polling covers a failure.
             if let Some(watcher) = &mut watcher {
@@ -105,6 +109,47 @@ impl Manifests {
             self.clone().refresh()
         };
         Manager::periodic(POLL_PERIOD, pass).wake_on(wakes(changes))
+    }
+
+    /// A watcher and the directory to give it. A single file is watched through its directory,
+    /// because editors replace it.
+    fn watcher(self: Arc<Self>, changes: Arc<Notify>) -> (Option<RecommendedWatcher>, PathBuf) {
+        let path = std::path::absolute(&self.path).unwrap_or(self.path.clone());
+        let only = path.file_name().filter(|_| path.is_file()).map(ToOwned::to_owned);
+        let directory = path.parent().filter(|_| only.is_some()).unwrap_or(&path).into();
+        // This runs on the watcher's own thread, so it may block.
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            let relevant = event.map_or(true, |event| {
+                if event.kind == RENAMED_INTO_PLACE && only.is_none() {
+                    let names = event.paths.iter().filter_map(|path| path.file_name());
+                    names.for_each(|name| self.start_at_once(name));
+                }
+                let named = |path: &PathBuf| only.is_none() || path.file_name() == only.as_deref();
+                !matches!(event.kind, EventKind::Access(_)) && event.paths.iter().any(named)
+            });
+            if relevant {
+                changes.notify_one();
+            }
+        });
+        let warn = |error: &_| tracing::warn!(%error, "cannot watch the manifests; polling them");
+        (watcher.inspect_err(warn).ok(), directory)
+    }
+
+    /// Starts the pods of a new file without waiting for the directory to settle, if that is safe.
+    fn start_at_once(&self, file_name: &OsStr) {
+        // Held while sending, so that a whole set from before this file cannot be sent after it.
+        let mut folder = lock(&self.folder);
+        for pod in folder.add_renamed(file_name).unwrap_or_default() {
+            let desired = self.desired(&pod);
+            self.feed.send(Update::put(desired.uid(), desired));
+        }
+    }
+
+    fn desired(&self, pod: &Arc<Pod>) -> DesiredPod {
+        let pod = if self.once { without_restarts(pod) } else { pod.clone() };
+        DesiredPod::new(pod)
+            .with_objects(self.objects.clone())
+            .with_sink(self.audience.sink.clone())
     }
 
     async fn refresh(self: Arc<Self>) -> Result<()> {
@@ -148,10 +193,7 @@ impl Manifests {
         self.objects.replace(folder.objects());
         let pods = folder.objects().filter_map(|object| {
             let Object::Pod(pod) = object else { return None };
-            let pod = if self.once { without_restarts(pod) } else { pod.clone() };
-            let desired = DesiredPod::new(pod)
-                .with_objects(self.objects.clone())
-                .with_sink(self.audience.sink.clone());
+            let desired = self.desired(pod);
             Some((desired.uid(), desired))
         });
         self.feed.send(Update::set(pods));
@@ -167,23 +209,4 @@ fn without_restarts(pod: &Pod) -> Arc<Pod> {
         (container.restart_policy, container.restart_policy_rules) = (None, None);
     }
     Arc::new(pod)
-}
-
-/// A watcher and the folder to give it. A single file is watched through its folder, because
-/// editors replace it.
-fn watcher(path: &Path, changes: Arc<Notify>) -> (Option<RecommendedWatcher>, PathBuf) {
-    let path = std::path::absolute(path).unwrap_or(path.into());
-    let only = path.file_name().filter(|_| path.is_file()).map(ToOwned::to_owned);
-    let folder = path.parent().filter(|_| only.is_some()).unwrap_or(&path).into();
-    let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-        let relevant = event.map_or(true, |event| {
-            let named = |path: &PathBuf| only.is_none() || path.file_name() == only.as_deref();
-            !matches!(event.kind, EventKind::Access(_)) && event.paths.iter().any(named)
-        });
-        if relevant {
-            changes.notify_one();
-        }
-    });
-    let warn = |error: &_| tracing::warn!(%error, "cannot watch the manifests; polling them");
-    (watcher.inspect_err(warn).ok(), folder)
 }

@@ -160,3 +160,28 @@ fn editors_files_and_copies_change_nothing() {
     assert!(folder.scan().errors.first().unwrap().contains("already defined in"));
     assert_eq!(uids(folder.objects()), read(POD));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_renamed_file_skips_the_wait_only_if_it_is_whole_and_stands_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut folder = Folder::new(dir.path().into(), rules());
+    let mut arrives = |name: &str, text: &str| {
+        fs::write(dir.path().join(name), text).unwrap();
+        folder.add_renamed(name.as_ref()).map(|pods| pods.len())
+    };
+    let named = |name| POD.replace("web", name);
+    let optional = "    envFrom: [{configMapRef: {name: m, optional: true}}]";
+    assert_eq!(arrives("web.yaml", POD), Some(1));
+    assert_eq!(arrives("web.yaml", &named("edited")), None);
+    assert_eq!(arrives("copy.yaml", POD), None);
+    assert_eq!(arrives("broken.yaml", "kind: ["), None);
+    assert_eq!(arrives("backup.yaml~", &named("backup")), None);
+    assert_eq!(arrives("refers.yaml", &(named("refers") + optional)), None);
+    let _writer = fs::File::create(dir.path().join("open.yaml")).unwrap();
+    assert_eq!(arrives("open.yaml", &named("open")), None);
+
+    assert_eq!(uids(folder.objects()), read(POD));
+    assert!(folder.scan().changed);
+    assert_eq!(folder.objects().count(), 4, "edited, web from its copy, refers and open");
+}
