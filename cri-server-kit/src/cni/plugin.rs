@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cri_api::{Error, ErrorKind, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -70,6 +70,7 @@ impl Plugins {
             Error::new(kind, format!("CNI plugin {:?} failed {verb}: {why}", plugin.program))
         };
         let broken = |error: io::Error| failed(ErrorKind::Internal, error.to_string());
+        let began = Instant::now();
         let mut child = self.spawn(plugin, verb, environment).await.map_err(broken)?;
         let mut stdout = Vec::new();
         let mut stderr = Vec::new();
@@ -101,6 +102,7 @@ impl Plugins {
             return Err(failed(ErrorKind::TimedOut, format!("no answer in {:?}", self.timeout)));
         };
         let status = status.map_err(broken)?;
+        tracing::debug!(plugin = plugin.program, verb, elapsed = ?began.elapsed(), "plugin ended");
         if status.success() {
             return Ok(stdout);
         }

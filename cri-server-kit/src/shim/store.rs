@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind as Io, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cri_api::{ContainerId, Error, ErrorKind, Result, SandboxId};
 use serde::de::DeserializeOwned;
@@ -270,6 +270,7 @@ impl Record {
         if !self.store.on_disk {
             return Ok(());
         }
+        let began = Instant::now();
         let mut extent = self.extent.clone().lock_owned().await;
         let dir_lock = lock(&self.store.lock).clone().ok_or_else(shutting_down)?;
         let path = self.store.file(&self.key);
@@ -277,7 +278,9 @@ impl Record {
             let _held = dir_lock;
             work(&path, &mut extent)
         });
-        written.await.map_err(|error| {
+        let written = written.await;
+        tracing::debug!(elapsed = ?began.elapsed(), "record written");
+        written.map_err(|error| {
             let path = self.store.file(&self.key);
             failure(format!("cannot {verb} the record {}", path.display()), error)
         })

@@ -70,9 +70,10 @@ impl Operation {
     /// Calls a backend hook under [`with_cancel_grace`](Self::with_cancel_grace). A panic becomes
     /// an error, and `what` is added to any error.
     pub(super) async fn hook<T>(&self, what: &str, hook: BoxFuture<'_, Result<T>>) -> Result<T> {
-        self.with_cancel_grace(what, catch_panic(hook))
-            .await?
-            .map_err(|error| error.context(what.to_owned()))
+        let began = tokio::time::Instant::now();
+        let outcome = self.with_cancel_grace(what, catch_panic(hook)).await?;
+        tracing::debug!(hook = what, elapsed = ?began.elapsed(), "hook ended");
+        outcome.map_err(|error| error.context(what.to_owned()))
     }
 
     /// As [`hook`](Self::hook), but with at least `MIN_ADOPTION_GRACE`, because giving up on an
