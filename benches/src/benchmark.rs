@@ -14,6 +14,8 @@ pub enum Side {
 #[derive(Clone, Copy, Debug)]
 pub struct Trial {
     pub side: Side,
+    /// Whether `oci-shim` picks its own OCI runtime, and not the runc that the peer uses.
+    pub default_runtime: bool,
     pub quick: bool,
 }
 

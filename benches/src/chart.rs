@@ -24,7 +24,7 @@ fn gains(row: &Row) -> Option<(f64, f64)> {
     }
 }
 
-fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
+pub fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
     let content = content.replace('&', "&amp;").replace('<', "&lt;");
     format!("<text x='{x:.0}' y='{y}' text-anchor='{anchor}'>{content}</text>\n")
 }
@@ -36,12 +36,7 @@ fn upright(x: f64, top: f64, height: f64, colour: &str) -> String {
 pub fn svg(rows: &[Row]) -> String {
     let bars: Vec<_> = rows.iter().filter_map(|row| Some((row, gains(row)?))).collect();
     let plot_height = bars.len() as f64 * ROW_HEIGHT;
-    let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {}' font-family='sans-serif' \
-         font-size='12'>\n<rect width='100%' height='100%' fill='white'/>\n",
-        TOP + plot_height + 12.0
-    );
-    svg += "<g font-size='16'>";
+    let mut svg = String::from("<g font-size='16'>");
     svg += &text(WIDTH / 2.0, 22.0, "middle", "Times faster or smaller than the peer");
     svg += "</g>";
     let key = "Medians, log scale. The black mark is the target; orange misses it.";
@@ -53,7 +48,7 @@ pub fn svg(rows: &[Row]) -> String {
     for (index, (row, (gain, wanted))) in bars.into_iter().enumerate() {
         let y = TOP + index as f64 * ROW_HEIGHT;
         let (left, width) = (x(gain).min(PARITY), (x(gain) - PARITY).abs());
-        let colour = if row.met() == Some(true) { "#3b78b5" } else { "#e08a2e" };
+        let colour = if row.is_met_by(&row.ours) == Some(true) { "#3b78b5" } else { "#e08a2e" };
         svg +=
             &text(x(TICKS[0]) - 8.0, y + 15.0, "end", &format!("{} ({})", row.work, row.peer_name));
         svg += &format!(
@@ -63,5 +58,13 @@ pub fn svg(rows: &[Row]) -> String {
         svg += &upright(x(wanted), y + 2.0, 18.0, "black");
         svg += &text(WIDTH - 8.0, y + 15.0, "end", &format!("{}×", rounded(gain)));
     }
-    svg + "</svg>\n"
+    document(TOP + plot_height + 12.0, &svg)
+}
+
+pub fn document(height: f64, body: &str) -> String {
+    format!(
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 {WIDTH} {height}' \
+         font-family='sans-serif' font-size='12'>\n\
+         <rect width='100%' height='100%' fill='white'/>\n{body}</svg>\n"
+    )
 }

@@ -2,15 +2,19 @@
 
 mod benchmark;
 mod chart;
+mod node;
 mod publish;
 mod report;
 mod suite;
+mod trace;
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, ensure};
 use clap::Parser;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::benchmark::{Benchmark, Side, Trial};
 use crate::report::{Row, rounded};
@@ -34,19 +38,28 @@ struct Args {
     /// Take the programs under test from this directory [default: the runner's own]
     #[arg(long, value_name = "DIR")]
     programs: Option<PathBuf>,
+    /// Trace one pod start and one restart, on a node with this many other pods, and compare nothing
+    #[arg(long, value_name = "PODS", num_args = 0..=1, default_missing_value = "9")]
+    trace: Option<usize>,
     /// Make one trial of the one benchmark named, and print its values
     #[arg(long, hide = true)]
     trial: Option<Side>,
+    /// For `--trial`: see `Trial::default_runtime`
+    #[arg(long, hide = true)]
+    default_runtime: bool,
 }
 
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let chosen = choose(&args.names)?;
-    if let Some(side) = args.trial {
-        let trial = (chosen[0].measure)(Trial { side, quick: args.quick });
-        let values = tokio::runtime::Runtime::new()?.block_on(trial)?;
-        println!("\n{}", serde_json::to_string(&values)?);
-        std::process::exit(0);
+    match (args.trial, args.trace) {
+        (Some(_), Some(pods)) => return answer(trace::record(pods)),
+        (Some(side), None) => {
+            let Args { default_runtime, quick, .. } = args;
+            return answer((chosen[0].measure)(Trial { side, default_runtime, quick }));
+        }
+        (None, Some(pods)) => return show_trace(pods, &args),
+        (None, None) => {}
     }
     let mut rows = Vec::new();
     for benchmark in &chosen {
@@ -56,8 +69,23 @@ fn main() -> anyhow::Result<()> {
         }
         rows.extend(measured);
     }
-    print!("{}", report::table(&rows));
+    print!("{}", report::tables(&rows));
     Ok(())
+}
+
+/// The child's side of [`ask_child`].
+fn answer(work: impl Future<Output = anyhow::Result<impl Serialize>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    println!("\n{}", serde_json::to_string(&runtime.block_on(work)?)?);
+    std::process::exit(0);
+}
+
+fn show_trace(pods: usize, args: &Args) -> anyhow::Result<()> {
+    let mut command = child(true, args)?;
+    command.args(["--trial", "ours", "--trace", &pods.to_string()]);
+    let traces: Vec<_> = ask_child(command.env("RUST_LOG", trace::LOG_FILTER))?;
+    print!("{}", trace::table(&traces));
+    if args.save { publish::save_trace(&traces) } else { Ok(()) }
 }
 
 fn choose(names: &[String]) -> anyhow::Result<Vec<Benchmark>> {
@@ -83,36 +111,48 @@ fn compare(benchmark: &Benchmark, args: &Args) -> anyhow::Result<Vec<Row>> {
             target: figure.target,
             ours: Vec::new(),
             peer: Vec::new(),
+            ours_by_default: Vec::new(),
         })
         .collect();
+    type Column = fn(&mut Row) -> &mut Vec<f64>;
+    let mut columns: Vec<(&str, Column)> =
+        vec![("ours", |row| &mut row.ours), ("peer", |row| &mut row.peer)];
+    if benchmark.name == suite::WHOLE_NODE {
+        columns.push(("ours --default-runtime", |row| &mut row.ours_by_default));
+    }
     for round in 1..=args.rounds {
-        // Taking turns to go first evens out drift in the machine.
-        for side in if round % 2 == 1 { ["ours", "peer"] } else { ["peer", "ours"] } {
-            let values = trial(benchmark, side, args)?;
+        for (side, column) in &columns {
+            let mut command = child(benchmark.needs_lab, args)?;
+            command.args([benchmark.name, "--trial"]).args(side.split(' '));
+            let values: Vec<f64> = ask_child(command.args(args.quick.then_some("--quick")))?;
+            ensure!(values.len() == rows.len(), "{} gave {values:?}", benchmark.name);
             let shown: Vec<_> = values.iter().copied().map(rounded).collect();
             eprintln!("{} {round}/{} {side}: {}", benchmark.name, args.rounds, shown.join(", "));
-            for (row, value) in rows.iter_mut().zip(values) {
-                if side == "ours" { &mut row.ours } else { &mut row.peer }.push(value);
-            }
+            rows.iter_mut().zip(values).for_each(|(row, value)| column(row).push(value));
         }
+        // Taking turns to go first evens out drift in the machine.
+        columns.rotate_left(1);
     }
     Ok(rows)
 }
 
-fn trial(benchmark: &Benchmark, side: &str, args: &Args) -> anyhow::Result<Vec<f64>> {
+/// This program again, in a fresh lab if need be.
+fn child(needs_lab: bool, args: &Args) -> anyhow::Result<Command> {
     let this = std::env::current_exe()?;
-    let mut command = Command::new(if benchmark.needs_lab { LAB.as_ref() } else { this.as_path() });
-    if benchmark.needs_lab {
+    let mut command = Command::new(if needs_lab { LAB.as_ref() } else { this.as_path() });
+    if needs_lab {
         command.arg("run").arg(&this);
     }
-    command.args([benchmark.name, "--trial", side]).args(args.quick.then_some("--quick"));
     let programs =
-        args.programs.as_deref().or(this.parent()).context("the runner is in no folder")?;
+        args.programs.as_deref().or(this.parent()).context("the runner is in no directory")?;
     command.env("E2E_PROGRAMS", std::path::absolute(programs)?);
+    Ok(command)
+}
+
+/// Runs a child, whose last line of output is its answer.
+fn ask_child<T: DeserializeOwned>(command: &mut Command) -> anyhow::Result<T> {
     let output = command.stderr(Stdio::inherit()).output()?;
     let printed = String::from_utf8_lossy(&output.stdout);
-    ensure!(output.status.success(), "{} failed for {side}\n{printed}", benchmark.name);
-    let values: Vec<f64> = serde_json::from_str(printed.lines().last().unwrap_or_default())?;
-    ensure!(values.len() == benchmark.figures.len(), "{} gave {values:?}", benchmark.name);
-    Ok(values)
+    ensure!(output.status.success(), "{:?} failed\n{printed}", Vec::from_iter(command.get_args()));
+    Ok(serde_json::from_str(printed.lines().last().unwrap_or_default())?)
 }

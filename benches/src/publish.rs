@@ -5,8 +5,9 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use crate::report::{Row, table};
-use crate::{chart, suite};
+use crate::report::{Row, tables};
+use crate::trace::Trace;
+use crate::{chart, suite, trace};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 const TABLE_START: &str = "<!-- benches/run --save writes this table -->\n";
@@ -28,6 +29,10 @@ pub fn save(measured: &[Row]) -> anyhow::Result<()> {
     let text = fs::read_to_string(&page)?;
     let (before, rest) = text.split_once(TABLE_START).context("the table's start is not marked")?;
     let (_, after) = rest.split_once(TABLE_END).context("the table's end is not marked")?;
-    fs::write(page, format!("{before}{TABLE_START}\n{}\n{TABLE_END}{after}", table(&rows)))?;
+    fs::write(page, format!("{before}{TABLE_START}\n{}\n{TABLE_END}{after}", tables(&rows)))?;
     Ok(fs::write(root.join("docs/performance.svg"), chart::svg(&rows))?)
+}
+
+pub fn save_trace(traces: &[Trace]) -> anyhow::Result<()> {
+    Ok(fs::write(Path::new(ROOT).join("docs/trace.svg"), trace::svg(traces))?)
 }

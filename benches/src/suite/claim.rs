@@ -44,7 +44,7 @@ async fn first_output(trial: Trial) -> Result<Vec<f64>> {
         "--runtime-endpoint", socket, "--root-dir", "/var/lib/kubelet", "--node-ip", NODE_IP, "--kubeconfig", KUBECONFIG,
     ];
     let _agent = match trial.side {
-        Side::Ours => Daemon::start("../small/node-agent", &flags).await,
+        Side::Ours => Daemon::start("node-agent", &flags).await,
         Side::Peer => Daemon::kubelet(socket, &[]).await,
     };
     let name = HostPathDriver::NAME;

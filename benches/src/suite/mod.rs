@@ -1,22 +1,24 @@
 //! The benchmarks. Each module's comment gives its method.
 
-mod agent;
 mod calls;
 mod claim;
 mod logs;
+mod node;
 mod node_tools;
-mod oci_shim;
 mod pleg;
 mod pulls;
 mod streaming;
 mod syncloop;
 
+pub use self::node::NAME as WHOLE_NODE;
 use crate::benchmark::Benchmark;
 
 /// In the order of the table.
 pub fn all() -> Vec<Benchmark> {
     #[rustfmt::skip]
     let groups: &[&[Benchmark]] = &[
+        node::BENCHMARKS,
+
         // The client and the kit.
         calls::BENCHMARKS,
         logs::BENCHMARKS,
@@ -34,11 +36,9 @@ pub fn all() -> Vec<Benchmark> {
         streaming::BENCHMARKS,
 
         // oci-shim.
-        oci_shim::BENCHMARKS,
         pulls::BENCHMARKS,
 
         // node-agent.
-        agent::BENCHMARKS,
         claim::BENCHMARKS,
     ];
     groups.concat()
