@@ -99,8 +99,26 @@ impl LogWriter {
         last_time(&self.file)
     }
 
-    /// Appends whole records that are already encoded.
-    pub(crate) fn append(&mut self, records: &[u8]) -> io::Result<()> {
+    /// The file's size, after a record that was cut short has been dropped from its end. A writer
+    /// that notes it before a write can tell after a crash how much of that write arrived.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or truncated.
+    pub fn size(&mut self) -> io::Result<u64> {
+        if self.torn {
+            self.drop_torn_record()?;
+            self.torn = false;
+        }
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Appends whole records that an [`Encoder`] has made.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write`](Self::write).
+    pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
         if records.is_empty() {
             return Ok(());
         }

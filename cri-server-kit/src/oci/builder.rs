@@ -232,7 +232,10 @@ impl SpecBuilder {
             ("container-name", &self.config.metadata().name),
         ];
         let known = all.into_iter().filter(|(_, value)| !value.is_empty());
-        known.map(|(key, value)| (format!("io.kubernetes.cri.{key}"), value.clone())).collect()
+        let names = known.map(|(key, value)| (format!("io.kubernetes.cri.{key}"), value.clone()));
+        // crun otherwise runs the container in a cgroup below its scope, where runc uses the scope.
+        let no_subgroup = ("run.oci.systemd.subgroup".to_owned(), String::new());
+        names.chain(self.host.systemd_cgroup.then_some(no_subgroup)).collect()
     }
 }
 

@@ -58,5 +58,5 @@ pub use self::namespaces::{IdRange, PodNamespaces, UserMapping};
 pub use self::process::{exec_process, user_of};
 pub use self::resources::resources;
 pub use self::rootfs::resolve_in;
-pub use self::runtime::Runtime;
+pub use self::runtime::{Runtime, RuntimeKind};
 pub use self::seccomp::default_seccomp_profile;

@@ -1,7 +1,8 @@
 //! The command line that runc, crun and youki share.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -18,6 +19,18 @@ use super::resources::resources;
 const RECURSIVE_READ_ONLY_SINCE: [u32; 2] = [5, 12];
 /// The first kernel whose overlayfs takes id-mapped layers, which user namespaces need.
 const ID_MAPPED_OVERLAY_SINCE: [u32; 2] = [5, 19];
+/// The controllers that a hybrid hierarchy leaves to cgroup v2.
+const HYBRID_CONTROLLERS: &str = "/sys/fs/cgroup/unified/cgroup.controllers";
+
+/// An OCI runtime whose ways are known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RuntimeKind {
+    /// opencontainers/runc.
+    Runc,
+    /// containers/crun.
+    Crun,
+}
 
 /// An OCI runtime, and how it is to be called.
 ///
@@ -62,6 +75,50 @@ impl Runtime {
         &self.program
     }
 
+    /// The same runtime and state, started through another path.
+    #[must_use]
+    pub fn with_program(mut self, program: impl Into<PathBuf>) -> Self {
+        self.program = program.into();
+        self
+    }
+
+    /// Which runtime the program is: a binary called `runc` or `crun`, once links are followed.
+    /// Anything else may be a wrapper, which can rely on seeing `create` and `start`, not `run`.
+    /// Reads the first bytes of the program.
+    pub fn kind(&self) -> Option<RuntimeKind> {
+        let program = self.program.canonicalize().ok()?;
+        let mut magic = [0; 4];
+        File::open(&program).ok()?.read_exact_at(&mut magic, 0).ok()?;
+        match (&magic, program.file_name()?.to_str()?) {
+            (b"\x7fELF", "runc") => Some(RuntimeKind::Runc),
+            (b"\x7fELF", "crun") => Some(RuntimeKind::Crun),
+            _ => None,
+        }
+    }
+
+    /// The directory that exists for as long as the runtime has container `id`.
+    pub fn state_dir(&self, id: &str) -> PathBuf {
+        self.root.join(id)
+    }
+
+    /// Checks that the runtime can run every kind of container on this node, for choosing among
+    /// several. That takes runc 1.2 or crun 1.9.
+    ///
+    /// # Errors
+    ///
+    /// `FailedPrecondition` with what it lacks.
+    pub async fn check(&self, host: &Host) -> Result<()> {
+        let hybrid = tokio::fs::read(HYBRID_CONTROLLERS).await.is_ok_and(|list| !list.is_empty());
+        let lack = match hybrid && self.kind() == Some(RuntimeKind::Crun) {
+            true => Some("hybrid cgroups with controllers in the v2 half"),
+            false => self.report().await.linux.lack(host),
+        };
+        lack.map_or(Ok(()), |lack| {
+            let program = self.program.display();
+            Err(Error::failed_precondition(format!("{program} has no support for {lack}")))
+        })
+    }
+
     /// A command with the global flags and no input or output. With `log`, the runtime writes its
     /// messages to that file, for [`failure`](Self::failure) to read.
     pub fn command(&self, log: Option<&Path>) -> Command {
@@ -97,8 +154,7 @@ impl Runtime {
     /// The optional features that both this runtime and the kernel support. A runtime that is too
     /// old for the `features` command reports none.
     pub async fn features(&self) -> RuntimeHandlerFeatures {
-        let report = self.output(&["features"], &[]).await.unwrap_or_default();
-        let report: Features = cri_json::from_slice(&report).unwrap_or_default();
+        let report = self.report().await;
         let recursive = report.mount_options.iter().any(|option| option == "rro");
         let id_mapped = report.linux.mount_extensions.idmap.enabled;
         RuntimeHandlerFeatures::new()
@@ -138,11 +194,15 @@ impl Runtime {
     ///
     /// The runtime's failure.
     pub async fn delete(&self, id: &str) -> Result<bool> {
-        // Each of the runtimes keeps a container's state in a directory of this name.
-        if !tokio::fs::try_exists(self.root.join(id)).await? {
+        if !tokio::fs::try_exists(self.state_dir(id)).await? {
             return Ok(false);
         }
         self.output(&["delete", "--force", id], &[]).await.map(|_| true)
+    }
+
+    async fn report(&self) -> Features {
+        let report = self.output(&["features"], &[]).await.unwrap_or_default();
+        cri_json::from_slice(&report).unwrap_or_default()
     }
 
     async fn output(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
@@ -204,6 +264,33 @@ struct Features {
 #[serde(default, rename_all = "camelCase")]
 struct LinuxFeatures {
     mount_extensions: MountExtensions,
+    cgroup: CgroupFeatures,
+    seccomp: Support,
+    apparmor: Support,
+    selinux: Support,
+}
+
+impl LinuxFeatures {
+    /// The first thing that `host` needs and the runtime was built without.
+    fn lack(&self, host: &Host) -> Option<&'static str> {
+        let needs = [
+            ("id-mapped mounts", self.mount_extensions.idmap.enabled),
+            ("this cgroup version", if host.cgroup_v2 { self.cgroup.v2 } else { self.cgroup.v1 }),
+            ("the systemd cgroup driver", self.cgroup.systemd || !host.systemd_cgroup),
+            ("seccomp", self.seccomp.enabled),
+            ("AppArmor", self.apparmor.enabled || host.apparmor_profiles.is_none()),
+            ("SELinux", self.selinux.enabled || !host.selinux),
+        ];
+        needs.into_iter().find_map(|(need, met)| (!met).then_some(need))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CgroupFeatures {
+    v1: bool,
+    v2: bool,
+    systemd: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -216,4 +303,38 @@ struct MountExtensions {
 #[serde(default)]
 struct Support {
     enabled: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use cri_api::v1::CgroupDriver;
+
+    use super::*;
+
+    #[test]
+    fn a_script_or_a_link_to_another_program_may_be_a_wrapper() {
+        let dir = tempfile::tempdir().unwrap();
+        let kind = |name: &str| {
+            let program = dir.path().join(name);
+            Runtime { program, root: PathBuf::new(), systemd_cgroup: false }.kind()
+        };
+        fs::write(dir.path().join("crun"), b"\x7fELF").unwrap();
+        fs::write(dir.path().join("runc"), "#!/bin/sh").unwrap();
+        assert_eq!([kind("crun"), kind("runc")], [Some(RuntimeKind::Crun), None]);
+        fs::rename(dir.path().join("crun"), dir.path().join("nvidia")).unwrap();
+        std::os::unix::fs::symlink("nvidia", dir.path().join("crun")).unwrap();
+        assert_eq!(kind("crun"), None);
+    }
+
+    #[test]
+    fn a_build_without_systemd_suits_only_the_cgroupfs_driver() {
+        let report = r#"{"cgroup": {"v2": true, "systemd": false}, "seccomp": {"enabled": true},
+            "mountExtensions": {"idmap": {"enabled": true}}}"#;
+        let features: LinuxFeatures = serde_json::from_str(report).unwrap();
+        let host = Host::typical();
+        assert_eq!(features.lack(&host), Some("the systemd cgroup driver"));
+        assert_eq!(features.lack(&host.with_cgroup_driver(CgroupDriver::Cgroupfs)), None);
+    }
 }

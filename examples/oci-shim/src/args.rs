@@ -18,9 +18,10 @@ pub struct Args {
     /// writable layer.
     #[arg(long, value_name = "DIR")]
     pub root: PathBuf,
-    /// The default OCI runtime: a name on PATH, or a path.
-    #[arg(long, value_name = "PROGRAM", default_value = "runc")]
-    runtime: PathBuf,
+    /// The default OCI runtime: a name on PATH, or a path [default: crun if it works on this node,
+    /// else runc]
+    #[arg(long, value_name = "PROGRAM")]
+    runtime: Option<PathBuf>,
     /// A RuntimeClass handler and its OCI runtime. May be repeated.
     #[arg(long = "handler", value_name = "NAME=PATH", value_parser = parse_handler)]
     handlers: Vec<(String, PathBuf)>,
@@ -33,7 +34,7 @@ pub struct Args {
     /// Where the CNI network is configured.
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
     pub cni_conf_dir: PathBuf,
-    /// Where the CNI plugins are. Separate several folders with colons.
+    /// Where the CNI plugins are. Separate several directories with colons.
     #[arg(long, value_name = "DIR", default_value = "/opt/cni/bin")]
     pub cni_bin_dir: PathBuf,
     /// Who makes cgroups [default: systemd if it runs the node, else cgroupfs]
@@ -58,9 +59,10 @@ impl Args {
         })
     }
 
-    /// Every handler's program. The default runtime answers to no name and to its file name.
+    /// The program of each handler that the flags give. `--runtime` answers to no name and to its
+    /// file name.
     pub fn handlers(&self) -> Result<BTreeMap<String, PathBuf>> {
-        let mut all = BTreeMap::from([(String::new(), self.runtime.clone())]);
+        let mut all = BTreeMap::new();
         for (name, program) in &self.handlers {
             if all.insert(name.clone(), program.clone()).is_some() {
                 return Err(Error::invalid_argument(format!(
@@ -68,8 +70,11 @@ impl Args {
                 )));
             }
         }
-        let own_name = self.runtime.file_name().unwrap_or_default().to_string_lossy();
-        all.entry(own_name.into()).or_insert_with(|| self.runtime.clone());
+        if let Some(runtime) = &self.runtime {
+            all.insert(String::new(), runtime.clone());
+            let own_name = runtime.file_name().unwrap_or_default().to_string_lossy();
+            all.entry(own_name.into()).or_insert_with(|| runtime.clone());
+        }
         Ok(all)
     }
 }
@@ -107,7 +112,7 @@ mod tests {
     #[test]
     fn handlers_are_named_once() {
         assert_eq!(
-            handlers("--handler fast=/bin/crun").unwrap(),
+            handlers("--runtime runc --handler fast=/bin/crun").unwrap(),
             ["=runc", "fast=/bin/crun", "runc=runc"]
         );
         for flags in

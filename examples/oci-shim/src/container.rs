@@ -158,7 +158,7 @@ impl Containers {
         limits: &LinuxContainerResources,
     ) -> Result<()> {
         if container.state() == ContainerState::Running {
-            let runtime = &self.handlers.of(container.sandbox())?.runtime;
+            let runtime = Keeper::runtime_of(self.bundle(container.id()).dir()).await?;
             return runtime
                 .update(&self.host, container.id(), &container.resources(), limits)
                 .await;

@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 use cri_api::v1::{RuntimeHandler, RuntimeHandlerFeatures};
 use cri_api::{Error, Result};
 use cri_server_kit::backend::Sandbox;
-use cri_server_kit::oci::{Host, Runtime};
+use cri_server_kit::oci::{Host, Runtime, RuntimeKind};
 
-pub struct Handlers(BTreeMap<String, Handler>);
+pub struct Handlers {
+    by_name: BTreeMap<String, Handler>,
+    /// The default handler's other runtime, which may still have containers of an earlier shim.
+    former_default: Option<Runtime>,
+}
 
 pub struct Handler {
     pub runtime: Runtime,
@@ -16,29 +20,55 @@ pub struct Handler {
 }
 
 impl Handlers {
-    /// Each runtime keeps its state in a directory of its own in `volatile`.
+    /// Each runtime keeps its state in a directory of its own in `volatile`. If `programs` has no
+    /// default handler, one is chosen, and also answers to its name, as does runc.
     pub async fn find(
         programs: BTreeMap<String, PathBuf>,
         volatile: &Path,
         host: &Host,
     ) -> Result<Self> {
-        let mut handlers = BTreeMap::new();
+        let find = |name: &str, program: &Path| {
+            Runtime::find(program, volatile.join(format!("runtime-{name}")), host)
+        };
+        let mut runtimes = BTreeMap::new();
         for (name, program) in programs {
-            let runtime = Runtime::find(program, volatile.join(format!("runtime-{name}")), host)?;
-            handlers.insert(name, Handler { features: runtime.features().await, runtime });
+            runtimes.insert(name.clone(), find(&name, &program)?);
         }
-        Ok(Self(handlers))
+        // The default handler's own directory holds runc's state on a node that has been upgraded,
+        // so crun gets another. No handler's name has an `@`.
+        let mut former_default = find("@crun", "crun".as_ref()).ok();
+        if !runtimes.contains_key("") {
+            let runc = find("", "runc".as_ref());
+            let default = match former_default.clone() {
+                Some(crun) if prefers(&crun, runc.as_ref().ok(), host).await => {
+                    runtimes.entry("crun".into()).or_insert(find("crun", crun.program())?);
+                    former_default = runc.ok();
+                    crun
+                }
+                _ => runc?,
+            };
+            tracing::info!(program = %default.program().display(), "the default OCI runtime");
+            runtimes.insert(String::new(), default);
+            if let Ok(runc) = find("runc", "runc".as_ref()) {
+                runtimes.entry("runc".into()).or_insert(runc);
+            }
+        }
+        let mut by_name = BTreeMap::new();
+        for (name, runtime) in runtimes {
+            by_name.insert(name, Handler { features: runtime.features().await, runtime });
+        }
+        Ok(Self { by_name, former_default })
     }
 
     pub fn of(&self, sandbox: &Sandbox) -> Result<&Handler> {
         let name = sandbox.runtime_handler();
-        self.0.get(name).ok_or_else(|| {
+        self.by_name.get(name).ok_or_else(|| {
             Error::failed_precondition(format!("the handler {name:?} is no longer configured"))
         })
     }
 
     pub fn describe(&self) -> impl Iterator<Item = RuntimeHandler> {
-        self.0.iter().map(|(name, handler)| {
+        self.by_name.iter().map(|(name, handler)| {
             RuntimeHandler::new().with_name(name).with_features(handler.features.clone())
         })
     }
@@ -46,11 +76,24 @@ impl Handlers {
     /// Kills a container that an OCI runtime still has although the keeper does not run it, which
     /// happens when its record is lost or damaged. Returns whether there was one.
     pub async fn delete_stray(&self, id: &str) -> Result<bool> {
-        for handler in self.0.values() {
-            if handler.runtime.delete(id).await? {
+        let current = self.by_name.values().map(|handler| &handler.runtime);
+        for runtime in current.chain(&self.former_default).collect::<Vec<_>>() {
+            if runtime.delete(id).await? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
+
+/// Whether to run containers with crun, which is the faster.
+async fn prefers(crun: &Runtime, runc: Option<&Runtime>, host: &Host) -> bool {
+    let verdict = match runc {
+        // Whoever installed the wrapper expects it to see every container.
+        Some(runc) if runc.kind() != Some(RuntimeKind::Runc) => {
+            Err(Error::failed_precondition("the runc on PATH is a wrapper"))
+        }
+        _ => crun.check(host).await,
+    };
+    verdict.inspect_err(|error| tracing::info!(%error, "not using crun by default")).is_ok()
 }

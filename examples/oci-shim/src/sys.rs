@@ -2,11 +2,17 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 use tokio::io::unix::AsyncFd;
+
+/// A process that a signal ended has this plus the signal's number as its exit code.
+pub const SIGNALLED: i32 = 128;
 
 /// Moves the calling thread into new namespaces.
 pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
@@ -31,12 +37,17 @@ pub fn loopback_up() -> io::Result<()> {
 
 /// Makes a detached mount show its files' owners as `userns` maps them.
 pub fn map_ids(mount: BorrowedFd<'_>, userns: BorrowedFd<'_>) -> io::Result<()> {
-    let attributes = libc::mount_attr {
-        attr_set: libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_RDONLY,
-        attr_clr: 0,
-        propagation: 0,
-        userns_fd: userns.as_raw_fd() as u64,
-    };
+    let attr_set = libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_RDONLY;
+    mount_setattr(mount, attr_set, userns.as_raw_fd() as u64)
+}
+
+/// Makes a detached mount read-only.
+pub fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
+    mount_setattr(mount, libc::MOUNT_ATTR_RDONLY, 0)
+}
+
+fn mount_setattr(mount: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> io::Result<()> {
+    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
     let fd = mount.as_raw_fd();
     let size = size_of_val(&attributes);
     // SAFETY: the call reads an empty C string and `size` bytes of `attributes`, which outlive it.
@@ -59,6 +70,99 @@ pub fn send_signal(pidfd: BorrowedFd<'_>, signal: i32) -> io::Result<()> {
     check(unsafe {
         libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), signal, no_info, 0)
     })
+}
+
+/// Returns the child's pid, or `None` in the child. The process must have only one thread.
+pub fn fork() -> io::Result<Option<u32>> {
+    // SAFETY: with no other thread, no lock is held that the child could wait for.
+    let pid = unsafe { libc::fork() };
+    check(pid.into()).map(|()| (pid > 0).then_some(pid.cast_unsigned()))
+}
+
+/// A child that has ended, and its exit code or 128 plus the signal. It is left unreaped.
+pub fn peek_ended_child() -> Option<(Pid, i32)> {
+    // SAFETY: all zeros is a valid `siginfo_t`. `waitid` writes one, with the fields of `SIGCHLD`.
+    let (pid, how, status) = unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &raw mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT);
+        (info.si_pid(), info.si_code, info.si_status())
+    };
+    Some((Pid::from_raw(pid)?, if how == libc::CLD_EXITED { status } else { SIGNALLED + status }))
+}
+
+/// The exit code of a process that its parent has reaped. Linux tells it from 6.15.
+pub fn exit_code_of_reaped(pidfd: BorrowedFd<'_>) -> Option<i32> {
+    // SAFETY: all zeros is a valid `pidfd_info`.
+    let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
+    info.mask = libc::PIDFD_INFO_EXIT.into();
+    // SAFETY: the call reads and writes one `pidfd_info`, which outlives it.
+    check(unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) }.into())
+        .ok()?;
+    let status = ExitStatus::from_raw(info.exit_code);
+    let code = status.code().or_else(|| Some(SIGNALLED + status.signal()?));
+    code.filter(|_| info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0)
+}
+
+/// A descriptor that is readable after a `SIGCHLD`. The signal is blocked while this lives.
+pub struct ChildSignals(OwnedFd);
+
+impl ChildSignals {
+    pub fn block() -> io::Result<Self> {
+        let set = mask_child_signal(libc::SIG_BLOCK);
+        // SAFETY: the call reads one `sigset_t`, which outlives it.
+        let fd =
+            unsafe { libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) };
+        check(fd.into())?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(fd) }))
+    }
+
+    /// Waits for the signal, or until `other` is readable. It may return early.
+    pub fn wait(&self, other: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let fds = [self.0.as_raw_fd(), other.map_or(-1, |fd| fd.as_raw_fd())];
+        let mut fds = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        // SAFETY: the call writes to two `pollfd`s, which outlive it. It skips a negative `fd`.
+        let polled = check(unsafe { libc::poll(fds.as_mut_ptr(), 2, -1) }.into());
+        let _ = rustix::io::read(&self.0, &mut [0; size_of::<libc::signalfd_siginfo>()]);
+        match polled {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(()),
+            polled => polled,
+        }
+    }
+}
+
+impl Drop for ChildSignals {
+    fn drop(&mut self) {
+        mask_child_signal(libc::SIG_UNBLOCK);
+    }
+}
+
+fn mask_child_signal(how: libc::c_int) -> libc::sigset_t {
+    // SAFETY: all zeros is the empty `sigset_t`, and the calls touch only that one.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigaddset(&raw mut set, libc::SIGCHLD);
+        libc::sigprocmask(how, &raw const set, std::ptr::null_mut());
+        set
+    }
+}
+
+/// Makes all threads allocate from one heap. glibc otherwise gives each its own, and keeps them.
+pub fn share_one_heap() {
+    // SAFETY: `mallopt` only changes a setting.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+/// Gives the heap's free pages back to the kernel.
+pub fn trim_heap() {
+    // SAFETY: `malloc_trim` touches only free memory.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// Lets the executor wait for `fd`.

@@ -8,7 +8,7 @@ pub async fn keeper_pid() -> u32 {
 }
 
 /// One line for each trace of a pod, so nothing on a clean node. A line starts with its kind:
-/// `process`, `namespace`, `mount`, `veth`, `cgroup`, `lease` or `state`.
+/// `process`, `descriptor`, `namespace`, `mount`, `veth`, `cgroup`, `lease` or `state`.
 pub async fn oci_shim_leftovers() -> String {
     let keeper = keeper_pid().await;
     sh(&format!(
@@ -16,6 +16,10 @@ pub async fn oci_shim_leftovers() -> String {
         root=$(realpath {SCRATCH}/oci-shim)
         kind() {{ sed "s/^/$1: /"; }}
         ps --no-headers -o stat,args --ppid {keeper} | kind process
+        for guardian in $(pgrep --exact oci-guardian --runstates R,S,D); do
+            ps --no-headers -o stat,comm --ppid $guardian | grep -v oci-keeper | kind process
+            find /proc/$guardian/fd -lname '/memfd:spool*' | kind descriptor
+        done
         for process in /proc/[0-9]*; do
             # In the guest, systemd gives some of its services a mount namespace too.
             grep -qs '^0::/system.slice/systemd-' $process/cgroup && continue
@@ -31,7 +35,7 @@ pub async fn oci_shim_leftovers() -> String {
         find /sys/fs/cgroup -name 'oci-shim-*.scope' | kind cgroup
         find /var/lib/cni -name '10.88.*' | kind lease
         find $root/{{pods,bundles,cni,images/leases,sandboxes,containers}} \
-            /run/oci-shim/*/{{scratch,runtime-*}} -mindepth 1 -maxdepth 1 ! -name .cache | kind state
+            /run/oci-shim/*/{{scratch,exits,runtime-*}} -mindepth 1 -maxdepth 1 ! -name .cache | kind state
         find $root/records -regextype egrep -regex '.*[0-9a-f]{{64}}.*' | kind state
         true"#
     ))

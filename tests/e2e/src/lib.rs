@@ -8,6 +8,7 @@ mod critest;
 mod csi;
 mod daemon;
 mod leftovers;
+mod oci_runtime;
 mod registry;
 mod wait;
 
@@ -16,6 +17,7 @@ pub use critest::{Critest, critest};
 pub use csi::{HostPathDriver, bind_claim};
 pub use daemon::{Containerd, Daemon};
 pub use leftovers::{keeper_pid, oci_shim_leftovers};
+pub use oci_runtime::{hide_cgroup_v2, oci_runtime_of};
 pub use registry::{digest, has_image, push_image};
 pub use wait::{eventually, eventually_within};
 

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -17,7 +18,7 @@ use tokio::net::UnixStream;
 
 /// Above the largest exec command that a CRI request can carry.
 const MAX_MESSAGE: usize = 32 << 20;
-const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(3));
+const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// Each message is a big-endian `u32` length and then that many bytes of JSON. Descriptors travel
 /// with the first bytes.
@@ -27,15 +28,8 @@ impl Channel {
     pub async fn send(&mut self, message: &impl Serialize, fds: &[OwnedFd]) -> io::Result<()> {
         let text = serde_json::to_vec(message)?;
         let frame = [&(text.len() as u32).to_be_bytes()[..], &text].concat();
-        let send = || {
-            let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-            let mut space = [MaybeUninit::uninit(); FD_SPACE];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            if !fds.is_empty() {
-                control.push(SendAncillaryMessage::ScmRights(&fds));
-            }
-            Ok(sendmsg(&self.0, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)?)
-        };
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+        let send = || send_with_fds(self.0.as_fd(), &frame, &fds);
         let sent = self.0.async_io(Interest::WRITABLE, send).await?;
         self.0.write_all(&frame[sent..]).await
     }
@@ -74,20 +68,46 @@ pub async fn receive_fds(
     socket: &UnixStream,
     buffer: &mut [u8],
 ) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let receive = || {
-        let mut space = [MaybeUninit::uninit(); FD_SPACE];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let message =
-            recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-        let mut fds = Vec::new();
-        for part in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(rights) = part {
-                fds.extend(rights);
-            }
+    socket
+        .async_io(Interest::READABLE, || receive_with_fds(socket, buffer, RecvFlags::empty()))
+        .await
+}
+
+pub fn send_with_fds(
+    socket: BorrowedFd<'_>,
+    bytes: &[u8],
+    fds: &[BorrowedFd<'_>],
+) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); FD_SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(fds));
+    }
+    let bytes = [IoSlice::new(bytes)];
+    Ok(retry_on_intr(|| sendmsg(socket, &bytes, &mut control, SendFlags::NOSIGNAL))?)
+}
+
+pub fn receive_with_fds(
+    socket: impl AsFd,
+    buffer: &mut [u8],
+    flags: RecvFlags,
+) -> io::Result<(usize, Vec<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); FD_SPACE];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let flags = flags | RecvFlags::CMSG_CLOEXEC;
+    let message = recvmsg(socket, &mut [IoSliceMut::new(buffer)], &mut control, flags)?;
+    let mut fds = Vec::new();
+    for part in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(rights) = part {
+            fds.extend(rights);
         }
-        Ok((message.bytes, fds))
-    };
-    socket.async_io(Interest::READABLE, receive).await
+    }
+    Ok((message.bytes, fds))
+}
+
+/// A path that opens what `fd` refers to.
+pub fn path_of(fd: impl AsFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 /// An open directory, through which sockets in it get a short `/proc/PID/fd/N/NAME` address. A Unix

@@ -11,6 +11,7 @@ use std::time::Duration;
 use cri_api::v1::Signal;
 use cri_api::{Error, ErrorKind, Result, async_trait};
 use cri_server_kit::backend::{Adopted, ExecSpec, Exit, Process, Spawned, Stdio};
+use cri_server_kit::oci::Runtime;
 use serde::de::DeserializeOwned;
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
@@ -53,7 +54,23 @@ impl Keeper {
 
     pub async fn start(&self, launch: Launch) -> Result<Spawned> {
         let bundle = launch.bundle.clone();
-        Ok(self.spawned(bundle, self.ask(Request::Start(launch)).await?))
+        match self.ask(Request::Start(launch)).await {
+            // The keeper died. Asked about the container, the next one adopts it if the start was
+            // complete, and kills it otherwise.
+            Err(error) if error.kind() == ErrorKind::Unavailable => match self.adopt(&bundle).await
+            {
+                Ok(Adopted::Running(spawned)) => Ok(spawned),
+                _ => Err(error),
+            },
+            started => Ok(self.spawned(bundle, started?)),
+        }
+    }
+
+    /// The OCI runtime that started a container, which need not be its handler's any more.
+    pub async fn runtime_of(bundle: &Path) -> Result<Runtime> {
+        let record = Record::load(bundle).await?;
+        let record = record.ok_or_else(|| Error::internal("the container's record is missing"))?;
+        Ok(record.launch.runtime)
     }
 
     pub async fn adopt(&self, bundle: &Path) -> Result<Adopted> {

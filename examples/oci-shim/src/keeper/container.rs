@@ -7,11 +7,13 @@ use std::time::SystemTime;
 
 use cri_api::log::Stream;
 use cri_api::{Error, Result};
+use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use super::launch::{Launcher, StdioOptions, Streams};
+use super::guardian::Guardian;
+use super::launch::{Launcher, Streams};
 use super::oom::{OomCounters, OomWatch};
 use super::output::Output;
 use super::pipe::{self, Pipe};
@@ -26,205 +28,220 @@ const STDIN_QUEUE: usize = 16;
 /// The exit code of a container that could not start: containerd's `errorStartExitCode`.
 const START_ERROR: i32 = 128;
 
+/// What all of the keeper's containers share.
+pub struct Context {
+    pub launcher: Launcher,
+    pub oom: OomCounters,
+    pub guardian: Guardian,
+}
+
 pub struct Running {
-    pub launch: Launch,
+    /// As it was at the start.
+    pub record: Record,
     pub started: Started,
     pub output: Output,
+    /// Absent if the process has been reaped already.
     pidfd: Option<OwnedFd>,
     terminal: Option<OwnedFd>,
-    stdin_clients: mpsc::Sender<UnixStream>,
+    stdin_clients: Option<mpsc::Sender<UnixStream>>,
     ended: watch::Sender<Option<Ended>>,
 }
 
 /// The parts of a running container that only its supervising task touches.
 pub struct Supervision {
-    record: Record,
     /// Absent for a container that an earlier keeper started.
     code: Option<ExitCode>,
     oom: OomWatch,
+    /// Whether the kernel ends the container's other processes with its first one.
+    owns_pid_namespace: bool,
+    outputs: [Option<OwnedFd>; 2],
+    stdin: Option<(OwnedFd, mpsc::Receiver<UnixStream>)>,
+}
+
+/// What it takes to supervise a process, whether it was started or adopted.
+struct Parts {
+    started: Started,
+    pidfd: Option<OwnedFd>,
+    code: Option<ExitCode>,
+    oom: OomWatch,
+    output: Output,
+    /// Stdout, stderr and stdin.
     pipes: [Option<OwnedFd>; 3],
-    stdin_clients: mpsc::Receiver<UnixStream>,
 }
 
 /// Starts a container. If that fails, it is on record as ended.
-pub async fn start(
-    launcher: &Launcher,
-    oom: &OomCounters,
-    launch: Launch,
-) -> Result<(Running, Supervision)> {
+pub async fn start(context: &Context, launch: Launch) -> Result<(Running, Supervision)> {
     let mut record = Record::new(launch.clone());
     record.save().await?;
-    let oom = oom.watch(&launch.cgroup);
+    let oom = context.oom.watch(&launch.cgroup);
     let attempt = async {
-        let output = Output::open(launch.log.clone()).await?;
-        // `create` and `start`, not `run`: wrappers such as NVIDIA's edit the spec only when they
-        // see `create`.
-        let verb = ["create".as_ref(), "--bundle".as_ref(), launch.bundle.as_os_str()];
-        let stdio = StdioOptions { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
-        let launched =
-            launcher.call(&launch.runtime).await?.launch(&verb, &launch.id, stdio).await?;
-        let (terminal, pipes) = match launched.streams {
-            Streams::Pipes { stdout, stderr, stdin } => (None, [Some(stdout), Some(stderr), stdin]),
+        let output = Output::open(launch.log.clone(), [None, None]).await?;
+        let note = context.guardian.exits.of(&launch.bundle);
+        let launched = context.launcher.run(&launch, note).await?;
+        let pipes = match launched.streams {
+            Streams::Pipes { stdout, stderr, stdin } => [Some(stdout), Some(stderr), stdin],
             Streams::Terminal(master) => {
-                let pipes = [
-                    Some(master.try_clone()?),
-                    None,
-                    launch.stdin.then(|| master.try_clone()).transpose()?,
-                ];
-                (Some(master), pipes)
+                let stdin = launch.stdin.then(|| master.try_clone()).transpose()?;
+                [Some(master), None, stdin]
             }
         };
         let started = Started { pid: launched.pid, at: SystemTime::now() };
-        let process = Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]);
-        launcher.call(&launch.runtime).await?.start(&launch.id).await?;
-        // The process is recorded only after `start`. If the keeper died before that, the next one
-        // would adopt a process that waits for `start` for ever.
-        record.process = Some(process);
+        record.process = Some(Process::new(started, [pipes[0].as_ref(), pipes[1].as_ref()]));
+        let code = Some(launched.code);
+        let parts = Parts { started, pidfd: launched.pidfd, code, oom, output, pipes };
+        let supervised = assemble(context, record.clone(), parts)?;
         record.save().await?;
-        let (running, stdin_clients) =
-            Running::new(launch, started, output, launched.pidfd, terminal);
-        Ok((
-            running,
-            Supervision {
-                record: record.clone(),
-                code: Some(launched.code),
-                oom,
-                pipes,
-                stdin_clients,
-            },
-        ))
+        Ok(supervised)
     };
     let outcome: Result<_> = attempt.await;
     if let Err(error) = &outcome {
-        record_exit(launcher, &mut record, Some(START_ERROR), error.message()).await;
+        record.process = None;
+        record_exit(context, &mut record, Some(START_ERROR), error.message()).await;
     }
     outcome
 }
 
-/// Takes over from a keeper that died, if the container still runs. Otherwise records its end.
+/// Takes over from a keeper that died, if the container still runs or has left output. Otherwise
+/// records its end.
 pub async fn adopt(
-    launcher: &Launcher,
-    oom: &OomCounters,
+    context: &Context,
     record: &mut Record,
 ) -> Result<Option<(Running, Supervision)>> {
-    let Some((pidfd, process)) =
-        record.process.as_ref().and_then(|process| Some((process.find()?, process)))
-    else {
-        record_exit(launcher, record, None, "the container ended while nothing watched it").await;
+    let launch = &record.launch;
+    let Some(process) = &record.process else {
+        context.launcher.wait_for_orphaned_call(launch).await;
+        record_exit(context, record, None, "the keeper ended while it started the container").await;
         return Ok(None);
     };
-    let launch = record.launch.clone();
-    let [stdout, stderr] = process.reopen_pipes();
-    let output = Output::open(launch.log.clone())
-        .await
-        .inspect_err(|error| tracing::warn!(%error, "not logging"));
-    let oom = oom.watch(&launch.cgroup);
-    let (running, stdin_clients) =
-        Running::new(launch, process.started, output.unwrap_or_default(), Some(pidfd), None);
-    Ok(Some((
-        running,
-        Supervision {
-            record: record.clone(),
-            code: None,
-            oom,
-            pipes: [stdout, stderr, None],
-            stdin_clients,
-        },
-    )))
+    let pidfd = process.find();
+    let (pipes, spools) = match context.guardian.take_inherited(&launch.bundle) {
+        Some([stdout, stderr, stdin, spools @ ..]) => ([stdout, stderr, stdin], spools),
+        None if pidfd.is_some() => {
+            let [stdout, stderr] = process.reopen_pipes();
+            ([stdout, stderr, None], [None, None])
+        }
+        None => {
+            let code = context.guardian.exits.of(&launch.bundle).read();
+            let lost = "the container ended while nothing watched it";
+            record_exit(context, record, code, code.map_or(lost, |_| "")).await;
+            return Ok(None);
+        }
+    };
+    let output = Output::open(launch.log.clone(), spools).await;
+    let output = output.inspect_err(|error| tracing::warn!(%error, "not logging"));
+    let output = output.unwrap_or_default();
+    let oom = context.oom.watch(&launch.cgroup);
+    let parts = Parts { started: process.started, pidfd, code: None, oom, output, pipes };
+    assemble(context, record.clone(), parts).map(Some)
 }
 
-async fn record_exit(launcher: &Launcher, record: &mut Record, code: Option<i32>, message: &str) {
+/// Also gives the guardian its copies of the descriptors.
+fn assemble(context: &Context, record: Record, parts: Parts) -> Result<(Running, Supervision)> {
+    let Parts { started, pidfd, code, oom, output, pipes } = parts;
+    let [stdout_spool, stderr_spool] = output.spools();
+    let [stdout, stderr, stdin] = pipes.each_ref().map(|pipe| pipe.as_ref().map(AsFd::as_fd));
+    let held = [stdout, stderr, stdin, stdout_spool, stderr_spool];
+    context.guardian.hold(&record.launch.bundle, started.pid, held);
+
+    let terminal = stdout.filter(|_| record.launch.tty).map(|fd| fd.try_clone_to_owned());
+    let terminal = terminal.transpose()?;
+    let owns_pid_namespace = pidfd.is_some() && is_init(started.pid);
+    let [stdout, stderr, stdin] = pipes;
+    let (stdin_clients, queue) = stdin.is_some().then(|| mpsc::channel(STDIN_QUEUE)).unzip();
+    let ended = watch::Sender::new(None);
+    let outputs = [stdout, stderr];
+    Ok((
+        Running { record, started, output, pidfd, terminal, stdin_clients, ended },
+        Supervision { code, oom, owns_pid_namespace, outputs, stdin: stdin.zip(queue) },
+    ))
+}
+
+/// Whether a process is the first of its PID namespace.
+fn is_init(pid: u32) -> bool {
+    let status = std::fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let mut lines = status.split(|byte| *byte == b'\n');
+    lines.any(|line| line.starts_with(b"NSpid:") && line.ends_with(b"\t1"))
+}
+
+async fn record_exit(context: &Context, record: &mut Record, code: Option<i32>, message: &str) {
     record.end(code, message);
-    warn(&record.launch.id.clone(), release(launcher, record).await);
+    warn(&record.launch.id.clone(), release(context, record).await);
     warn(&record.launch.id, record.save().await);
+    context.guardian.release(&record.launch.bundle);
 }
 
 /// Has the runtime kill what is left in the container's cgroup, and remove it.
-pub async fn release(launcher: &Launcher, record: &mut Record) -> Result<()> {
+pub async fn release(context: &Context, record: &mut Record) -> Result<()> {
     if !record.released {
-        launcher.call(&record.launch.runtime).await?.delete(&record.launch.id).await?;
+        Box::pin(context.launcher.delete(&record.launch)).await?;
         record.released = true;
     }
     Ok(())
 }
 
-fn warn(container: &str, outcome: Result<()>) {
+pub fn warn(container: &str, outcome: Result<()>) {
     if let Err(error) = outcome {
         tracing::warn!(container, %error);
     }
 }
 
 impl Running {
-    fn new(
-        launch: Launch,
-        started: Started,
-        output: Output,
-        pidfd: Option<OwnedFd>,
-        terminal: Option<OwnedFd>,
-    ) -> (Self, mpsc::Receiver<UnixStream>) {
-        let (stdin_clients, queue) = mpsc::channel(STDIN_QUEUE);
-        (
-            Self {
-                launch,
-                started,
-                output,
-                pidfd,
-                terminal,
-                stdin_clients,
-                ended: watch::Sender::new(None),
-            },
-            queue,
-        )
+    /// Runs until all of the container's processes have ended and its log is complete.
+    pub async fn supervise(&self, context: &Context, parts: Supervision) -> Record {
+        let ended = catch_panic(self.follow(context, parts).map(Ok)).await;
+        ended.unwrap_or_else(|_| {
+            // `follow` panicked, so nothing reads the container's output any more. The container is
+            // killed, and the kubelet restarts it.
+            let _ = self.signal(libc::SIGKILL);
+            let mut record = self.record.clone();
+            record.end(None, "the keeper failed while it ran the container");
+            record
+        })
     }
 
-    /// Runs until the container has ended, its log is complete and its cgroup is gone.
-    pub async fn supervise(&self, launcher: &Launcher, parts: Supervision) -> Record {
-        let mut at_start = parts.record.clone();
-        if let Ok(ended) = catch_panic(async { Ok(self.follow(launcher, parts).await) }).await {
-            return ended;
-        }
-        // `follow` panicked, so nothing reads the container's output any more. The container is
-        // killed, and the kubelet restarts it.
-        let _ = self.signal(libc::SIGKILL);
-        at_start.end(None, "the keeper failed while it ran the container");
-        at_start
-    }
-
-    async fn follow(&self, launcher: &Launcher, parts: Supervision) -> Record {
-        let Supervision { mut record, code, oom, pipes, stdin_clients } = parts;
-        let [stdout, stderr, stdin] = pipes.map(|fd| Pipe::new(fd?).ok());
-        let feeder =
-            stdin.map(|stdin| tokio::spawn(feed(stdin, stdin_clients, self.launch.stdin_once)));
+    async fn follow(&self, context: &Context, parts: Supervision) -> Record {
+        let Supervision { code, oom, owns_pid_namespace, outputs, stdin } = parts;
+        let launch = &self.record.launch;
+        let [stdout, stderr] = outputs.map(|fd| Pipe::new(fd?).ok());
         let gone = watch::Sender::new(false);
         let exit = async {
             let code = match code {
                 Some(code) => code.await.ok(),
-                None => self.wait_for_adopted().await.ok().and(None),
+                None => Box::pin(self.wait_for_adopted(context)).await,
             };
-            let message =
-                if code.is_none() { "the exit code was lost with the previous keeper" } else { "" };
-            let started_at = Some(self.started.at);
-            let at = SystemTime::now();
-            let ended = Ended {
-                code,
-                oom_killed: oom.oom_killed(),
-                started_at,
-                at,
-                message: message.into(),
-            };
-            warn(&self.launch.id, release(launcher, &mut record).await);
+            let mut record = Box::new(self.record.clone());
+            record
+                .end(code, code.map_or("the exit code was lost with the previous keeper", |_| ""));
+            if let Some(ended) = &mut record.ended {
+                ended.oom_killed = oom.oom_killed();
+            }
+            // In a shared PID namespace it takes the runtime to kill the other processes. Otherwise
+            // the exit is reported first.
+            if !owns_pid_namespace {
+                warn(&launch.id, release(context, &mut record).await);
+            }
             gone.send_replace(true);
-            ended
+            record
         };
-        let (ended, (), ()) = tokio::join!(
-            exit,
-            self.output.pump(Stream::Stdout, stdout, gone.subscribe()),
-            self.output.pump(Stream::Stderr, stderr, gone.subscribe()),
-        );
+        let input = async {
+            if let Some((stdin, clients)) = stdin {
+                if let Ok(stdin) = Pipe::new(stdin) {
+                    Box::pin(feed(stdin, clients, launch.stdin_once)).await;
+                }
+                context.guardian.close_stdin(&launch.bundle);
+            }
+            std::future::pending().await
+        };
+        let (record, (), ()) = tokio::select! {
+            all = futures::future::join3(
+                exit,
+                self.output.pump(Stream::Stdout, stdout, gone.subscribe()),
+                self.output.pump(Stream::Stderr, stderr, gone.subscribe()),
+            ) => all,
+            never = input => never,
+        };
         self.output.finish().await;
-        feeder.inspect(|feeder| feeder.abort());
-        record.ended = Some(ended);
-        record
+        *record
     }
 
     pub fn announce(&self, ended: Option<Ended>) {
@@ -271,15 +288,18 @@ impl Running {
         if stdin {
             // This fails if the container has no stdin. The client's writes then fail, but it still
             // gets the output.
-            let _ = self.stdin_clients.try_send(connect()?);
+            let socket = connect()?;
+            let _ = self.stdin_clients.as_ref().map(|clients| clients.try_send(socket));
         }
         Ok(theirs)
     }
 
-    /// Waits for the exit of an adopted process. It is not our child, so there is no exit code.
-    async fn wait_for_adopted(&self) -> io::Result<()> {
-        let Some(pidfd) = &self.pidfd else { return Ok(()) };
-        sys::watch(pidfd.try_clone()?)?.readable().await.map(drop)
+    async fn wait_for_adopted(&self, context: &Context) -> Option<i32> {
+        let note = context.guardian.exits.of(&self.record.launch.bundle);
+        match &self.pidfd {
+            Some(pidfd) => note.wait(pidfd).await,
+            None => note.read(),
+        }
     }
 }
 

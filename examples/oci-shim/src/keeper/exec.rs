@@ -17,14 +17,10 @@ use crate::error::Cannot;
 const STDOUT_CAPACITY: usize = 1 << 20;
 
 pub async fn start(launcher: &Launcher, launch: &Launch, exec: &ExecSpec) -> Result<Launched> {
-    let call = launcher.call(&launch.runtime).await?;
     let process = oci::exec_process(&oci::read_spec(&launch.bundle).await?, exec)?;
-    let file = call.file("process.json");
-    let text = serde_json::to_vec(&process).cannot_at("encode", &file)?;
-    tokio::fs::write(&file, text).await.cannot_at("write", &file)?;
-    let verb = ["exec".as_ref(), "--detach".as_ref(), "--process".as_ref(), file.as_os_str()];
+    let process = serde_json::to_vec(&process).cannot("encode the process")?;
     let stdio = StdioOptions { tty: exec.tty, stdin: exec.stdin, outlives_reader: false };
-    call.launch(&verb, &launch.id, stdio).await
+    launcher.exec(launch, &process, stdio).await
 }
 
 /// Hands the streams over and reports the exit. Kills the process if the shim hangs up first.

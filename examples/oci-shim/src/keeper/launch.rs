@@ -4,26 +4,39 @@
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use cri_api::{Error, Result};
-use cri_server_kit::oci::Runtime;
+use cri_server_kit::oci::{Runtime, RuntimeKind};
 use examples_common::unblock;
 use rustix::fs::{Mode, fchmod};
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
-use tempfile::TempDir;
+use rustix::process::{Pid, PidfdFlags, Signal, getsid, kill_process, pidfd_open};
 use tokio::net::UnixListener;
 
-use super::channel::{SocketDir, receive_fds};
+use super::channel::{SocketDir, path_of, receive_fds};
+use super::exits::ExitNote;
+use super::protocol::Launch;
+use super::read_only::ReadOnlyPrograms;
 use super::reaper::{ExitCode, Reaper};
 use crate::error::Cannot;
 
 /// A call of the runtime takes milliseconds. One that hangs, as on a dead NFS mount, is killed.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(240);
+/// How often, and how many times, to look whether an earlier keeper's call has ended.
+const ORPHAN_POLL: Duration = Duration::from_millis(20);
+const ORPHAN_POLLS: u32 = 1500;
+
+/// The extensions of the files that a call may have.
+const LOG: &str = "log";
+const PID: &str = "pid";
+const PROCESS: &str = "json";
+const CONSOLE: &str = "tty";
 
 #[derive(Clone, Copy)]
 pub struct StdioOptions {
@@ -51,58 +64,125 @@ pub struct Launched {
 pub struct Launcher {
     reaper: Arc<Reaper>,
     scratch: PathBuf,
+    execs: AtomicU64,
+    read_only: ReadOnlyPrograms,
 }
 
-/// One call of the runtime, with a directory for the files that it reads and writes.
-pub struct Call<'a> {
-    runtime: &'a Runtime,
-    reaper: &'a Reaper,
-    scratch: TempDir,
+/// Calls of the runtime for one container or exec, and the files that it reads and writes.
+struct Call<'a> {
+    launcher: &'a Launcher,
+    launch: &'a Launch,
+    kind: Option<RuntimeKind>,
+    /// crun on a read-only mount.
+    program: Option<Arc<OwnedFd>>,
+    /// The files' path, less the extension.
+    stem: PathBuf,
 }
 
 impl Launcher {
-    /// `scratch` should be in memory, so that containers can be stopped on a full disk.
+    /// `scratch` must be in memory, so that using it never blocks, and so that containers can be
+    /// stopped on a full disk.
     pub fn start(scratch: PathBuf) -> io::Result<Self> {
         cri_fs::remove_all(&scratch)?;
         fs::create_dir(&scratch)?;
-        Ok(Self { reaper: Reaper::start()?, scratch })
+        let reaper = Reaper::start()?;
+        Ok(Self { reaper, scratch, execs: 0.into(), read_only: ReadOnlyPrograms::default() })
     }
 
-    pub async fn call<'a>(&'a self, runtime: &'a Runtime) -> Result<Call<'a>> {
-        let dir = self.scratch.clone();
-        let scratch =
-            unblock(move || TempDir::new_in(&dir).cannot_at("make a folder in", &dir)).await?;
-        Ok(Call { runtime, reaper: &self.reaper, scratch })
+    /// Starts a container. Its exit code goes to `note` before it is reaped.
+    pub async fn run(&self, launch: &Launch, note: ExitNote) -> Result<Launched> {
+        let call = self.call(launch, &launch.id);
+        let stdio = StdioOptions { tty: launch.tty, stdin: launch.stdin, outlives_reader: true };
+        let bundle = launch.bundle.as_os_str();
+        if call.kind.is_some() {
+            let verb = ["run".as_ref(), "--detach".as_ref(), "--bundle".as_ref(), bundle];
+            return call.launch(&verb, stdio, Some(note)).await;
+        }
+        // Wrappers such as NVIDIA's edit the spec only when they see `create`.
+        let verb = ["create".as_ref(), "--bundle".as_ref(), bundle];
+        let launched = call.launch(&verb, stdio, Some(note)).await?;
+        call.run_verb(&["start"]).await?;
+        Ok(launched)
+    }
+
+    /// Starts a command in a container. `process` is its part of a spec, as JSON.
+    pub async fn exec(
+        &self,
+        launch: &Launch,
+        process: &[u8],
+        stdio: StdioOptions,
+    ) -> Result<Launched> {
+        // With the keeper's pid, because a call of an earlier keeper may still write its files.
+        let name =
+            format!("exec-{}-{}", std::process::id(), self.execs.fetch_add(1, Ordering::Relaxed));
+        let call = self.call(launch, &name);
+        let file = call.file(PROCESS);
+        fs::write(&file, process).cannot_at("write", &file)?;
+        let verb = ["exec".as_ref(), "--detach".as_ref(), "--process".as_ref(), file.as_os_str()];
+        call.launch(&verb, stdio, None).await
+    }
+
+    /// Has the runtime kill what is left in a container's cgroup, and remove it.
+    pub async fn delete(&self, launch: &Launch) -> Result<()> {
+        let call = self.call(launch, &launch.id);
+        if !launch.runtime.state_dir(&launch.id).exists() {
+            return Ok(());
+        }
+        call.run_verb(&["delete", "--force"]).await
+    }
+
+    /// Waits for the runtime that an earlier keeper called to start a container. If that were
+    /// deleted first, the runtime could still start it afterwards.
+    pub async fn wait_for_orphaned_call(&self, launch: &Launch) {
+        let log = self.scratch.join(&launch.id).with_added_extension(LOG);
+        for _ in 0..ORPHAN_POLLS {
+            let log = log.clone();
+            if !unblock(move || Ok(is_called_with(&log)?)).await.unwrap_or(false) {
+                return;
+            }
+            tokio::time::sleep(ORPHAN_POLL).await;
+        }
+    }
+
+    fn call<'a>(&'a self, launch: &'a Launch, name: &str) -> Call<'a> {
+        let kind = launch.runtime.kind();
+        let program = match kind {
+            Some(RuntimeKind::Crun) => self.read_only.open(launch.runtime.program()).ok(),
+            _ => None,
+        };
+        Call { launcher: self, launch, kind, program, stem: self.scratch.join(name) }
     }
 }
 
 impl Call<'_> {
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.scratch.path().join(name)
+    fn file(&self, extension: &str) -> PathBuf {
+        self.stem.with_added_extension(extension)
     }
 
-    pub async fn start(self, id: &str) -> Result<()> {
+    async fn run_verb(&self, verb: &[&str]) -> Result<()> {
         let mut command = self.command();
-        command.args(["start", id]);
+        command.args(verb).arg(&self.launch.id);
         self.run(command).await
     }
 
-    pub async fn delete(self, id: &str) -> Result<()> {
+    /// `verb` is `run`, `create` or `exec`, with its own flags.
+    async fn launch(
+        &self,
+        verb: &[&OsStr],
+        stdio: StdioOptions,
+        note: Option<ExitNote>,
+    ) -> Result<Launched> {
+        let id = &self.launch.id;
+        let reaper = &self.launcher.reaper;
         let mut command = self.command();
-        command.args(["delete", "--force", id]);
-        self.run(command).await
-    }
-
-    /// `verb` is `create` or `exec`, with its own flags.
-    pub async fn launch(self, verb: &[&OsStr], id: &str, stdio: StdioOptions) -> Result<Launched> {
-        let mut command = self.command();
-        command.args(verb).arg("--pid-file").arg(self.file("pid"));
-        let early_exits = self.reaper.record_early_exits();
+        command.args(verb).arg("--pid-file").arg(self.file(PID));
+        let early_exits = reaper.record_early_exits();
         let streams = if stdio.tty {
-            let dir = SocketDir::open(self.scratch.path())?;
-            let console =
-                UnixListener::bind(dir.address("console")).cannot("listen for the terminal")?;
-            command.arg("--console-socket").arg(dir.address("console")).arg(id);
+            let dir = SocketDir::open(&self.launcher.scratch)?;
+            let address =
+                dir.address(&self.file(CONSOLE).file_name().unwrap_or_default().to_string_lossy());
+            let console = UnixListener::bind(&address).cannot("listen for the terminal")?;
+            command.arg("--console-socket").arg(address).arg(id);
             self.run(command).await?;
             Streams::Terminal(receive_terminal(console).await.cannot("receive the terminal")?)
         } else {
@@ -111,22 +191,31 @@ impl Call<'_> {
             self.run(command).await?;
             streams
         };
-        let pid =
-            fs::read_to_string(self.file("pid")).ok().and_then(|text| text.trim().parse().ok());
+        let pid = fs::read_to_string(self.file(PID)).ok().and_then(|text| text.trim().parse().ok());
         let pid = pid.ok_or_else(|| Error::internal("the OCI runtime wrote no pid"))?;
-        let code = self.reaper.claim(early_exits, pid);
+        let code = reaper.claim(early_exits, pid, note);
         let pidfd =
             code.is_empty().then(|| open_pidfd(pid)).transpose().cannot("open the new process")?;
         Ok(Launched { pid, pidfd, code, streams })
     }
 
     fn command(&self) -> Command {
-        self.runtime.command(Some(&self.file("log")))
+        let log = self.file(LOG);
+        match &self.program {
+            Some(program) => {
+                self.runtime().clone().with_program(path_of(program)).command(Some(&log))
+            }
+            None => self.runtime().command(Some(&log)),
+        }
+    }
+
+    fn runtime(&self) -> &Runtime {
+        &self.launch.runtime
     }
 
     async fn run(&self, command: Command) -> Result<()> {
-        let program = self.runtime.program();
-        let (pid, mut code) = self.reaper.spawn(command).cannot_at("run", program)?;
+        let program = self.runtime().program();
+        let (pid, mut code) = self.launcher.reaper.spawn(command).cannot_at("run", program)?;
         let Ok(code) = tokio::time::timeout(RUNTIME_TIMEOUT, &mut code).await else {
             let _ = to_pid(pid).map(|pid| kill_process(pid, Signal::KILL));
             return Err(Error::internal(format!(
@@ -136,9 +225,29 @@ impl Call<'_> {
         };
         match code.unwrap_or(-1) {
             0 => Ok(()),
-            code => Err(self.runtime.failure(&self.file("log"), code).await),
+            code => Err(self.runtime().failure(&self.file(LOG), code).await),
         }
     }
+}
+
+impl Drop for Call<'_> {
+    fn drop(&mut self) {
+        for extension in [LOG, PID, PROCESS, CONSOLE] {
+            let _ = fs::remove_file(self.file(extension));
+        }
+    }
+}
+
+/// Whether a runtime runs with `argument`. A container that crun has only created still has crun's
+/// arguments, but leads a session.
+fn is_called_with(argument: &Path) -> io::Result<bool> {
+    let has_argument = |pid: &Pid| {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        line.split(|byte| *byte == 0).any(|word| word == argument.as_os_str().as_bytes())
+    };
+    let entries = fs::read_dir("/proc")?.flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    Ok(pids.filter(has_argument).any(|pid| getsid(Some(pid)).is_ok_and(|session| session != pid)))
 }
 
 fn connect_pipes(command: &mut Command, stdio: StdioOptions) -> io::Result<Streams> {
@@ -174,10 +283,6 @@ async fn receive_terminal(console: UnixListener) -> io::Result<OwnedFd> {
         fds.pop().ok_or_else(|| io::Error::other("the OCI runtime sent none"))
     };
     tokio::time::timeout(RUNTIME_TIMEOUT, receive).await?
-}
-
-pub fn path_of(fd: impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd()).into()
 }
 
 pub fn to_pid(pid: u32) -> io::Result<Pid> {

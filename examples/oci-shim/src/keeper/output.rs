@@ -1,9 +1,10 @@
 //! Carries a container's output to its log and to attached clients.
 
+use std::mem;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
-use std::{io, mem};
+use std::time::Duration;
 
 use bytes::Bytes;
 use cri_api::Result;
@@ -14,7 +15,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 
-use super::pipe::Pipe;
+use super::pipe::{Pipe, read_chunk};
+use super::spool::Spool;
 use crate::error::Cannot;
 
 /// Chunks that may wait for one attached client.
@@ -29,24 +31,53 @@ type Clients = Mutex<Vec<mpsc::Sender<Bytes>>>;
 
 #[derive(Default)]
 pub struct Output {
-    log: Option<Arc<Mutex<Log>>>,
+    log: Option<Arc<Log>>,
     /// For stdout and for stderr.
     clients: [Clients; 2],
 }
 
 struct Log {
+    /// For stdout and for stderr.
+    spools: [Spool; 2],
+    file: Mutex<LogFile>,
+}
+
+struct LogFile {
     writer: LogWriter,
     failing: bool,
 }
 
+/// Output that has left the pipe.
+enum Chunk {
+    /// This many bytes at the end of the stream's spool.
+    Spooled(usize),
+    /// Of a container that has no log.
+    Read(Vec<u8>),
+}
+
 impl Output {
-    pub async fn open(path: Option<PathBuf>) -> Result<Self> {
+    /// `spools` are those of an earlier keeper, if there was one. What it left in them is written.
+    pub async fn open(path: Option<PathBuf>, spools: [Option<OwnedFd>; 2]) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
-        let writer = unblock(move || LogWriter::open(&path).cannot_at("open", &path)).await?;
-        Ok(Self {
-            log: Some(Arc::new(Mutex::new(Log { writer, failing: false }))),
-            ..Self::default()
-        })
+        let log = unblock(move || {
+            let writer = LogWriter::open(&path).cannot_at("open", &path)?;
+            let [stdout, stderr] = spools;
+            let spool = |stream, inherited| Spool::open(stream, inherited).cannot("make a spool");
+            let spools = [spool(Stream::Stdout, stdout)?, spool(Stream::Stderr, stderr)?];
+            let log = Log { spools, file: Mutex::new(LogFile { writer, failing: false }) };
+            // An interrupted write comes first, because it tells its progress by the log's size.
+            let mut streams = [Stream::Stdout, Stream::Stderr];
+            streams.sort_by_key(|stream| !log.spools[index(*stream)].was_interrupted());
+            for stream in streams {
+                log.drain(stream, false);
+            }
+            Ok(log)
+        });
+        Ok(Self { log: Some(Arc::new(log.await?)), ..Self::default() })
+    }
+
+    pub fn spools(&self) -> [Option<BorrowedFd<'_>>; 2] {
+        [0, 1].map(|index| Some(self.log.as_ref()?.spools[index].as_fd()))
     }
 
     /// Copies `pipe` until its end, or until shortly after `gone` turns true.
@@ -60,7 +91,7 @@ impl Output {
             let chunk = tokio::select! {
                 biased;
                 () = &mut overdue => break,
-                chunk = pipe.chunk() => chunk,
+                chunk = self.take(stream, &pipe) => chunk,
             };
             let Some(chunk) = chunk else { return };
             self.publish(stream, chunk).await;
@@ -69,17 +100,31 @@ impl Output {
         // are in the pipe by now are still copied.
         let mut left = pipe.backlog();
         while left > 0
-            && let Ok(Some(chunk)) = tokio::time::timeout(DRAIN_GRACE, pipe.chunk()).await
+            && let Ok(Some(chunk)) =
+                tokio::time::timeout(DRAIN_GRACE, self.take(stream, &pipe)).await
         {
             left = left.saturating_sub(chunk.len());
             self.publish(stream, chunk).await;
         }
     }
 
-    async fn publish(&self, stream: Stream, chunk: Bytes) {
-        let now = SystemTime::now();
-        let bytes = chunk.clone();
-        self.write(move |log| log.write(stream, now, &bytes)).await;
+    /// The next output, or `None` at its end. Nothing is allocated while the pipe is empty.
+    async fn take(&self, stream: Stream, pipe: &Pipe) -> Option<Chunk> {
+        let chunk = pipe.read_with(|source| match &self.log {
+            Some(log) => log.spools[index(stream)].fill(source).map(Chunk::Spooled),
+            None => read_chunk(source).map(Chunk::Read),
+        });
+        chunk.await.ok().filter(|chunk| chunk.len() > 0)
+    }
+
+    async fn publish(&self, stream: Stream, chunk: Chunk) {
+        let chunk = match chunk {
+            Chunk::Read(bytes) => Bytes::from(bytes),
+            Chunk::Spooled(count) => {
+                let spooled = self.with_log(move |log| log.drain(stream, false)).await;
+                spooled.slice(spooled.len().saturating_sub(count)..)
+            }
+        };
         let clients = lock(self.clients_of(stream)).clone();
         for client in clients {
             if client.send_timeout(chunk.clone(), CLIENT_WRITE_TIMEOUT).await.is_err() {
@@ -90,13 +135,13 @@ impl Output {
 
     /// Writes unfinished lines, and ends the attached clients' streams.
     pub async fn finish(&self) {
-        self.write(|log| log.finish(SystemTime::now())).await;
+        self.with_log(|log| [Stream::Stdout, Stream::Stderr].map(|it| log.drain(it, true))).await;
         self.clients.iter().for_each(|clients| lock(clients).clear());
     }
 
     pub async fn reopen(&self) -> Result<()> {
         let Some(log) = self.log.clone() else { return Ok(()) };
-        unblock(move || lock(&log).writer.reopen().cannot("reopen the log")).await
+        unblock(move || lock(&log.file).writer.reopen().cannot("reopen the log")).await
     }
 
     /// Sends `stream` to `socket` from now on, until either side ends.
@@ -119,35 +164,55 @@ impl Output {
         });
     }
 
-    /// Output that cannot be written is dropped: a full disk must not stall the container.
-    async fn write(&self, write: impl FnOnce(&mut LogWriter) -> io::Result<()> + Send + 'static) {
-        let Some(log) = self.log.clone() else { return };
-        let _ = tokio::task::spawn_blocking(move || {
-            let mut log = lock(&log);
-            let outcome = write(&mut log.writer);
-            if let (false, Err(error)) = (mem::replace(&mut log.failing, outcome.is_err()), outcome)
-            {
-                tracing::warn!(%error, "dropping output that cannot be logged");
-            }
-        })
-        .await;
+    /// Runs `work` on a thread, so that a slow disk holds back only the containers that write.
+    async fn with_log<T: Default + Send + 'static>(
+        &self,
+        work: impl FnOnce(&Log) -> T + Send + 'static,
+    ) -> T {
+        let Some(log) = self.log.clone() else { return T::default() };
+        tokio::task::spawn_blocking(move || work(&log)).await.unwrap_or_default()
     }
 
     fn clients_of(&self, stream: Stream) -> &Clients {
-        &self.clients[usize::from(stream == Stream::Stderr)]
+        &self.clients[index(stream)]
     }
+}
+
+impl Log {
+    /// Output that cannot be written is dropped: a full disk must not stall the container.
+    fn drain(&self, stream: Stream, last: bool) -> Bytes {
+        let mut file = lock(&self.file);
+        let (output, outcome) = self.spools[index(stream)].drain(&mut file.writer, last);
+        if let (false, Err(error)) = (mem::replace(&mut file.failing, outcome.is_err()), outcome) {
+            tracing::warn!(%error, "dropping output that cannot be logged");
+        }
+        output
+    }
+}
+
+impl Chunk {
+    fn len(&self) -> usize {
+        match self {
+            Self::Spooled(count) => *count,
+            Self::Read(bytes) => bytes.len(),
+        }
+    }
+}
+
+fn index(stream: Stream) -> usize {
+    usize::from(stream == Stream::Stderr)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
+    use std::io::{self, Write};
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
     async fn a_pipe_that_is_held_open_does_not_hold_back_the_exit() {
         let dir = tempfile::tempdir().unwrap();
-        let output = Output::open(Some(dir.path().join("0.log"))).await.unwrap();
+        let output = Output::open(Some(dir.path().join("0.log")), [None, None]).await.unwrap();
         let (reader, mut writer) = io::pipe().unwrap();
         writer.write_all(b"line\ntail").unwrap();
         let (_sender, gone) = watch::channel(true);
@@ -164,7 +229,7 @@ mod tests {
         let (ours, _unread) = UnixStream::pair().unwrap();
         output.attach(Stream::Stdout, ours);
         for _ in 0..100 {
-            output.publish(Stream::Stdout, vec![0; 64 * 1024].into()).await;
+            output.publish(Stream::Stdout, Chunk::Read(vec![0; 64 * 1024])).await;
         }
         assert!(lock(output.clients_of(Stream::Stdout)).is_empty());
     }

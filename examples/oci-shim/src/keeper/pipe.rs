@@ -1,17 +1,16 @@
 //! Async reads and writes on a pipe or a terminal's master side.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use rustix::io::Errno;
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 
-const CHUNK: usize = 64 * 1024;
+pub const CHUNK: usize = 64 * 1024;
 
 pub struct Pipe(AsyncFd<OwnedFd>);
 
@@ -21,18 +20,12 @@ impl Pipe {
         crate::sys::watch(fd).map(Self)
     }
 
-    /// The next output, or `None` at its end. The buffer is allocated only once the pipe is
-    /// readable, so that idle containers hold none.
-    pub async fn chunk(&self) -> Option<Bytes> {
-        loop {
-            let mut ready = self.0.readable().await.ok()?;
-            let mut chunk = Vec::with_capacity(CHUNK);
-            let read = ready
-                .try_io(|fd| Ok(rustix::io::read(fd, rustix::buffer::spare_capacity(&mut chunk))?));
-            if let Ok(read) = read {
-                return (read.ok()? > 0).then(|| chunk.into());
-            }
-        }
+    /// Calls `read` whenever the pipe is readable, until it gives anything but `WouldBlock`.
+    pub async fn read_with<T>(
+        &self,
+        read: impl Fn(BorrowedFd<'_>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.0.async_io(Interest::READABLE, |fd| read(fd.as_fd())).await
     }
 
     /// How many bytes wait to be read.
@@ -88,6 +81,12 @@ impl AsyncWrite for Pipe {
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }
+}
+
+pub fn read_chunk(source: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
+    let mut chunk = Vec::with_capacity(CHUNK);
+    rustix::io::read(source, rustix::buffer::spare_capacity(&mut chunk))?;
+    Ok(chunk)
 }
 
 pub fn resize(terminal: impl AsFd, columns: u16, rows: u16) -> io::Result<()> {

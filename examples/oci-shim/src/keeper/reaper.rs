@@ -9,9 +9,11 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, Weak};
 
 use examples_common::lock;
-use rustix::process::{WaitOptions, getpid, set_child_subreaper, wait};
+use rustix::process::{getpid, set_child_subreaper};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
+
+use super::exits::{self, ExitNote};
 
 type Codes = Mutex<HashMap<u32, i32>>;
 
@@ -20,8 +22,21 @@ pub type ExitCode = oneshot::Receiver<i32>;
 
 #[derive(Default)]
 pub struct Reaper {
-    awaited: Mutex<HashMap<u32, oneshot::Sender<i32>>>,
+    awaited: Mutex<HashMap<u32, Waiter>>,
     recorders: Mutex<Vec<Weak<Codes>>>,
+}
+
+struct Waiter {
+    sender: oneshot::Sender<i32>,
+    /// Only a container has one.
+    note: Option<ExitNote>,
+}
+
+impl Waiter {
+    fn tell(self, code: i32) {
+        self.note.inspect(|note| note.write(code));
+        let _ = self.sender.send(code);
+    }
 }
 
 /// Records the exits that nobody awaits yet. A container can exit, and be reaped, before its pid
@@ -36,12 +51,7 @@ impl Reaper {
         let this = reaper.clone();
         tokio::spawn(async move {
             while child_ended.recv().await.is_some() {
-                while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-                    let code = status
-                        .exit_status()
-                        .unwrap_or_else(|| 128 + status.terminating_signal().unwrap_or(0));
-                    this.deliver(pid.as_raw_pid().cast_unsigned(), code);
-                }
+                exits::reap(|pid, code| this.deliver(pid, code));
             }
         });
         Ok(reaper)
@@ -50,7 +60,7 @@ impl Reaper {
     pub fn spawn(&self, mut command: Command) -> io::Result<(u32, ExitCode)> {
         let pid = command.spawn()?.id();
         let (sender, code) = oneshot::channel();
-        lock(&self.awaited).insert(pid, sender);
+        lock(&self.awaited).insert(pid, Waiter { sender, note: None });
         Ok((pid, code))
     }
 
@@ -63,19 +73,19 @@ impl Reaper {
     }
 
     /// Awaits a process that was started after `early_exits` was made. It may have exited already.
-    pub fn claim(&self, early_exits: EarlyExits, pid: u32) -> ExitCode {
+    pub fn claim(&self, early_exits: EarlyExits, pid: u32, note: Option<ExitNote>) -> ExitCode {
         let (sender, code) = oneshot::channel();
+        let waiter = Waiter { sender, note };
         match lock(&early_exits.0).remove(&pid) {
-            Some(early) => drop(sender.send(early)),
-            None => drop(lock(&self.awaited).insert(pid, sender)),
+            Some(early) => waiter.tell(early),
+            None => drop(lock(&self.awaited).insert(pid, waiter)),
         }
         code
     }
 
     fn deliver(&self, pid: u32, code: i32) {
-        if let Some(sender) = lock(&self.awaited).remove(&pid) {
-            let _ = sender.send(code);
-            return;
+        if let Some(waiter) = lock(&self.awaited).remove(&pid) {
+            return waiter.tell(code);
         }
         for early_exits in lock(&self.recorders).iter().filter_map(Weak::upgrade) {
             lock(&early_exits).insert(pid, code);
@@ -92,10 +102,10 @@ mod tests {
         let reaper = Reaper::default();
         let earlier = reaper.record_early_exits();
         reaper.deliver(7, 1);
-        let mut reused = reaper.claim(reaper.record_early_exits(), 7);
+        let mut reused = reaper.claim(reaper.record_early_exits(), 7, None);
         assert!(reused.try_recv().is_err());
         reaper.deliver(7, 2);
         assert_eq!(reused.try_recv(), Ok(2));
-        assert_eq!(reaper.claim(earlier, 7).try_recv(), Ok(1));
+        assert_eq!(reaper.claim(earlier, 7, None).try_recv(), Ok(1));
     }
 }

@@ -10,7 +10,8 @@ use examples_common::{if_present, unblock};
 use rustix::fs::{Mode, OFlags, fstat, open};
 use serde::{Deserialize, Serialize};
 
-use super::launch::{open_pidfd, path_of};
+use super::channel::path_of;
+use super::launch::open_pidfd;
 use super::protocol::{Ended, Launch, Started};
 use crate::error::Cannot;
 
@@ -23,7 +24,7 @@ pub struct Record {
     pub launch: Launch,
     pub process: Option<Process>,
     pub ended: Option<Ended>,
-    /// Whether the OCI runtime has deleted the container.
+    /// Whether the OCI runtime is known to have deleted the container.
     pub released: bool,
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, Weak};
@@ -10,38 +11,61 @@ use std::time::Duration;
 use cri_api::{Error, Result};
 use cri_server_kit::backend::ExecSpec;
 use cri_server_kit::cgroup::Hierarchy;
-use examples_common::{if_present, lock};
+use examples_common::lock;
 use serde::Serialize;
 use tokio::net::UnixListener;
 use tokio::sync::{OwnedMutexGuard, mpsc};
 
-use super::channel::{Channel, SocketDir};
-use super::container::{self, Running, Supervision};
+use super::channel::Channel;
+use super::container::{self, Context, Running, Supervision};
 use super::exec;
+use super::guardian::{self, Guardian};
 use super::launch::Launcher;
 use super::oom::OomCounters;
-use super::protocol::{LOCK, LOG, Launch, Request, SOCKET, Started, Status, VERSION};
+use super::protocol::{LOG, Launch, Request, Started, Status, VERSION};
 use super::record::Record;
 use crate::error::{Cannot, catch_panic};
+use crate::sys;
 
 /// How long a new keeper waits for the shim that started it.
 const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause before trying again when descriptors or disk space have run out.
 const RETRY: Duration = Duration::from_secs(1);
+/// How long a thread that wrote a log or a record waits for more work.
+const THREAD_KEEP_ALIVE: Duration = Duration::from_secs(2);
 /// The keeper's log is rotated at this size, because it is in `/run`, which takes memory.
 const MAX_LOG_BYTES: u64 = 1 << 20;
 
-/// Runs the keeper, with its socket in `dir`.
+/// Runs the guardian and the keeper, with their socket in `dir`.
 pub fn main(dir: &Path) -> ExitCode {
+    // A session of their own, so that signals for the shim's process group or terminal do not reach
+    // them.
+    let _ = rustix::process::setsid();
+    let _ = rustix::thread::set_name(c"oci-guardian");
+    sys::share_one_heap();
+    match guardian::fork_keepers(dir) {
+        Ok(Some((guardian, listener))) => keep(dir, guardian, listener),
+        Ok(None) => ExitCode::SUCCESS,
+        Err(error) => {
+            // Not through `tracing`, whose writer is a thread.
+            let _ = writeln!(std::io::stderr(), "{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn keep(dir: &Path, guardian: Guardian, listener: std::os::unix::net::UnixListener) -> ExitCode {
+    let _ = rustix::thread::set_name(c"oci-keeper");
     // Containers depend on the keeper, so it runs even with no log.
     let _log = cri_server_kit::logging::init();
-    // A session of its own, so that signals for the shim's process group or terminal do not reach
-    // the keeper.
-    let _ = rustix::process::setsid();
-    let _ = rustix::thread::set_name(c"oci-keeper");
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.cannot("start the async runtime").and_then(|runtime| runtime.block_on(serve(dir)))
-    {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .thread_keep_alive(THREAD_KEEP_ALIVE)
+        // A thread ends when a burst of work is over, which is the time to give its memory back.
+        .on_thread_stop(sys::trim_heap)
+        .build();
+    let serve = serve(dir, guardian, listener);
+    match runtime.cannot("start the async runtime").and_then(|runtime| runtime.block_on(serve)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!(%error);
@@ -50,30 +74,31 @@ pub fn main(dir: &Path) -> ExitCode {
     }
 }
 
-async fn serve(dir: &Path) -> Result<()> {
-    let guard = File::create(dir.join(LOCK)).cannot_at("write in", dir)?;
-    if guard.try_lock().is_err() {
-        return Ok(());
-    }
-    let sockets = SocketDir::open(dir)?;
-    if_present(fs::remove_file(dir.join(SOCKET)))?;
-    let listener = UnixListener::bind(sockets.address(SOCKET)).cannot_at("listen in", dir)?;
+async fn serve(
+    dir: &Path,
+    guardian: Guardian,
+    listener: std::os::unix::net::UnixListener,
+) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = UnixListener::from_std(listener)?;
+    let launcher = Launcher::start(dir.join("scratch"))?;
+    let context = Context { launcher, oom: OomCounters::new(Hierarchy::detect()), guardian };
 
     // Every connection and container holds the `Server`, which has the only sender. So `idle`
     // closes, and the keeper exits, when the last of them has gone.
     let (busy, mut idle) = mpsc::channel::<()>(1);
-    let mut first = Some(Arc::new(Server {
-        launcher: Launcher::start(dir.join("scratch"))?,
-        oom: OomCounters::new(Hierarchy::detect()),
-        slots: Mutex::default(),
-        _busy: busy,
-    }));
-    let shared = first.as_ref().map(Arc::downgrade).unwrap_or_default();
+    let server = Arc::new(Server { context, slots: Mutex::default(), _busy: busy });
+    tokio::spawn(server.clone().adopt_inherited());
+    let shared = Arc::downgrade(&server);
+    let mut first = Some(server);
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             _ = idle.recv() => return Ok(()),
-            () = tokio::time::sleep(FIRST_CONNECTION_TIMEOUT), if first.is_some() => return Ok(()),
+            () = tokio::time::sleep(FIRST_CONNECTION_TIMEOUT), if first.is_some() => {
+                first = None;
+                continue;
+            }
         };
         rotate_log(&dir.join(LOG));
         match (accepted, first.take().or_else(|| shared.upgrade())) {
@@ -106,8 +131,7 @@ enum Known {
 }
 
 struct Server {
-    launcher: Launcher,
-    oom: OomCounters,
+    context: Context,
     /// By bundle. A slot lives while a request or a supervising task holds it. After that, `find`
     /// loads the container's record again.
     slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
@@ -115,14 +139,42 @@ struct Server {
 }
 
 impl Server {
+    /// Resumes the logs of the previous keeper's containers, also if there is no shim to ask.
+    async fn adopt_inherited(self: Arc<Self>) {
+        for bundle in self.context.guardian.inherited() {
+            let slot = self.find(&bundle).await;
+            // Still there only if the container's record is damaged, or already tells of its end.
+            if self.context.guardian.take_inherited(&bundle).is_some() {
+                self.context.guardian.release(&bundle);
+            }
+            drop(slot);
+        }
+    }
+
+    /// The shim keeps a `Wait` open for each container, so that request gets a small task.
     async fn answer(self: Arc<Self>, mut channel: Channel) {
         let channel = &mut channel;
-        let request = match channel.receive().await {
-            Ok((request, _)) => request,
-            Err(error) => {
-                return reply::<()>(channel, Err(error).cannot("understand the request")).await;
-            }
+        match Box::pin(channel.receive()).await {
+            Ok((Request::Wait(bundle), _)) => self.wait(channel, &bundle).await,
+            Ok((request, _)) => Box::pin(self.dispatch(channel, request)).await,
+            Err(error) => reply::<()>(channel, Err(error).cannot("understand the request")).await,
+        }
+    }
+
+    async fn wait(self: &Arc<Self>, channel: &mut Channel, bundle: &Path) {
+        let known = Box::pin(self.find(bundle)).await.map(|slot| slot.clone());
+        let ended = match known {
+            Ok(Some(Known::Running(running))) => tokio::select! {
+                ended = running.wait() => ended.map(Some),
+                () = channel.closed() => return,
+            },
+            Ok(Some(Known::Ended(record))) => Ok(record.ended),
+            other => other.map(|_| None),
         };
+        reply(channel, ended.and_then(|ended| ended.ok_or_else(not_running))).await;
+    }
+
+    async fn dispatch(self: &Arc<Self>, channel: &mut Channel, request: Request) {
         match request {
             Request::Hold => {
                 reply(channel, Ok(VERSION)).await;
@@ -130,18 +182,7 @@ impl Server {
             }
             Request::Start(launch) => reply(channel, self.start(launch).await).await,
             Request::Status(bundle) => reply(channel, self.status(&bundle).await).await,
-            Request::Wait(bundle) => {
-                let known = self.find(&bundle).await.map(|slot| slot.clone());
-                let ended = match known {
-                    Ok(Some(Known::Running(running))) => tokio::select! {
-                        ended = running.wait() => ended.map(Some),
-                        () = channel.closed() => return,
-                    },
-                    Ok(Some(Known::Ended(record))) => Ok(record.ended),
-                    other => other.map(|_| None),
-                };
-                reply(channel, ended.and_then(|ended| ended.ok_or_else(not_running))).await;
-            }
+            Request::Wait(bundle) => self.wait(channel, &bundle).await,
             Request::Signal(bundle, signal) => {
                 let running = self.running(&bundle).await;
                 reply(
@@ -170,7 +211,8 @@ impl Server {
             Request::Exec { bundle, command, stdin, tty } => {
                 let start = async {
                     let exec = ExecSpec::new(command).with_stdin(stdin).with_tty(tty);
-                    exec::start(&self.launcher, &self.must_run(&bundle).await?.launch, &exec).await
+                    let running = self.must_run(&bundle).await?;
+                    exec::start(&self.context.launcher, &running.record.launch, &exec).await
                 };
                 match start.await {
                     Ok(launched) => exec::supervise(channel, launched).await,
@@ -186,7 +228,7 @@ impl Server {
         if slot.is_some() {
             return Err(Error::failed_precondition("the container has been started before"));
         }
-        let (running, supervision) = container::start(&self.launcher, &self.oom, launch).await?;
+        let (running, supervision) = container::start(&self.context, launch).await?;
         let started = running.started;
         self.supervise(&mut slot, running, supervision);
         Ok(started)
@@ -209,7 +251,7 @@ impl Server {
         }
         let mut slot = self.find(bundle).await?;
         if let Some(Known::Ended(record)) = &mut *slot {
-            container::release(&self.launcher, record).await?;
+            container::release(&self.context, record).await?;
         }
         *slot = None;
         Ok(())
@@ -242,7 +284,7 @@ impl Server {
             && let Some(mut record) = Record::load(bundle).await?
         {
             let adopted = if record.ended.is_none() {
-                container::adopt(&self.launcher, &self.oom, &mut record).await?
+                container::adopt(&self.context, &mut record).await?
             } else {
                 None
             };
@@ -265,22 +307,32 @@ impl Server {
         let server = self.clone();
         let slot = OwnedMutexGuard::mutex(slot).clone();
         tokio::spawn(async move {
-            let record = running.supervise(&server.launcher, parts).await;
-            let mut known = slot.lock().await;
-            let mut saved = catch_panic(record.save()).await;
-            running.announce(record.ended.clone());
-            *known = Some(Known::Ended(record.into()));
-            drop((known, running));
-            // On a full disk the exit stays in memory until it is written or released.
-            while saved.is_err() {
-                tokio::time::sleep(RETRY).await;
-                let Some(Known::Ended(record)) = &*slot.lock().await else { break };
-                if !record.launch.bundle.exists() {
-                    break;
-                }
-                saved = catch_panic(record.save()).await;
-            }
+            let record = running.supervise(&server.context, parts).await;
+            Box::pin(server.finish(&slot, running, record)).await;
         });
+    }
+
+    /// Reports an exit, and only then records it and has the runtime delete the container. If the
+    /// keeper dies in between, the next one finds the exit code in its note.
+    async fn finish(&self, slot: &Slot, running: Arc<Running>, mut record: Record) {
+        let bundle = record.launch.bundle.clone();
+        let mut known = slot.lock().await;
+        running.announce(record.ended.clone());
+        let mut saved = catch_panic(record.save()).await;
+        let released = catch_panic(container::release(&self.context, &mut record)).await;
+        container::warn(&record.launch.id, released);
+        *known = Some(Known::Ended(record.into()));
+        drop((known, running));
+        // On a full disk the exit stays in memory until it is written or released.
+        while saved.is_err() {
+            tokio::time::sleep(RETRY).await;
+            let Some(Known::Ended(record)) = &*slot.lock().await else { break };
+            if !bundle.exists() {
+                break;
+            }
+            saved = catch_panic(record.save()).await;
+        }
+        self.context.guardian.release(&bundle);
     }
 }
 
@@ -289,7 +341,7 @@ fn not_running() -> Error {
 }
 
 async fn reply<T: Serialize>(channel: &mut Channel, outcome: Result<T>) {
-    channel.reply(outcome, &[]).await;
+    Box::pin(channel.reply(outcome, &[])).await;
 }
 
 #[cfg(test)]
@@ -298,7 +350,6 @@ mod tests {
 
     #[test]
     fn the_log_is_bounded_and_its_writer_goes_on() {
-        use std::io::Write;
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join(LOG);
         let mut log = File::options().create(true).append(true).open(&path).unwrap();

@@ -1,6 +1,6 @@
 //! Stopping, restarting and killing the units.
 
-use cri_e2e::{eventually_within, keeper_pid, sh};
+use cri_e2e::{eventually_within, keeper_pid, oci_runtime_of, sh};
 use futures::TryStreamExt;
 use serde_json::json;
 
@@ -47,6 +47,14 @@ async fn pods_outlive_restarts() {
     node.app_of("later").await;
 
     assert_eq!((node.app_of("counter").await.id, keeper_pid().await), (before.id.clone(), keeper));
+    assert_eq!(oci_runtime_of(&before.id), "crun");
+
+    // This kernel tells an exit code to nobody but the parent, which is the guardian after the kill.
+    let job = node.cri.run(BUSYBOX).host_network().command(["sleep", "1000"]).await.unwrap();
+    let job_pid = node.cri.container_pid(&job.container_id).await.unwrap();
+    sh(&format!("kill -9 {keeper}; kill -9 {job_pid}")).await;
+    assert_eq!(node.cri.wait_for_exit(&job.container_id).await.unwrap().exit_code, Some(137));
+
     let counted = lines(&node, &before.id).await;
     assert!(
         counted.len() > 2 && counted.iter().zip(0..).all(|(line, i)| *line == i.to_string()),

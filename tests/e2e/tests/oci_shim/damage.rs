@@ -1,9 +1,9 @@
 //! Hostile workloads, damaged records and reboots leave nothing that cannot be removed.
 
 use cri_api::v1::{ContainerState, NamespaceMode, PodSandboxState};
-use cri_e2e::{SCRATCH, eventually, keeper_pid, sh};
+use cri_e2e::{SCRATCH, eventually, sh};
 
-use crate::node::{Node, container, pod, separate_pids};
+use crate::node::{Node, container, kill_keeper_and_guardian, pod, separate_pids};
 
 /// Nests 15,000 folders. No path may be that long, so the tree is moved into each new part.
 const NEST: &str = "p=$(yes d/ | head -n 1000 | tr -d '\n'); mkdir /tree
@@ -30,7 +30,7 @@ async fn every_container_can_be_removed() {
         damaged.push((damage, pod.start(container(&format!("c{index}"), "exec sleep 604")).await));
     }
     node.shim.kill().await;
-    sh(&format!("kill -9 {}", keeper_pid().await)).await;
+    kill_keeper_and_guardian().await;
     for (damage, id) in &damaged {
         sh(&format!("{damage} {SCRATCH}/oci-shim/bundles/{id}/keeper.json")).await;
     }

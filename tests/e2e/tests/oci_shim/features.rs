@@ -18,9 +18,6 @@ const IDLE: &str = "exec sleep 600";
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn containers_get_what_they_ask_for() {
-    // crun refuses a hybrid hierarchy, so hide the v2 half from this lab.
-    sh("! mountpoint -q /sys/fs/cgroup/unified || mount -t tmpfs none /sys/fs/cgroup/unified")
-        .await;
     let node = Node::start().await;
     node.cri.pull("nginx:1.22").await.unwrap();
     for handler in ["runc", "crun"] {

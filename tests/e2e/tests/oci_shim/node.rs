@@ -9,7 +9,7 @@ use cri_api::v1::{
 };
 use cri_api::{ContainerId, Result, SandboxId};
 use cri_client::Client;
-use cri_e2e::{Daemon, REGISTRY, eventually, oci_shim_leftovers};
+use cri_e2e::{Daemon, REGISTRY, eventually, hide_cgroup_v2, keeper_pid, oci_shim_leftovers, sh};
 
 pub const BUSYBOX: &str = "busybox:1.36";
 
@@ -26,15 +26,22 @@ pub struct Pod {
 
 impl Node {
     pub async fn start() -> Self {
-        let node = Self::mirroring(REGISTRY).await;
+        Self::with_flags(&[]).await
+    }
+
+    pub async fn with_flags(flags: &[&str]) -> Self {
+        let node = Self::launch(&[&["--registry-mirror", REGISTRY], flags].concat()).await;
         node.cri.pull(BUSYBOX).await.unwrap();
         node
     }
 
     pub async fn mirroring(registry: &str) -> Self {
-        let shim =
-            Daemon::shim("oci-shim", &["--registry-mirror", registry, "--handler", "crun=crun"])
-                .await;
+        Self::launch(&["--registry-mirror", registry]).await
+    }
+
+    async fn launch(flags: &[&str]) -> Self {
+        hide_cgroup_v2().await;
+        let shim = Daemon::shim("oci-shim", flags).await;
         let cri = Client::connect(shim.socket()).await.unwrap();
         Self { shim, cri }
     }
@@ -91,6 +98,12 @@ impl Pod {
         let whole = log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
         whole.filter_map(|record| record.splitn(4, ' ').nth(3)).map(Into::into).collect()
     }
+}
+
+/// The guardian first, or it would start another keeper.
+pub async fn kill_keeper_and_guardian() {
+    let keeper = keeper_pid().await;
+    sh(&format!("kill -9 $(ps -o ppid= {keeper}) {keeper}")).await;
 }
 
 /// As the kubelet asks for by default: a PID namespace for each container.

@@ -48,7 +48,7 @@ async fn nothing_is_lost_while_the_shim_is_dead() {
     node.cri.wait_for_exit(&waiting).await.unwrap();
     assert_eq!(plain.log("waiting"), ["plain"], "it runs although its image was removed");
 
-    // A new keeper takes over the pipes. The one line that the old one held may be lost with it.
+    // A new keeper takes over the pipes.
     eventually("the counter", async || count(shared.log("counter")) > 0).await;
     sh(&format!("kill -9 {}", cri_e2e::keeper_pid().await)).await;
     let logged = shared.log("counter").len();
@@ -57,13 +57,14 @@ async fn nothing_is_lost_while_the_shim_is_dead() {
     assert_eq!(node.cri.container_status(&counter).await.unwrap().state, ContainerState::Running);
     assert_eq!(node.cri.sandbox_status(&shared.id).await.unwrap().state, PodSandboxState::Ready);
     node.cri.stop_sandbox(&shared.id).await.unwrap();
-    assert_eq!(node.cri.container_status(&counter).await.unwrap().reason, "Unknown");
+    assert_eq!(node.cri.container_status(&counter).await.unwrap().exit_code, Some(137));
+    assert!(count(shared.log("counter")) > logged);
 
     node.remove_pods().await;
     node.assert_clean().await;
     assert_eq!(node.shim.terminate().await, Some(0));
     eventually("the idle keeper to end", async || {
-        sh("pgrep --count --exact oci-keeper || true").await == "0"
+        sh("pgrep --count --exact 'oci-keeper|oci-guardian' || true").await == "0"
     })
     .await;
 }

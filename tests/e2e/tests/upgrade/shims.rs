@@ -7,7 +7,7 @@ use std::time::Duration;
 use cri_api::v1::*;
 use cri_api::{ContainerId, SandboxId};
 use cri_client::Client;
-use cri_e2e::{Daemon, REGISTRY, eventually, oci_shim_leftovers};
+use cri_e2e::{Daemon, REGISTRY, eventually, hide_cgroup_v2, oci_runtime_of, oci_shim_leftovers};
 
 use crate::{
     BUSYBOX, GATE, GATES, exec, images, lines, open_gate, stop_registry, until_counted, until_gone,
@@ -16,6 +16,8 @@ use crate::{
 #[tokio::test]
 #[ignore = "needs the lab"]
 async fn oci_shim() {
+    // So that the default runtime changes from runc to crun with the upgrade.
+    hide_cgroup_v2().await;
     let shim = Daemon::released_shim("oci-shim", &["--registry-mirror", REGISTRY]).await;
     upgrade(shim, BUSYBOX, Parent::Monitor).await;
     eventually("nothing to be left", async || match oci_shim_leftovers().await {
@@ -106,6 +108,14 @@ async fn upgrade(mut shim: Daemon, image: &'static str, parent: Parent) {
     let added = pod.start("added", "echo 1; exit 9").await;
     let new_pod = Pod::run(&cri, "new", image).await;
     let fresh = new_pod.start("fresh", "echo 1; exit 10").await;
+    if shim.name() == "oci-shim" {
+        let runtimes = [&counter, &created, &added, &fresh].map(|id| oci_runtime_of(id));
+        assert_eq!(runtimes, ["runc", "crun", "crun", "crun"]);
+        let limit = LinuxContainerResources::new().with_memory_limit_in_bytes(64 << 20);
+        cri.update_container_resources(&counter, limit).await.unwrap();
+        let script = "cat /sys/fs/cgroup/memory/memory.limit_in_bytes";
+        assert_eq!(exec(&cri, &counter, script).await, (64 << 20).to_string());
+    }
     for (id, log, code) in [
         (created, pod.log("created"), 8),
         (added, pod.log("added"), 9),
