@@ -1,5 +1,6 @@
 //! What the example programs share: flags, logging, signals, the exit status and a few helpers.
 
+pub mod heap;
 mod util;
 
 use std::fmt;
@@ -84,6 +85,7 @@ where
         Err(error) if error.use_stderr() => return fail::<A>(&flag_error(&error), 2),
         Err(help_or_version) => help_or_version.exit(),
     };
+    heap::use_one_arena();
     let log = match logging::init() {
         Ok(log) => log,
         Err(error) => return fail::<A>(&error.to_string(), 1),
@@ -91,6 +93,7 @@ where
 
     let runtime = runtime(&args).enable_all().build().context("cannot start the async runtime");
     let outcome = runtime.and_then(|runtime| {
+        runtime.spawn(heap::trim_periodically());
         let outcome = runtime.block_on(async {
             program(args, Shutdown::listen().context("cannot listen for signals")?).await
         });

@@ -15,7 +15,6 @@ use pod_runtime::static_pods::{SOURCE_ANNOTATION, StaticPods};
 use pod_runtime::volume::PersistentVolumes;
 use pod_runtime::{Builder, PodRuntime};
 use sd_notify::NotifyState;
-use syncloop_core::Manager;
 
 use crate::cluster;
 use crate::console::{Console, Echo};
@@ -136,7 +135,6 @@ impl Agent {
             .sync_loop
             .terminate_on_shutdown(foreground)
             .shutdown_timeout(SHUTDOWN_TIMEOUT)
-            .manager("heap", Manager::periodic(Duration::from_secs(10), trim_heap))
             .manager("metrics", metrics.upkeep());
         if let Some(port) = options.health_port {
             let file = options.file.general.as_ref();
@@ -300,17 +298,6 @@ async fn pod_runtime(
         builder = builder.status_sink(Echo(console.clone()));
     }
     Ok(builder.build().await?)
-}
-
-/// A burst of pods leaves freed pages between live ones, which glibc keeps unless it is asked.
-#[allow(unsafe_code)]
-async fn trim_heap() -> Result<()> {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `malloc_trim` has no preconditions, and releases only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-    Ok(())
 }
 
 /// Why a pod did not succeed.
