@@ -24,7 +24,6 @@ mod pod;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
@@ -32,6 +31,7 @@ use std::time::Duration;
 
 use cri_api::v1::PodSandboxConfig;
 use cri_api::{Error, ErrorKind, Result, SandboxId};
+use weak_table::WeakValueHashMap;
 
 use self::attachment::Attachment;
 use self::config::{Network, Plugin};
@@ -52,7 +52,7 @@ pub struct Cni {
     state_dir: PathBuf,
     conf_dir: PathBuf,
     plugins: Plugins,
-    sandbox_locks: Arc<Mutex<HashMap<SandboxId, Weak<tokio::sync::Mutex<()>>>>>,
+    sandbox_locks: Arc<Mutex<WeakValueHashMap<SandboxId, Weak<tokio::sync::Mutex<()>>>>>,
 }
 
 /// Whether a plugin that once set up a sandbox is still installed, and still in the node's config.
@@ -294,13 +294,7 @@ impl Cni {
         id: &SandboxId,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let mutex = {
-            let mut sandbox_locks = lock(&self.sandbox_locks);
-            sandbox_locks.retain(|_, mutex| mutex.strong_count() > 0);
-            let mutex = sandbox_locks.get(id).and_then(Weak::upgrade).unwrap_or_default();
-            sandbox_locks.insert(id.clone(), Arc::downgrade(&mutex));
-            mutex
-        };
+        let mutex = lock(&self.sandbox_locks).entry(id.clone()).or_insert_with(Arc::default);
         let guard = mutex.lock_owned().await;
         let task = tokio::spawn(async move {
             let _guard = guard;

@@ -11,6 +11,7 @@ use cri_client::{Client, Image};
 use cri_images::{ImageRef, Keyring};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use weak_table::WeakValueHashMap;
 
 use super::provider::CredentialProvider;
 use crate::context::{Object, PodContext};
@@ -33,7 +34,7 @@ pub(crate) struct Images {
     /// The images that this agent brought to the node, and when each was last asked for.
     pub(super) pulled: Mutex<HashMap<ImageId, Instant>>,
     /// A lock per image name, so that a hundred pods of one image download it once.
-    turns: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<WeakValueHashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 /// A container's need for an image: its own, or that of a volume.
@@ -121,11 +122,7 @@ impl Images {
     }
 
     fn turn(&self, name: &str) -> Arc<tokio::sync::Mutex<()>> {
-        let mut turns = lock(&self.turns);
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(name).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(name.into(), Arc::downgrade(&turn));
-        turn
+        lock(&self.turns).entry(name.into()).or_insert_with(Arc::default)
     }
 
     pub(super) async fn forget(&self, id: &ImageId) -> Result<(), Error> {

@@ -1,6 +1,6 @@
 //! The unpacked layers, shared between images, leases and concurrent pulls.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -8,6 +8,7 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
+use weak_table::WeakValueHashMap;
 
 use crate::digest::Digest;
 use crate::layer::{Needs, Unpacked, Usage, inherit};
@@ -102,7 +103,7 @@ struct State {
     by_number: BTreeMap<u64, Arc<Layer>>,
     next_number: u64,
     closed: bool,
-    downloads: HashMap<Digest, Weak<tokio::sync::Mutex<()>>>,
+    downloads: WeakValueHashMap<Digest, Weak<tokio::sync::Mutex<()>>>,
 }
 
 impl Layers {
@@ -132,13 +133,8 @@ impl Layers {
     /// Locks `diff_id`, so that only one pull at a time looks for that layer and fetches it. If it
     /// fails, the next pull tries.
     pub async fn lock_download(&self, diff_id: &Digest) -> tokio::sync::OwnedMutexGuard<()> {
-        let download = {
-            let downloads = &mut lock(&self.state).downloads;
-            downloads.retain(|_, download| download.strong_count() > 0);
-            let download = downloads.get(diff_id).and_then(Weak::upgrade).unwrap_or_default();
-            downloads.insert(diff_id.clone(), Arc::downgrade(&download));
-            download
-        };
+        let download =
+            lock(&self.state).downloads.entry(diff_id.clone()).or_insert_with(Arc::default);
         download.lock_owned().await
     }
 

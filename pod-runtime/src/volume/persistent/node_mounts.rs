@@ -2,7 +2,6 @@
 //!
 //! They are mounted in the pod's directory, and so are detached with whatever else is left there.
 
-use std::collections::HashMap;
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::{LocalVolumeSource, NFSVolumeSource};
 use tokio::process::Command;
+use weak_table::WeakValueHashMap;
 
 use crate::spec::{PodExt, given, is_domain};
 use crate::util::{lock, unblock};
@@ -29,7 +29,7 @@ const BLKID_NOTHING: i32 = 2;
 #[derive(Default)]
 pub(super) struct NodeMounts {
     /// By the path that is being worked on.
-    locks: Mutex<HashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
+    locks: Mutex<WeakValueHashMap<PathBuf, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl NodeMounts {
@@ -124,11 +124,7 @@ impl NodeMounts {
     }
 
     fn mutex(&self, path: &Path) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = lock(&self.locks);
-        locks.retain(|_, mutex| mutex.strong_count() > 0);
-        let mutex = locks.get(path).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(path.into(), Arc::downgrade(&mutex));
-        mutex
+        lock(&self.locks).entry(path.into()).or_insert_with(Arc::default)
     }
 }
 
