@@ -1,7 +1,8 @@
 """Fails if the modules under any of the given source directories import each other in a circle.
 
 Each file is a module. A file depends on every file that one of its paths leads into, a parent
-included. Tests are left out.
+included. Tests are left out, and so is generated code: the CRI schema's messages, requests and
+service traits refer to each other.
 """
 
 import graphlib
@@ -40,7 +41,7 @@ def imports(source: Path) -> dict[Module, set[Module]]:
     graph: dict[Module, set[Module]] = {module: set() for module in files}
     for module, file in files.items():
         code = re.split(r"#\[cfg\(test\)\]\s+mod tests \{", file.read_text())[0]
-        for path in paths(re.sub(r"//.*", "", code)):
+        for path in paths(re.sub(r"//.*|pub\(in [\w:]+\)", "", code)):
             if path[0] == "crate":
                 target = path[1:]
             elif path[0] == "super":
@@ -50,7 +51,8 @@ def imports(source: Path) -> dict[Module, set[Module]]:
                 target = module + path[path[0] == "self" :]
             while target not in files:
                 target = target[:-1]
-            graph[module] |= {target} - {module}
+            if "generated" not in target:
+                graph[module] |= {target} - {module}
     return graph
 
 

@@ -3,8 +3,9 @@
 use prost::DecodeError;
 use prost::encoding::{WireType, check_wire_type, decode_key, decode_varint, skip_field};
 
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{ContainerId, SandboxId};
 use crate::v1::{Container, ContainerState, PodSandbox, PodSandboxState};
-use crate::{ContainerId, Error, ErrorKind, Result, SandboxId};
 
 /// The id and state of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +41,8 @@ impl SandboxBrief {
     /// [`ErrorKind::MalformedReply`].
     pub fn decode_list(reply: &[u8]) -> Result<Vec<Self>> {
         decode_items(reply, |item| {
-            let (mut id, mut state) = ("", 0);
+            let mut id = "";
+            let mut state = 0;
             each_field(item, |number, wire, rest| {
                 match number {
                     1 => id = text(wire, rest)?,
@@ -70,7 +72,9 @@ impl ContainerBrief {
     /// [`ErrorKind::MalformedReply`].
     pub fn decode_list(reply: &[u8]) -> Result<Vec<Self>> {
         decode_items(reply, |item| {
-            let (mut id, mut sandbox_id, mut state) = ("", "", 0);
+            let mut id = "";
+            let mut sandbox_id = "";
+            let mut state = 0;
             each_field(item, |number, wire, rest| {
                 match number {
                     1 => id = text(wire, rest)?,
@@ -106,7 +110,7 @@ fn checked<T>(result: Result<T, DecodeError>) -> Result<T> {
     result.map_err(malformed)
 }
 
-/// All four list replies keep their items in field 1.
+/// The `List*` and `Stream*` replies for sandboxes and containers all keep their items in field 1.
 fn decode_items<T>(reply: &[u8], decode: impl Fn(&[u8]) -> Result<T>) -> Result<Vec<T>> {
     let mut items = Vec::new();
     each_field(reply, |number, wire, rest| {

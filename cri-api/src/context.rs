@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Metadata;
+use crate::metadata::Metadata;
 
 /// The deadline of a call, its metadata, and who made it.
 ///

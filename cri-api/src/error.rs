@@ -5,8 +5,9 @@ use std::error::Error as StdError;
 use std::sync::Arc;
 use std::{fmt, io};
 
-use crate::rpc::Rpc;
-use crate::{Endpoint, escape_controls};
+use crate::endpoint::Endpoint;
+use crate::escape::escape_controls;
+use crate::generated::rpc::Rpc;
 
 /// A result whose error is [`Error`] unless said otherwise.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -196,8 +197,8 @@ impl fmt::Debug for Error {
     }
 }
 
-/// Always [`Internal`](ErrorKind::Internal): a kubelet would take `NotFound` for a missing file to
-/// mean that the container is gone.
+/// Always [`Internal`](ErrorKind::Internal), even for a missing file. A kubelet would read
+/// `NotFound` as meaning that the container is gone.
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         Self::caused_by(ErrorKind::Internal, "", error)

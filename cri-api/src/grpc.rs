@@ -9,14 +9,14 @@ use tonic::metadata::{KeyAndValueRef, MetadataKey, MetadataMap, MetadataValue};
 use tonic::{Code, Status};
 pub use {prost, tonic};
 
-use crate::metadata::is_reserved;
-use crate::{Error, ErrorKind, Metadata};
+use crate::error::{Error, ErrorKind};
+use crate::metadata::{Metadata, is_reserved};
 
 /// The schema as an encoded `google.protobuf.FileDescriptorSet`, for gRPC reflection.
 #[cfg(feature = "descriptor")]
 pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!("generated/descriptors.bin");
 
-/// A code reads as the first kind that has it.
+/// Several kinds share a code. A received code becomes the first kind in this table that has it.
 const CODES: [(ErrorKind, Code); 18] = [
     (ErrorKind::Cancelled, Code::Cancelled),
     (ErrorKind::Unknown, Code::Unknown),
@@ -52,7 +52,7 @@ pub fn to_status(error: &Error) -> Status {
 /// The error for a status that a peer sent or that tonic made.
 ///
 /// gRPC has no code for an oversized message, and tonic reports an expired timeout as `Cancelled`.
-/// Both are told by their text and get their own kind.
+/// Both are recognised by their text and get their own kind.
 pub fn from_status(status: Status) -> Error {
     let message = status.message();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
@@ -69,7 +69,8 @@ pub fn from_status(status: Status) -> Error {
     Error::new(kind, if message.is_empty() { status.code().description() } else { message })
 }
 
-/// Leads to the causes of a status without its own long `Display`.
+/// Exposes the source chain of a status, and displays only its message. `Status` itself displays
+/// its code, details and metadata too.
 #[derive(Debug)]
 struct Causes(Status);
 
@@ -107,7 +108,8 @@ pub fn from_metadata_map(map: &MetadataMap) -> Metadata {
 /// Headers for a request. The values are marked as sensitive, which hides them from `Debug`.
 pub fn to_metadata_map(metadata: &Metadata) -> MetadataMap {
     let mut map = MetadataMap::new();
-    // `Metadata` has checked each entry, so one of the two forms fits.
+    // `Metadata` has already validated each entry, so its key parses either as binary (`-bin`) or
+    // as ASCII.
     for (key, value) in metadata.iter() {
         if let Ok(key) = MetadataKey::from_bytes(key.as_bytes()) {
             map.append_bin(key, MetadataValue::from_bytes(value));

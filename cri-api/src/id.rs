@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-/// As many characters as crictl shows.
+/// crictl's `truncatedIDLen`.
 const SHORT_LENGTH: usize = 13;
 
 macro_rules! ids {

@@ -13,8 +13,10 @@ mod generated;
 pub mod grpc;
 mod id;
 pub mod log;
+mod message;
 mod metadata;
 pub mod rpc;
+mod runtime;
 pub mod time;
 pub mod v1;
 mod well_known;
@@ -28,14 +30,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use escape::escape_controls;
 pub use generated::service::{ImageService, RuntimeService};
 pub use id::{ContainerId, ImageId, PodUid, SandboxId};
+pub use message::Message;
 pub use metadata::Metadata;
+pub use rpc::reply::ResponseStream;
+pub use runtime::Runtime;
 pub use well_known::{annotations, conditions, labels, reasons};
-pub use wire::Message;
-
-/// The replies of a streaming RPC. Stop reading at an error. Dropping it cancels the call.
-pub type ResponseStream<T> = std::pin::Pin<Box<dyn futures::Stream<Item = Result<T>> + Send>>;
-
-/// Anything that offers both services, so that one `Arc<dyn Runtime>` can stand for a runtime.
-pub trait Runtime: RuntimeService + ImageService {}
-
-impl<T: RuntimeService + ImageService + ?Sized> Runtime for T {}

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Headers that gRPC or HTTP/2 gives a meaning of its own, besides those that start with `grpc-`.
 const RESERVED: [&str; 9] = [

@@ -6,7 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use jiff::Timestamp;
 use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 
-/// 136 years. Go runtimes multiply a timeout by 10^9, and a much larger one would wrap to none.
+/// 136 years. Go runtimes convert a timeout to nanoseconds in an `int64`, which a much larger one
+/// would overflow.
 pub(crate) const LONGEST_TIMEOUT: Duration = Duration::from_secs(u32::MAX as u64);
 
 /// The present time as a timestamp.
@@ -60,7 +61,7 @@ pub mod rfc3339 {
 
     /// Writes the time as [`to_rfc3339`](super::to_rfc3339) does.
     pub fn serialize<S: Serializer>(time: &SystemTime, output: S) -> Result<S::Ok, S::Error> {
-        output.serialize_str(&super::to_rfc3339(*time))
+        output.serialize_str(&crate::time::to_rfc3339(*time))
     }
 
     /// Reads the time as [`parse_rfc3339`](super::parse_rfc3339) does.
@@ -69,7 +70,7 @@ pub mod rfc3339 {
     }
 
     fn parse<E: de::Error>(text: String) -> Result<SystemTime, E> {
-        super::parse_rfc3339(text.as_bytes())
+        crate::time::parse_rfc3339(text.as_bytes())
             .ok_or_else(|| E::invalid_value(de::Unexpected::Str(&text), &"an RFC 3339 time"))
     }
 
@@ -91,7 +92,7 @@ pub mod rfc3339 {
         pub fn deserialize<'de, D: Deserializer<'de>>(
             input: D,
         ) -> Result<Option<SystemTime>, D::Error> {
-            Option::<String>::deserialize(input)?.map(super::parse).transpose()
+            Option::<String>::deserialize(input)?.map(crate::time::rfc3339::parse).transpose()
         }
     }
 }

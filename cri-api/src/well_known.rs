@@ -1,6 +1,7 @@
 //! Strings that kubelets and runtimes agree on.
 
 /// Labels that a kubelet puts on sandboxes and containers. Those made by other tools may lack them.
+/// Upstream they are `KubernetesPodNameLabel` and its neighbours in `k8s.io/kubelet/pkg/types`.
 pub mod labels {
     /// The pod's name.
     pub const POD_NAME: &str = "io.kubernetes.pod.name";
@@ -12,7 +13,8 @@ pub mod labels {
     pub const CONTAINER_NAME: &str = "io.kubernetes.container.name";
 }
 
-/// Annotations in which a kubelet keeps its own state on a container.
+/// Annotations in which a kubelet keeps its own state on a container. Upstream they are
+/// `containerHashLabel` and its neighbours in `pkg/kubelet/kuberuntime/labels.go`.
 pub mod annotations {
     /// A hash of the container's spec, in hex. When it changes the container is replaced.
     pub const CONTAINER_HASH: &str = "io.kubernetes.container.hash";
@@ -40,7 +42,8 @@ pub mod conditions {
     pub const NETWORK_READY: &str = "NetworkReady";
 }
 
-/// The usual values of [`ContainerStatus::reason`](crate::v1::ContainerStatus::reason).
+/// The usual values of [`ContainerStatus::reason`](crate::v1::ContainerStatus::reason). They are
+/// containerd's `completeExitReason`, `errorStartReason` and their neighbours.
 pub mod reasons {
     /// It exited with code 0.
     pub const COMPLETED: &str = "Completed";

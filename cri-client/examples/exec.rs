@@ -7,7 +7,7 @@ use std::process::exit;
 
 use cri_client::Client;
 use cri_client::streaming::{ChildOutput, Terminal};
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use termion::raw::IntoRawMode;
 use tokio::io::{AsyncWrite, copy, copy_buf, stderr, stdin, stdout};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -30,14 +30,15 @@ async fn run(id: &str, command: &[String]) -> Result<i32> {
     let mut child = Client::discover().await?.exec(id, command).stdin(true).tty(tty).await?;
 
     let mut terminated = signal(SignalKind::terminate())?;
-    let _raw = tty.then(RawMode::enter).transpose()?;
+    let _raw = tty.then(|| io::stdout().into_raw_mode()).transpose()?;
     if let Some(terminal) = child.terminal() {
         tokio::spawn(follow_size(terminal));
     }
     if let Some(mut input) = child.stdin.take() {
         tokio::spawn(async move { copy(&mut stdin(), &mut input).await });
     }
-    let (out, err) = (show(child.stdout.take(), stdout()), show(child.stderr.take(), stderr()));
+    let out = show(child.stdout.take(), stdout());
+    let err = show(child.stderr.take(), stderr());
     let finish = async {
         tokio::try_join!(out, err)?;
         Ok(child.wait().await?.code())
@@ -58,27 +59,8 @@ async fn show(output: Option<ChildOutput>, mut to: impl AsyncWrite + Unpin) -> i
 async fn follow_size(terminal: Terminal) -> Result<()> {
     let mut changes = signal(SignalKind::window_change())?;
     loop {
-        let size = tcgetwinsize(io::stdout())?;
-        terminal.resize(size.ws_col, size.ws_row).await?;
+        let (columns, rows) = termion::terminal_size()?;
+        terminal.resize(columns, rows).await?;
         changes.recv().await;
-    }
-}
-
-/// Passes every key on untouched, until it is dropped.
-struct RawMode(Termios);
-
-impl RawMode {
-    fn enter() -> io::Result<Self> {
-        let saved = tcgetattr(io::stdin())?;
-        let mut raw = saved.clone();
-        raw.make_raw();
-        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(saved))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

@@ -18,7 +18,7 @@ async fn main() -> ExitCode {
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        // Whatever read the output, such as `head`, has had enough.
+        // The reader of the pipe, such as `head`, has exited. That is not a failure.
         Err(error)
             if error
                 .downcast_ref()

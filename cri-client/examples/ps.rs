@@ -42,8 +42,9 @@ async fn list(all: bool) -> Result<(), Box<dyn Error>> {
     for container in containers {
         let pid = cri.container_pid(&container.id).await.map_or("-".into(), |pid| pid.to_string());
         let pod = pods.get(&container.sandbox_id).map_or("-".into(), |pod| pod.to_string());
-        let (state, age) = (format!("{:?}", container.state), age(container.created_at));
-        // Names come from users, and must not drive the terminal.
+        let state = format!("{:?}", container.state);
+        let age = age(container.created_at);
+        // Whoever made the pod chose these names, and they may hold terminal escape sequences.
         let [name, pod] = [container.name, pod].map(|text| text.escape_debug().to_string());
         writeln!(
             out,

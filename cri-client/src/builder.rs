@@ -7,10 +7,49 @@ use std::time::Duration;
 use cri_api::{Endpoint, Error, Metadata, Result, Runtime};
 use tower::{BoxError, Layer, Service};
 
-use crate::client::{Client, Shared, Transport};
+use crate::call::{Call, Reply};
+use crate::client::{Client, Shared};
 use crate::host::Host;
-use crate::layer::{Call, Layers, Next, Reply};
+use crate::layer::{Layers, Next};
 use crate::socket::{Route, Socket, SocketOptions};
+use crate::transport::Transport;
+
+/// # Connecting
+impl Client {
+    /// Connects to a socket path or `unix://` URL with the default options.
+    ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let cri = cri_client::Client::connect("/run/containerd/containerd.sock").await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// See [`Builder::connect`].
+    pub async fn connect(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Result<Self> {
+        Self::builder(endpoint).connect().await
+    }
+
+    /// Returns a builder, for a client with options.
+    ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let builder = cri_client::Client::builder("/host/run/crio/crio.sock");
+    /// let cri = builder.host_root("/host").connect().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn builder(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Builder {
+        Builder::new(Target::Socket(endpoint.try_into().map_err(Into::into)))
+    }
+
+    /// Wraps a runtime in this process, such as a shim, a fake or an `Arc<dyn Runtime>`.
+    ///
+    /// Deadlines, checks, logs, events and helpers work as they do over a socket.
+    pub fn from_service(service: impl Runtime + 'static) -> Self {
+        Builder::in_process(Arc::new(service))
+    }
+}
 
 pub(crate) enum Target {
     Socket(Result<Endpoint>),
@@ -69,7 +108,7 @@ impl Builder {
         self
     }
 
-    /// The largest message accepted, in bytes. The default is 16 MiB.
+    /// The largest message accepted, in bytes. The default is 16 MiB, the kubelet's `maxMsgSize`.
     pub fn max_message_size(mut self, bytes: usize) -> Self {
         self.socket.max_message_size = bytes;
         self
@@ -81,7 +120,7 @@ impl Builder {
         self
     }
 
-    /// Whether a `List*` call first tries its `Stream*` twin. On by default.
+    /// Whether a `List*` call first tries the matching `Stream*` RPC. On by default.
     pub fn streamed_lists(mut self, enabled: bool) -> Self {
         self.socket.streamed_lists = enabled;
         self
@@ -91,8 +130,8 @@ impl Builder {
     ///
     /// By default a read is repeated once, and only if its connection broke under it. Calls that
     /// change something are never repeated.
-    pub fn retry_reads_for(mut self, patience: Duration) -> Self {
-        self.socket.retry_reads_for = patience;
+    pub fn retry_reads_for(mut self, duration: Duration) -> Self {
+        self.socket.retry_reads_for = duration;
         self
     }
 
@@ -137,7 +176,8 @@ impl Builder {
     /// | `MalformedReply` | the socket does not speak gRPC |
     /// | `TimedOut` | no answer within the [connect timeout](Self::connect_timeout) |
     pub async fn connect(self) -> Result<Client> {
-        let (timeout, separate_images) = (self.connect_timeout, self.image.is_some());
+        let timeout = self.connect_timeout;
+        let separate_images = self.image.is_some();
         let client = self.connect_lazy()?;
         client.with_timeout(timeout).probe(separate_images).await?;
         Ok(client)
@@ -172,7 +212,7 @@ impl Builder {
         Ok(self.assemble(runtime, image))
     }
 
-    pub(crate) fn in_process(service: Arc<dyn Runtime>) -> Client {
+    fn in_process(service: Arc<dyn Runtime>) -> Client {
         let transport = Transport::Service(service.clone());
         Self::new(Target::Service(service)).assemble(transport.clone(), transport)
     }

@@ -13,15 +13,19 @@ use tokio::time::Instant;
 use tower::ServiceExt;
 use tracing::Instrument;
 
-use crate::builder::{Builder, Target};
+use crate::call::{Call, Payload};
+use crate::deadline;
 use crate::host::Host;
-use crate::layer::{Call, Next, Payload, Reply};
-use crate::socket::Socket;
+use crate::layer::Next;
 use crate::telemetry::Observation;
-use crate::{Discovery, deadline, drain};
+use crate::transport::Transport;
 
-/// A connection to a container runtime. Clones share it. On each further tokio runtime that calls it,
-/// it makes another; for code that has none there is [`blocking::Client`](crate::blocking::Client).
+/// A connection to a container runtime. Clones share it, except that each tokio runtime that makes
+/// calls gets a connection of its own. For code that is not async there is
+/// [`blocking::Client`](crate::blocking::Client).
+///
+/// Make one with [`connect`](Self::connect), [`discover`](Self::discover) or
+/// [`builder`](Self::builder).
 ///
 /// The client reconnects on the next call after the runtime restarts. Dropping a call's future
 /// cancels the call, though the runtime may already have acted on it.
@@ -50,56 +54,6 @@ pub(crate) struct Shared {
 impl Client {
     pub(crate) fn new(shared: Shared, metadata: Metadata) -> Self {
         Self { shared: Arc::new(shared), timeout: None, metadata }
-    }
-
-    /// Connects to a socket path or `unix://` URL with the default options.
-    ///
-    /// ```no_run
-    /// # async fn example() -> cri_client::Result<()> {
-    /// let cri = cri_client::Client::connect("/run/containerd/containerd.sock").await?;
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// See [`Builder::connect`].
-    pub async fn connect(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Result<Self> {
-        Self::builder(endpoint).connect().await
-    }
-
-    /// Finds this machine's runtime and connects to it. [`Discovery`] says where it looks.
-    ///
-    /// ```no_run
-    /// # async fn example() -> cri_client::Result<()> {
-    /// let cri = cri_client::Client::discover().await?;
-    /// println!("{:?}", cri.endpoint());
-    /// # Ok(()) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// See [`Discovery::find`] and [`Builder::connect`].
-    pub async fn discover() -> Result<Self> {
-        Discovery::new().find().await?.connect().await
-    }
-
-    /// Starts on a client with options.
-    ///
-    /// ```no_run
-    /// # async fn example() -> cri_client::Result<()> {
-    /// let builder = cri_client::Client::builder("/host/run/crio/crio.sock");
-    /// let cri = builder.host_root("/host").connect().await?;
-    /// # Ok(()) }
-    /// ```
-    pub fn builder(endpoint: impl TryInto<Endpoint, Error: Into<Error>>) -> Builder {
-        Builder::new(Target::Socket(endpoint.try_into().map_err(Into::into)))
-    }
-
-    /// Wraps a runtime in this process, such as a shim, a fake or an `Arc<dyn Runtime>`.
-    ///
-    /// Deadlines, checks, logs, events and helpers work as they do over a socket.
-    pub fn from_service(service: impl Runtime + 'static) -> Self {
-        Builder::in_process(Arc::new(service))
     }
 
     /// A client on the same connection whose calls each get this timeout, be it shorter or longer
@@ -147,7 +101,7 @@ impl Client {
         self.shared.image.endpoint()
     }
 
-    /// Where the host's root directory is mounted, if [`Builder::host_root`] was set.
+    /// Where the host's root directory is mounted, if [`Builder::host_root`](crate::Builder::host_root) was set.
     pub fn host_root(&self) -> Option<&std::path::Path> {
         self.shared.host.root()
     }
@@ -176,8 +130,8 @@ impl Client {
     }
 
     /// Names the RPC and the endpoint in an error.
-    pub(crate) fn locate(&self, rpc: Rpc, error: Error) -> Error {
-        self.transport(rpc.service()).locate(Some(rpc), error)
+    pub(crate) fn annotate(&self, rpc: Rpc, error: Error) -> Error {
+        self.transport(rpc.service()).annotate(Some(rpc), error)
     }
 
     fn transport(&self, service: Service) -> &Transport {
@@ -186,7 +140,8 @@ impl Client {
 
     async fn send(&self, mut call: Box<Call>) -> Result<Payload> {
         let Call { context, request, .. } = &mut *call;
-        let (rpc, transport) = (request.rpc(), self.transport(request.service()));
+        let rpc = request.rpc();
+        let transport = self.transport(request.service());
         let started = Instant::now();
         let deadline =
             deadline::choose(request, started, context, self.timeout, self.shared.request_timeout);
@@ -196,7 +151,8 @@ impl Client {
         let metadata = context.outgoing_metadata().or(&self.metadata);
         *context = std::mem::take(context).with_outgoing_metadata(metadata);
         let observation = Observation::begin(request, started);
-        // Pinned here, or each wrapper below would hold a copy.
+        // Pinned here so that the futures that wrap it hold a pointer, not a copy of this large
+        // future.
         let reply = pin!(async {
             match &self.shared.layered {
                 Some(layered) => Box::pin(layered.clone().oneshot(*call)).await,
@@ -205,7 +161,7 @@ impl Client {
         });
         let result =
             deadline::enforce(started, deadline, reply.instrument(observation.span())).await;
-        let result = result.map_err(|error| transport.locate(rpc, error));
+        let result = result.map_err(|error| transport.annotate(rpc, error));
         observation.end(result.as_ref().err());
         match (result?.0, deadline) {
             (Payload::Full(response), Some(at)) if rpc.is_none_or(Rpc::is_streaming) => {
@@ -213,7 +169,7 @@ impl Client {
                 let encoded = match response.encode() {
                     Encoded::Stream(stream) => {
                         Encoded::Stream(deadline::enforce_on(stream, started, at, move |e| {
-                            transport.locate(rpc, e)
+                            transport.annotate(rpc, e)
                         }))
                     }
                     unary => unary,
@@ -225,8 +181,9 @@ impl Client {
     }
 }
 
-/// Hides the trait's methods of these names without the feature too. Otherwise a call to one would
-/// stop compiling when some other crate turned the feature on.
+/// With the feature `streaming`, `Client` has methods that shadow the `RuntimeService` methods of
+/// the same names. These stubs shadow them without the feature too. Otherwise a call to the trait's
+/// method would stop compiling as soon as another crate turned the feature on.
 #[cfg(not(feature = "streaming"))]
 #[doc(hidden)]
 impl Client {
@@ -235,12 +192,12 @@ impl Client {
     pub fn port_forward(&self, _needs_the_feature_streaming: std::convert::Infallible) {}
 }
 
-/// A request can take a kilobyte, which every future on its way would otherwise copy.
+/// A `Request` is up to a kilobyte. Boxing it keeps every future that it passes through small.
 fn boxed(cx: &Context, request: Request, brief: bool) -> Box<Call> {
     Box::new(Call { context: cx.clone(), request, brief })
 }
 
-fn full(payload: Payload) -> Result<Response> {
+fn full_response(payload: Payload) -> Result<Response> {
     if let Payload::Full(response) = payload { Ok(response) } else { Err(mismatched_reply()) }
 }
 
@@ -251,7 +208,7 @@ fn mismatched_reply() -> Error {
 #[async_trait]
 impl RuntimeService for Client {
     async fn runtime_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
-        full(self.send(boxed(cx, request, false)).await?)
+        full_response(self.send(boxed(cx, request, false)).await?)
     }
 
     async fn list_sandbox_briefs(
@@ -286,7 +243,7 @@ impl RuntimeService for Client {
 #[async_trait]
 impl ImageService for Client {
     async fn image_fallback(&self, cx: &Context, request: Request) -> Result<Response> {
-        full(self.send(boxed(cx, request, false)).await?)
+        full_response(self.send(boxed(cx, request, false)).await?)
     }
 }
 
@@ -298,52 +255,4 @@ impl std::fmt::Debug for Client {
             .field("timeout", &self.timeout)
             .finish_non_exhaustive()
     }
-}
-
-/// What answers the calls of one service.
-#[derive(Clone)]
-pub(crate) enum Transport {
-    Socket(Arc<Socket>),
-    Service(Arc<dyn Runtime>),
-}
-
-impl Transport {
-    fn endpoint(&self) -> Option<&Endpoint> {
-        match self {
-            Self::Socket(socket) => socket.endpoint.as_ref(),
-            Self::Service(_) => None,
-        }
-    }
-
-    fn locate(&self, rpc: Option<Rpc>, error: Error) -> Error {
-        crate::socket::locate(error, rpc, self.endpoint())
-    }
-
-    pub async fn send(&self, call: Box<Call>) -> Result<Reply> {
-        match self {
-            Self::Socket(socket) => match socket.send(&call).await? {
-                Payload::Full(events @ Response::GetContainerEvents(_)) => {
-                    drain::events(events).map(Payload::Full)
-                }
-                payload => Ok(payload),
-            },
-            Self::Service(service) => Box::pin(call_in_process(service.as_ref(), *call)).await,
-        }
-        .map(Reply)
-    }
-}
-
-async fn call_in_process(service: &dyn Runtime, call: Call) -> Result<Payload> {
-    // As over a socket, the service receives what the caller sends and nothing that it received.
-    let sent = call.context.outgoing_metadata().clone();
-    let cx = &call.context.with_incoming_metadata(sent).with_outgoing_metadata(Metadata::new());
-    Ok(match call.request {
-        Request::ListPodSandbox(list) if call.brief => {
-            Payload::Sandboxes(service.list_sandbox_briefs(cx, list).await?)
-        }
-        Request::ListContainers(list) if call.brief => {
-            Payload::Containers(service.list_container_briefs(cx, list).await?)
-        }
-        request => Payload::Full(request.call(service, cx).await?),
-    })
 }

@@ -21,7 +21,7 @@ pub(crate) struct Endpoints {
 
 type Config = BTreeMap<String, Value>;
 
-/// Blocks.
+/// Does blocking I/O.
 pub(crate) fn read(path: &Path) -> Result<Endpoints> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -49,8 +49,8 @@ fn parse(bytes: &[u8]) -> Result<Endpoints> {
         image: take_endpoint(&mut config, "image-endpoint")?,
     };
 
-    // Keys of later crictl versions are passed over. A misspelt endpoint key is not, because
-    // discovery would go on to pick some other runtime.
+    // Unknown keys are ignored, since a later crictl may add some. A misspelt endpoint key is an
+    // error, because ignoring it would make discovery pick some other runtime.
     if let Some(key) = config.keys().find(|key| looks_like_an_endpoint_key(key)) {
         let problem = format!("unknown key {key:?}; write runtime-endpoint or image-endpoint");
         return Err(Error::invalid_argument(problem));

@@ -8,7 +8,8 @@ use cri_api::{Context, Error, ErrorKind, ResponseStream, Result};
 use futures::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
-/// The kubelet's timeout for a request, given its `runtimeRequestTimeout`.
+/// The kubelet's timeout for a request, as in `remote_runtime.go` of `k8s.io/cri-client`. `base` is
+/// its `runtimeRequestTimeout`.
 fn default_timeout(request: &Request, base: Duration) -> Option<Duration> {
     match request {
         Request::RunPodSandbox(_) => Some(base.saturating_mul(2)),
@@ -36,7 +37,7 @@ pub(crate) fn choose(
     timeout: Option<Duration>,
     base: Duration,
 ) -> Option<Instant> {
-    // Centuries away is as good as never, and would overflow the timer's arithmetic.
+    // A timeout of over 136 years counts as none, because adding it to `now` could overflow.
     let after =
         |timeout: Duration| (timeout.as_secs() < u64::from(u32::MAX)).then(|| now + timeout);
     let timeout = timeout.filter(|_| !matches!(request, Request::GetContainerEvents(_)));
@@ -50,11 +51,11 @@ fn timed_out(started: Instant, deadline: Instant) -> Error {
     Error::new(ErrorKind::TimedOut, format!("no complete reply within {:.1?}", deadline - started))
 }
 
-/// A server whose copy of the deadline fires first reports it in several ways: tonic as
-/// `Cancelled`, Go by resetting the stream or as `Unknown`.
-fn blame_deadline(error: Error, started: Instant, deadline: Instant) -> Error {
-    let vague = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Unknown);
-    if vague && Instant::now() >= deadline {
+/// The server is sent the deadline too, and may notice it first. tonic then answers `Cancelled`,
+/// and Go resets the stream or answers `Unknown`. After the deadline, these all become `TimedOut`.
+fn as_timeout_if_late(error: Error, started: Instant, deadline: Instant) -> Error {
+    let may_be_timeout = matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::Unknown);
+    if may_be_timeout && Instant::now() >= deadline {
         Error::new(
             ErrorKind::TimedOut,
             format!("{}: {}", timed_out(started, deadline).message(), error.message()),
@@ -77,7 +78,7 @@ pub(crate) async fn enforce<T>(
         ));
     }
     match timeout_at(deadline, call).await {
-        Ok(result) => result.map_err(|error| blame_deadline(error, started, deadline)),
+        Ok(result) => result.map_err(|error| as_timeout_if_late(error, started, deadline)),
         Err(_) => Err(timed_out(started, deadline)),
     }
 }
@@ -87,12 +88,12 @@ pub(crate) fn enforce_on<T: Send + 'static>(
     stream: ResponseStream<T>,
     started: Instant,
     deadline: Instant,
-    locate: impl Fn(Error) -> Error + Send + 'static,
+    annotate: impl Fn(Error) -> Error + Send + 'static,
 ) -> ResponseStream<T> {
     let items = futures::stream::try_unfold(stream, move |mut stream| async move {
         let item =
             enforce(started, Some(deadline), async { stream.next().await.transpose() }).await?;
         Ok(item.map(|item| (item, stream)))
     });
-    Box::pin(items.map(move |item| item.map_err(&locate)).fuse())
+    Box::pin(items.map(move |item| item.map_err(&annotate)).fuse())
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use cri_api::{Endpoint, Error, ErrorKind, Result};
 
+use crate::builder::Builder;
+use crate::client::Client;
 use crate::crictl_config::{self, Endpoints};
-use crate::host::{Host, blocking};
-use crate::{Builder, Client};
+use crate::host::{Host, unblock};
 
-/// A distribution's own runtime comes first: beside it, the system's containerd is usually Docker's.
+/// The sockets of Kubernetes distributions come first. On a node that has one, the containerd in
+/// `/run/containerd` usually belongs to Docker.
 const USUAL_SOCKETS: [&str; 6] = [
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
@@ -19,6 +21,25 @@ const USUAL_SOCKETS: [&str; 6] = [
     "/run/crio/crio.sock",
     "/run/cri-dockerd.sock",
 ];
+
+/// # Finding the runtime
+impl Client {
+    /// Finds this machine's runtime and connects to it. [`Discovery`] says where it looks.
+    ///
+    /// ```no_run
+    /// # async fn example() -> cri_client::Result<()> {
+    /// let cri = cri_client::Client::discover().await?;
+    /// println!("{:?}", cri.endpoint());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// See [`Discovery::find`] and [`Builder::connect`].
+    pub async fn discover() -> Result<Self> {
+        Discovery::new().find().await?.connect().await
+    }
+}
 
 /// Where to look for the runtime. The first of these that applies wins:
 ///
@@ -117,7 +138,7 @@ impl Discovery {
     ) -> Result<Builder> {
         let this = self.clone();
         let configured =
-            blocking(move || this.configured(&|name| variable(name).filter(|v| !v.is_empty())))
+            unblock(move || this.configured(&|name| variable(name).filter(|v| !v.is_empty())))
                 .await??;
         let runtime = match configured.runtime {
             Some(endpoint) => endpoint,
@@ -138,8 +159,8 @@ impl Discovery {
         let endpoint = |name| {
             variable(name).map(|text| text.parse().map_err(|e: Error| e.context(name))).transpose()
         };
-        let (runtime, image) =
-            (endpoint("CONTAINER_RUNTIME_ENDPOINT")?, endpoint("IMAGE_SERVICE_ENDPOINT")?);
+        let runtime = endpoint("CONTAINER_RUNTIME_ENDPOINT")?;
+        let image = endpoint("IMAGE_SERVICE_ENDPOINT")?;
         if runtime.is_some() {
             return Ok(Endpoints { runtime, image });
         }
@@ -160,7 +181,8 @@ impl Discovery {
         Ok(Endpoints { runtime: runtime.map(on_host), image: image.map(on_host) })
     }
 
-    /// Without a root the links stay in the path, since their target can change when a runtime restarts.
+    /// With no host root the path is kept as given. A symlink's target can change when the runtime
+    /// restarts, so resolving it now could leave the client on a dead socket.
     fn on_host(&self, path: &Path) -> PathBuf {
         if self.host.root().is_some() { self.host.resolve(path) } else { path.to_owned() }
     }
@@ -168,7 +190,7 @@ impl Discovery {
     async fn first_to_answer(&self) -> Result<Endpoint> {
         let this = self.clone();
         let sockets: Vec<_> =
-            blocking(move || this.candidates.iter().map(|path| this.on_host(path)).collect())
+            unblock(move || this.candidates.iter().map(|path| this.on_host(path)).collect())
                 .await?;
         let mut kind = ErrorKind::Unavailable;
         let mut report =

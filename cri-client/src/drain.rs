@@ -12,12 +12,12 @@ use futures::StreamExt;
 use tokio::sync::{Semaphore, mpsc};
 
 const MAX_UNREAD_BYTES: u32 = 8 << 20;
-/// What a place in the queue takes, so that empty events count too.
+/// Added to each event's size for its slot in the queue, so that empty events are bounded too.
 const EVENT_OVERHEAD: usize = 128;
 
 /// Moves an event stream into a task of its own.
 pub(crate) fn events(response: Response) -> Result<Response> {
-    // Events wait encoded, since that is the form whose size is known.
+    // Events are queued in encoded form, whose size in bytes is known.
     let encoded = match response.encode() {
         Encoded::Stream(events) => Encoded::Stream(read_ahead(events)),
         unary => unary,
@@ -37,7 +37,8 @@ fn read_ahead(mut events: ResponseStream<Bytes>) -> ResponseStream<Bytes> {
             };
             let Some(event) = event else { return };
             let queued = event.and_then(|event| {
-                // An event larger than the whole queue is let into an empty one.
+                // The size is capped so that an event larger than the limit still fits in an empty
+                // queue.
                 let size = (event.len() + EVENT_OVERHEAD).min(MAX_UNREAD_BYTES as usize) as u32;
                 let permit =
                     room.clone().try_acquire_many_owned(size).map_err(|_| fell_behind())?;

@@ -11,10 +11,11 @@ use cri_api::{ContainerId, Context, Error, ErrorKind, ResponseStream, Result, Sa
 use futures::stream::{BoxStream, Stream, StreamExt};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, PodIdentity};
+use crate::client::Client;
+use crate::types::PodIdentity;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(3);
 
 /// # Events
 impl Client {
@@ -44,7 +45,7 @@ impl Client {
             stream: self.subscribe().await?,
             client: self.clone(),
             opened: Instant::now(),
-            pause: FIRST_PAUSE,
+            backoff: INITIAL_BACKOFF,
         };
         let events = futures::stream::try_unfold(subscription, |mut subscription| async move {
             Ok(Some((subscription.next().await?, subscription)))
@@ -145,7 +146,7 @@ struct Subscription {
     client: Client,
     stream: ResponseStream<v1::ContainerEventResponse>,
     opened: Instant,
-    pause: Duration,
+    backoff: Duration,
 }
 
 impl Subscription {
@@ -163,19 +164,24 @@ impl Subscription {
             Some(Err(error)) => error,
             None => Error::unavailable("the runtime ended the event stream"),
         };
-        let cause = passing(self.client.locate(Rpc::GetContainerEvents, cause))?;
+        let cause = self.client.annotate(Rpc::GetContainerEvents, cause);
+        if is_permanent(&cause) {
+            return Err(cause);
+        }
         tracing::debug!(%cause, "subscribing to events again");
-        // Runtimes that share events out among subscribers must not keep feeding the old stream.
+        // Drop the old stream now. containerd 1.7 sends each event to only one subscriber, and
+        // would go on sending some to this one.
         self.stream = Box::pin(futures::stream::empty());
-        if self.opened.elapsed() >= LONGEST_PAUSE {
-            self.pause = FIRST_PAUSE;
+        if self.opened.elapsed() >= MAX_BACKOFF {
+            self.backoff = INITIAL_BACKOFF;
         }
         self.stream = loop {
-            sleep(self.pause).await;
-            self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+            sleep(self.backoff).await;
+            self.backoff = (self.backoff * 2).min(MAX_BACKOFF);
             match self.client.subscribe().await {
                 Ok(stream) => break stream,
-                Err(error) => drop(passing(error)?),
+                Err(error) if is_permanent(&error) => return Err(error),
+                Err(_) => {}
             }
         };
         self.opened = Instant::now();
@@ -183,12 +189,10 @@ impl Subscription {
     }
 }
 
-/// Hands back an error that may pass, and fails with one that will not.
-fn passing(error: Error) -> Result<Error> {
-    match error.kind() {
-        ErrorKind::Unimplemented | ErrorKind::PermissionDenied | ErrorKind::Unauthenticated => {
-            Err(error)
-        }
-        _ => Ok(error),
-    }
+/// Whether subscribing again would fail in the same way.
+fn is_permanent(error: &Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::Unimplemented | ErrorKind::PermissionDenied | ErrorKind::Unauthenticated
+    )
 }

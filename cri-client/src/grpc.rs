@@ -9,8 +9,7 @@ use tonic::body::Body;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Service, ServiceExt};
 
-use crate::Builder;
-use crate::builder::Target;
+use crate::builder::{Builder, Target};
 use crate::socket::{Route, from_transport};
 
 impl Builder {
@@ -23,8 +22,9 @@ impl Builder {
         F: Future<Output = io::Result<Io>> + Send + 'static,
         Io: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let explain = |error| Error::caused_by(ErrorKind::Unavailable, "cannot connect", error);
-        Self::new(Target::Route(Route::connector(connect, explain)))
+        let connect_error =
+            |error| Error::caused_by(ErrorKind::Unavailable, "cannot connect", error);
+        Self::new(Target::Route(Route::connector(connect, connect_error)))
     }
 
     /// Sends calls through a `tonic::transport::Channel`, with any interceptors or layers around it.

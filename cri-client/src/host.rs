@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cri_api::{Error, ErrorKind, Result};
 
-/// The kernel's own limit on the links in one path.
+/// Linux's `MAXSYMLINKS`: how many symlinks it follows in one path.
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug, Default)]
@@ -31,30 +31,31 @@ impl Host {
         let Some(root) = &self.root else {
             return path.canonicalize().unwrap_or_else(|_| path.to_owned());
         };
-        let mut pending = steps(path);
-        let (mut inside, mut links) = (PathBuf::new(), 0);
-        while let Some(step) = pending.pop() {
-            if step == ".." {
+        let mut pending = reversed_components(path);
+        let mut inside = PathBuf::new();
+        let mut links = 0;
+        while let Some(component) = pending.pop() {
+            if component == ".." {
                 inside.pop();
                 continue;
             }
-            match root.join(&inside).join(&step).read_link() {
+            match root.join(&inside).join(&component).read_link() {
                 Ok(target) if links < MAX_LINKS => {
                     links += 1;
                     if target.is_absolute() {
                         inside.clear();
                     }
-                    pending.extend(steps(&target));
+                    pending.extend(reversed_components(&target));
                 }
-                _ => inside.push(step),
+                _ => inside.push(component),
             }
         }
         root.join(inside)
     }
 }
 
-/// The names in a path, last first.
-fn steps(path: &Path) -> Vec<OsString> {
+/// The components of a path in reverse order, for use as a stack.
+fn reversed_components(path: &Path) -> Vec<OsString> {
     let named = path
         .components()
         .filter(|part| matches!(part, Component::Normal(_) | Component::ParentDir));
@@ -62,7 +63,7 @@ fn steps(path: &Path) -> Vec<OsString> {
 }
 
 /// Does file work off the executor.
-pub(crate) async fn blocking<T: Send + 'static>(
+pub(crate) async fn unblock<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|error| {

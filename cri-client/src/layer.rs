@@ -2,7 +2,7 @@
 //!
 //! A layer wraps a `Service<Call, Response = Reply>` and is added with
 //! [`Builder::layer`](crate::Builder::layer). It sees each call once, inside the call's deadline.
-//! Retries and the choice between a `List*` RPC and its `Stream*` twin happen below it.
+//! Retries and the choice between a `List*` RPC and the matching `Stream*` RPC happen below it.
 //!
 //! ```
 //! use cri_client::layer::Call;
@@ -25,55 +25,13 @@
 
 use std::task::{self, Poll};
 
-use cri_api::rpc::{self, Request, Response};
-use cri_api::{ContainerBrief, Context, Error, ErrorKind, Result, SandboxBrief};
+use cri_api::{Error, ErrorKind, Result, rpc};
 use futures::future::BoxFuture;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, Service, ServiceExt};
 
-use crate::client::Transport;
-
-/// One call on its way to the runtime.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Call {
-    /// Holds the deadline and the metadata that the runtime is sent.
-    pub context: Context,
-    /// The RPC and its message.
-    pub request: Request,
-    /// Whether the caller wants only the ids and states of a list.
-    pub(crate) brief: bool,
-}
-
-/// The runtime's answer to a [`Call`]. A layer that answers by itself makes one from a [`Response`].
-#[derive(Debug)]
-pub struct Reply(pub(crate) Payload);
-
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "nearly every reply is the large variant")]
-pub(crate) enum Payload {
-    Full(Response),
-    Sandboxes(Vec<SandboxBrief>),
-    Containers(Vec<ContainerBrief>),
-}
-
-impl Reply {
-    /// The reply message, or `None` for a brief list, which is never decoded in full.
-    pub fn response(&self) -> Option<&Response> {
-        if let Payload::Full(response) = &self.0 { Some(response) } else { None }
-    }
-
-    /// Like [`response`](Self::response), for changing it.
-    pub fn response_mut(&mut self) -> Option<&mut Response> {
-        if let Payload::Full(response) = &mut self.0 { Some(response) } else { None }
-    }
-}
-
-impl From<Response> for Reply {
-    fn from(response: Response) -> Self {
-        Self(Payload::Full(response))
-    }
-}
+pub use crate::call::{Call, Reply};
+use crate::transport::Transport;
 
 /// The service that a layer wraps: the layers added after it, then the runtime.
 #[derive(Clone, Debug)]
@@ -114,7 +72,8 @@ impl Layers {
         if self.0.is_empty() {
             return None;
         }
-        let (runtime, image) = (runtime.clone(), image.clone());
+        let runtime = runtime.clone();
+        let image = image.clone();
         let innermost = Next(BoxCloneSyncService::new(tower::service_fn(move |call: Call| {
             let transport =
                 if call.request.service() == rpc::Service::Image { &image } else { &runtime }

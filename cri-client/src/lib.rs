@@ -3,6 +3,7 @@
 
 pub mod blocking;
 mod builder;
+mod call;
 mod calls;
 mod client;
 mod crictl_config;
@@ -22,6 +23,7 @@ mod socket;
 #[cfg(feature = "streaming")]
 pub mod streaming;
 mod telemetry;
+mod transport;
 mod types;
 
 pub use builder::Builder;

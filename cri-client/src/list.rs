@@ -8,7 +8,8 @@ use cri_api::v1::{self, ContainerState, PodSandboxState};
 use cri_api::{ContainerId, Context, Error, PodUid, Result, SandboxId, labels};
 use futures::future::BoxFuture;
 
-use crate::{Client, Container, Image, Sandbox};
+use crate::client::Client;
+use crate::types::{Container, Image, Sandbox};
 
 /// # Lists
 impl Client {

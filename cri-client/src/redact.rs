@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 
-use crate::{Container, ContainerStatus, Sandbox, SandboxStatus};
+use crate::types::{Container, ContainerStatus, Sandbox, SandboxStatus};
 
-/// kubectl stores a pod's whole manifest here, environment values and all.
+/// Kubernetes' `LastAppliedConfigAnnotation`. kubectl stores a pod's whole manifest in it,
+/// environment values included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 struct Annotations<'a>(&'a BTreeMap<String, String>);
@@ -23,7 +24,8 @@ impl Debug for Annotations<'_> {
     }
 }
 
-/// Takes every field but `annotations`. Leaving one out does not compile.
+/// Implements `Debug` from a list of every field except `annotations`. A field that is missing from
+/// the list is a compile error.
 macro_rules! redacted {
     ($($name:ident { $($field:ident)* })*) => {$(
         impl Debug for $name {

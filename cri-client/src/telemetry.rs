@@ -16,7 +16,8 @@ pub(crate) struct Observation {
 
 impl Observation {
     pub fn begin(request: &Request, started: Instant) -> Self {
-        // A name that came from outside would make the label's values unbounded.
+        // The name of an unrecognized RPC comes from a peer, and would give the metric's label
+        // unbounded cardinality.
         let rpc = request.rpc().map_or("other", |rpc| rpc.name());
         let span = tracing::debug_span!(
             "cri_client_call",

@@ -1,7 +1,8 @@
 //! Replies after checking: typed ids and times, and no `Option` around what must be there.
 //!
 //! Items of a list need only an id, so that one odd container cannot hide the others. A status has
-//! to pass the kubelet's checks, and be in a state that this version knows.
+//! to pass the kubelet's `verifyContainerStatus` or `verifySandboxStatus`, and be in a state that
+//! this version knows.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -61,15 +61,8 @@ async fn main() -> Result<()> {
         }
         output.write_all(&text)?;
         output.sync_data()?;
-        store(directory, &serde_json::to_vec(&(output.metadata()?.len(), logs.checkpoint()))?)?;
+        let state = serde_json::to_vec(&(output.metadata()?.len(), logs.checkpoint()))?;
+        cri_fs::Replace::new().write(directory.join("state.json"), &state)?;
     }
     Ok(())
-}
-
-/// After a crash or a power cut, the file has either the old state or the new.
-fn store(directory: &Path, state: &[u8]) -> std::io::Result<()> {
-    let mut file = File::create(directory.join("state.new"))?;
-    file.write_all(state)?;
-    file.sync_data()?;
-    fs::rename(directory.join("state.new"), directory.join("state.json"))
 }

@@ -30,7 +30,7 @@ async fn watch() -> Result<(), Box<dyn Error>> {
 
     while let Some(update) = updates.next().await {
         match print(&update) {
-            // The reader has seen enough, as `head` does.
+            // The reader of the pipe, such as `head`, has exited. That is not a failure.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
             result => result?,
         }

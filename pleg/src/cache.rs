@@ -6,19 +6,20 @@ use std::sync::Arc;
 use cri_api::{PodUid, Result};
 use tokio::sync::oneshot;
 
-use crate::PodStatus;
-use crate::driver::{self, Owner};
+use crate::clock;
+use crate::driver::{self, Task};
 use crate::engine::{Engine, Reply};
+use crate::status::PodStatus;
 
 /// The status of every pod. It is updated before the events that describe the update are seen.
 #[derive(Clone)]
 pub struct Cache {
-    owner: Arc<Owner>,
+    task: Arc<Task>,
 }
 
 impl Cache {
-    pub(crate) fn new(owner: Arc<Owner>) -> Self {
-        Self { owner }
+    pub(crate) fn new(task: Arc<Task>) -> Self {
+        Self { task }
     }
 
     /// A pod's last known status, with no call to the runtime.
@@ -32,12 +33,12 @@ impl Cache {
     /// # Ok(()) }
     /// ```
     pub fn get(&self, uid: &str) -> Option<Arc<PodStatus>> {
-        self.owner.shared.lock().engine.store.get(uid).cloned()
+        self.task.shared.lock().engine.store.get(uid).cloned()
     }
 
     /// The last known status of every pod in the runtime, by uid, with no call to the runtime.
     pub fn snapshot(&self) -> Vec<Arc<PodStatus>> {
-        self.owner.shared.lock().engine.store.snapshot()
+        self.task.shared.lock().engine.store.snapshot()
     }
 
     /// A pod's status, observed after this future was first polled.
@@ -68,7 +69,7 @@ impl Cache {
     /// The future can be dropped at any time.
     pub async fn fresh(&self, uid: impl Into<PodUid>) -> Result<Arc<PodStatus>> {
         let uid = uid.into();
-        self.ask(|engine, reply| engine.request_fresh(driver::now(), uid, reply)).await
+        self.ask(|engine, reply| engine.request_fresh(clock::now(), uid, reply)).await
     }
 
     /// As [`fresh`](Self::fresh), for a caller that puts the [`POD_UID`](cri_api::labels::POD_UID)
@@ -79,7 +80,7 @@ impl Cache {
     /// Those of [`fresh`](Self::fresh).
     pub async fn fresh_by_label(&self, uid: impl Into<PodUid>) -> Result<Arc<PodStatus>> {
         let uid = uid.into();
-        self.ask(|engine, reply| engine.request_fresh_by_label(driver::now(), uid, reply)).await
+        self.ask(|engine, reply| engine.request_fresh_by_label(clock::now(), uid, reply)).await
     }
 
     /// A [`snapshot`](Self::snapshot), taken once a new relist and the inspections that it
@@ -104,26 +105,26 @@ impl Cache {
     ///
     /// The future can be dropped at any time.
     pub async fn fresh_snapshot(&self) -> Result<Vec<Arc<PodStatus>>> {
-        self.ask(|engine, reply| engine.request_snapshot(driver::now(), reply)).await
+        self.ask(|engine, reply| engine.request_snapshot(clock::now(), reply)).await
     }
 
     /// Drops a pod's [removed containers](PodStatus::removed) and past addresses, so that a new
     /// pod with the same uid starts with no history.
     pub fn forget(&self, uid: &str) {
-        self.owner.shared.lock().engine.store.forget(uid);
+        self.task.shared.lock().engine.store.forget(uid);
     }
 
     async fn ask<T>(&self, request: impl FnOnce(&mut Engine, Reply<T>)) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         {
-            let mut state = self.owner.shared.lock();
+            let mut state = self.task.shared.lock();
             if state.is_running() {
                 request(&mut state.engine, reply);
             } else {
                 drop(reply);
             }
         }
-        self.owner.shared.wake.notify_one();
+        self.task.shared.wake.notify_one();
         answer.await.unwrap_or_else(|_| Err(driver::stopped()))
     }
 }

@@ -12,28 +12,31 @@ use futures::{FutureExt, StreamExt, TryFutureExt};
 use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
+use crate::clock::now;
 use crate::engine::{Command, Config, Engine, Listing, Observation, Ownership};
 use crate::fanout::Fanout;
-use crate::{Health, Reachability, observe, stats};
+use crate::health::{Health, Reachability};
+use crate::{observe, stats};
 
 /// Hints taken in one turn, so that a flood of them cannot starve the calls in flight.
 const HINTS_PER_TURN: usize = 64;
 
-/// What the handles hold. Dropping it stops the task.
-pub(crate) struct Owner {
+/// The running task, shared by every `Pleg`, `Cache` and `Subscription`. Dropping it stops the
+/// task.
+pub(crate) struct Task {
     pub(crate) shared: Arc<Shared>,
     pub(crate) health: watch::Receiver<Health>,
-    task: AbortHandle,
+    abort: AbortHandle,
 }
 
-impl Owner {
+impl Task {
     pub(crate) fn stop(&self) {
         self.shared.lock().close();
-        self.task.abort();
+        self.abort.abort();
     }
 }
 
-impl Drop for Owner {
+impl Drop for Task {
     fn drop(&mut self) {
         self.stop();
     }
@@ -85,7 +88,12 @@ impl State {
         }
     }
 
-    fn hear(&mut self, hint: Option<Result<ContainerEventResponse>>, started: Instant) -> bool {
+    /// Handles the next item of the event stream. Returns false if the stream has ended.
+    fn handle_stream_item(
+        &mut self,
+        hint: Option<Result<ContainerEventResponse>>,
+        started: Instant,
+    ) -> bool {
         match hint.unwrap_or_else(|| Err(Error::unavailable("the event stream ended"))) {
             Ok(hint) => {
                 // containerd replays minutes of history to a new subscriber. The age is measured
@@ -111,24 +119,20 @@ impl State {
     }
 }
 
-pub(crate) fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
-}
-
 pub(crate) fn stopped() -> Error {
     Error::new(ErrorKind::Cancelled, "the PLEG has stopped")
 }
 
-pub(crate) fn spawn(runtime: Arc<dyn RuntimeService>, config: Config) -> Owner {
+pub(crate) fn spawn(runtime: Arc<dyn RuntimeService>, config: Config) -> Task {
     let (sender, health) = watch::channel(Health::default());
     let engine = Engine::new(now(), config.clone());
     let state = State { engine, fanout: Fanout::default(), health: Some(sender) };
     let shared = Arc::new(Shared { state: Mutex::new(state), wake: Notify::new() });
     let task = tokio::spawn(supervise(CloseOnDrop(shared.clone()), runtime, config, now()));
-    Owner { shared, health, task: task.abort_handle() }
+    Task { shared, health, abort: task.abort_handle() }
 }
 
-/// Releases waiters and subscribers when the tokio runtime goes before the handles do.
+/// Wakes callers and ends subscriptions if the tokio runtime shuts down while handles still exist.
 struct CloseOnDrop(Arc<Shared>);
 
 impl Drop for CloseOnDrop {
@@ -143,8 +147,8 @@ enum Done {
     Inspected(PodUid, Observation),
 }
 
-/// Starts over with a new engine after a panic, which a tracing subscriber or a metrics recorder can
-/// cause. The old one may have stopped halfway through a change.
+/// Runs the engine, and replaces it after a panic, since it may have stopped halfway through a
+/// change. The user's tracing subscriber or metrics recorder can cause one.
 async fn supervise(
     guard: CloseOnDrop,
     runtime: Arc<dyn RuntimeService>,
@@ -202,7 +206,7 @@ async fn run(shared: &Shared, runtime: &dyn RuntimeService, config: &Config, sta
         // Hints go first: one may hold the exit code of a container that `done` found gone.
         for _ in 0..HINTS_PER_TURN {
             let Some(hint) = hint.take().or_else(|| hints.next().now_or_never()) else { break };
-            if !shared.lock().hear(hint, started) {
+            if !shared.lock().handle_stream_item(hint, started) {
                 hints = stream::pending().boxed();
             }
         }
@@ -211,7 +215,8 @@ async fn run(shared: &Shared, runtime: &dyn RuntimeService, config: &Config, sta
             state.finish(done);
             state.publish_health();
         }
-        // A runtime in this process may never make the task wait.
+        // A runtime in this process may answer every call at once, so yield to other tasks now and
+        // then.
         tokio::task::coop::consume_budget().await;
     }
 }

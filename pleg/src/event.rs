@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Container, Exit, Pod, PodStatus, Sandbox};
+use crate::status::{Container, Exit, Pod, PodStatus, Sandbox};
 
 /// One item of a [`Subscription`](crate::Subscription).
 #[derive(Clone, Debug)]

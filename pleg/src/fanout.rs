@@ -9,7 +9,11 @@ use cri_api::PodUid;
 use futures::task::AtomicWaker;
 
 use crate::engine::Batch;
-use crate::{Event, Lagged, Options, PodStatus, Stats, Update, limits};
+use crate::event::{Event, Lagged, Update};
+use crate::limits;
+use crate::options::Options;
+use crate::stats::Stats;
+use crate::status::PodStatus;
 
 #[derive(Default)]
 pub(crate) struct Fanout {
@@ -61,8 +65,9 @@ struct Unread {
 
 struct Missed {
     status: Arc<PodStatus>,
-    /// The subscriber believes the pod absent, so leaving it out keeps its view right.
-    unheard_of: bool,
+    /// The subscriber does not know of this pod. If the pod is removed again, it can be left out of
+    /// the summary without leaving the subscriber with a wrong view.
+    is_new_to_subscriber: bool,
 }
 
 impl Mailbox {
@@ -80,7 +85,8 @@ impl Mailbox {
         let sized = wanted.map(|event| (event, share + event.subject.size()));
         let bytes: usize = sized.clone().map(|(_, bytes)| bytes).sum();
         let mut unread = self.lock();
-        // An arrival during a lag is noted whatever its kind: only such a pod can be left out later.
+        // A pod that arrives during a lag is recorded even if the subscriber wants none of its
+        // events. Only then do we know, when it is removed, that it can be left out of the summary.
         let summarised = unread.missed.contains_key(batch.status.uid())
             || (unread.is_lagging() && batch.was_absent);
         if count == 0 && !summarised {
@@ -130,13 +136,14 @@ impl Unread {
         let uid = batch.status.uid();
         let earlier = self.missed.remove(uid);
         self.missed_bytes -= earlier.as_ref().map_or(0, |pod| pod.status.size());
-        let unheard_of = earlier.map_or(batch.was_absent, |pod| pod.unheard_of);
+        let is_new_to_subscriber = earlier.map_or(batch.was_absent, |pod| pod.is_new_to_subscriber);
         let is_full = self.missed.len() >= limit || self.missed_bytes >= limits::QUEUE_BYTES;
-        if unheard_of && batch.status.is_absent() && is_full {
+        if is_new_to_subscriber && batch.status.is_absent() && is_full {
             self.omitted += 1;
         } else {
             self.missed_bytes += batch.status.size();
-            self.missed.insert(uid.clone(), Missed { status: batch.status.clone(), unheard_of });
+            self.missed
+                .insert(uid.clone(), Missed { status: batch.status.clone(), is_new_to_subscriber });
         }
     }
 }

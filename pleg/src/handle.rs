@@ -6,9 +6,14 @@ use std::time::Duration;
 
 use cri_api::RuntimeService;
 
-use crate::driver::{self, Owner};
+use crate::cache::Cache;
+use crate::driver::{self, Task};
 use crate::engine::Config;
-use crate::{Cache, Health, HealthWatch, Options, Stats, Subscription, limits};
+use crate::health::{Health, HealthWatch};
+use crate::options::Options;
+use crate::stats::Stats;
+use crate::subscription::Subscription;
+use crate::{clock, limits};
 
 /// A running engine. Clones share it.
 ///
@@ -16,7 +21,7 @@ use crate::{Cache, Health, HealthWatch, Options, Stats, Subscription, limits};
 /// [`Subscription`] has been dropped.
 #[derive(Clone)]
 pub struct Pleg {
-    owner: Arc<Owner>,
+    task: Arc<Task>,
     cache: Cache,
 }
 
@@ -37,7 +42,7 @@ impl Pleg {
         Self::builder(runtime).spawn()
     }
 
-    /// Prepares an engine that reads from `runtime`.
+    /// Returns a builder for an engine that reads from `runtime`.
     ///
     /// ```no_run
     /// # async fn example(cri: cri_client::Client) -> pleg::cri_api::Result<()> {
@@ -66,7 +71,7 @@ impl Pleg {
     /// # Ok(()) }
     /// ```
     pub fn subscribe(&self, options: Options) -> Subscription {
-        Subscription::new(self.owner.clone(), options)
+        Subscription::new(self.task.clone(), options)
     }
 
     /// The status of every pod.
@@ -76,7 +81,7 @@ impl Pleg {
 
     /// The health at this moment.
     pub fn health(&self) -> Health {
-        self.owner.health.borrow().clone()
+        self.task.health.borrow().clone()
     }
 
     /// The health at this moment, and then each change to it.
@@ -92,19 +97,19 @@ impl Pleg {
     /// # Ok(()) }
     /// ```
     pub fn watch_health(&self) -> HealthWatch {
-        HealthWatch::new(self.owner.health.clone())
+        HealthWatch::new(self.task.health.clone())
     }
 
-    /// Figures about the engine's work.
+    /// Statistics about the engine's work.
     pub fn stats(&self) -> Stats {
-        self.owner.shared.lock().engine.stats(driver::now())
+        self.task.shared.lock().engine.stats(clock::now())
     }
 
     /// Stops the engine and cancels its calls.
     ///
     /// Subscriptions end after the events that they hold, and [`Cache::fresh`] fails.
     pub fn shutdown(&self) {
-        self.owner.stop();
+        self.task.stop();
     }
 }
 
@@ -186,8 +191,8 @@ impl Builder {
     /// Outside a tokio runtime.
     #[must_use = "dropping the last handle stops the engine"]
     pub fn spawn(self) -> Pleg {
-        let owner = Arc::new(driver::spawn(self.runtime, self.config));
-        Pleg { cache: Cache::new(owner.clone()), owner }
+        let task = Arc::new(driver::spawn(self.runtime, self.config));
+        Pleg { cache: Cache::new(task.clone()), task }
     }
 }
 

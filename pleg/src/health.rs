@@ -9,7 +9,7 @@ use cri_api::Error;
 use futures::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::sync::watch;
 
-use crate::Pod;
+use crate::status::Pod;
 
 /// The engine's view of the runtime.
 #[derive(Clone, Debug, Default)]

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod clock;
 mod driver;
 mod engine;
 mod event;
@@ -11,6 +12,7 @@ mod handle;
 mod health;
 mod limits;
 mod observe;
+mod options;
 #[cfg(feature = "serde")]
 mod serde_with;
 mod stats;
@@ -22,6 +24,7 @@ pub use cri_api;
 pub use event::{Event, EventKind, Lagged, Subject, Update};
 pub use handle::{Builder, Pleg};
 pub use health::{Health, HealthWatch, Reachability, StalePod};
+pub use options::Options;
 pub use stats::Stats;
 pub use status::{Container, Exit, Pod, PodStatus, Sandbox};
-pub use subscription::{Options, PodUids, Subscription};
+pub use subscription::{PodUids, Subscription};

@@ -9,7 +9,7 @@ pub(crate) const ABSENT_PODS: usize = 4096;
 /// Removed ids that are remembered, so that a late hint cannot report one again.
 pub(crate) const TOMBSTONES: usize = 16_384;
 /// Hints that no list has confirmed yet. Further ones only bring the next relist forward.
-pub(crate) const SIGHTINGS: usize = 16_384;
+pub(crate) const PENDING_HINTS: usize = 16_384;
 /// Statuses carry annotations of any size, so each queue of them is also held to this many bytes.
 pub(crate) const QUEUE_BYTES: usize = 16 << 20;
 /// Lists in one inspection, when things keep vanishing between list and status.

@@ -12,13 +12,16 @@ use cri_api::{Context, Error, ErrorKind, Result, RuntimeService, SandboxId, labe
 use futures::FutureExt;
 
 use crate::engine::{Inspection, Item, Key, Listing, Observation, Ownership, Phase, Unknown};
-use crate::{Container, Pod, Sandbox, Subject, driver, limits};
+use crate::event::Subject;
+use crate::status::{Container, Pod, Sandbox};
+use crate::{clock, limits};
 
 /// Lists every id and state.
 pub(crate) async fn list(runtime: &dyn RuntimeService, deadline: Instant) -> Result<Listing> {
     let cx = Context::new().with_deadline(deadline);
     within(deadline, "the relist", async {
-        // Containers first: the sandbox of each was made before it, and so is in the second list.
+        // Containers are listed first. A sandbox is created before its containers, so the later
+        // list has the sandbox of every container in the earlier one.
         let mut containers =
             runtime.list_container_briefs(&cx, ListContainersRequest::new()).await?;
         let mut sandboxes = runtime.list_sandbox_briefs(&cx, ListPodSandboxRequest::new()).await?;
@@ -73,7 +76,7 @@ pub(crate) async fn inspect(
     inspection: Inspection,
     timeout: Duration,
 ) -> Observation {
-    let deadline = driver::now() + timeout;
+    let deadline = clock::now() + timeout;
     let cx = Context::new().with_deadline(deadline);
     let mut inspector = Inspector { runtime, cx, inspection, seen: Observation::default() };
     inspector.seen.error = within(deadline, "the inspection", inspector.run()).await.err();
@@ -105,21 +108,21 @@ impl Inspector<'_> {
                         || (self.inspection.reread && old.can_change())
                 }) && asked.insert(item.key.clone())
             });
-            // What made earlier attempts fail goes last, so that it does not hide the rest.
-            let suspects = &self.inspection.suspects;
-            listing.sort_by_cached_key(|item| suspects.iter().position(|key| *key == item.key));
+            // Items that made earlier attempts fail are read last, so that the others get read.
+            let failed_items = &self.inspection.failed_items;
+            listing.sort_by_cached_key(|item| failed_items.iter().position(|key| *key == item.key));
 
             let mut vanished = false;
             for item in listing {
-                self.seen.suspect = Some(item.key.clone());
+                self.seen.failed_item = Some(item.key.clone());
                 match self.read(&item).await {
                     Ok(subject) => drop(self.seen.read.insert(item.key, subject)),
                     Err(error) if error.is_not_found() => vanished = true,
                     Err(error) => return Err(error),
                 }
-                self.seen.suspect = None;
+                self.seen.failed_item = None;
             }
-            // Only a list may say that something is gone, so take another.
+            // A `NotFound` status is not taken as proof of removal. List again to confirm it.
             if !vanished {
                 break;
             }
@@ -129,7 +132,8 @@ impl Inspector<'_> {
 
     /// Lists this pod alone.
     async fn list(&mut self) -> Result<Listing> {
-        let (runtime, cx) = (self.runtime, &self.cx);
+        let runtime = self.runtime;
+        let cx = &self.cx;
         let uid = self.inspection.known.uid();
         let mut listing = Listing::new();
         if self.inspection.by_label {
@@ -189,7 +193,8 @@ fn containers_in(sandbox: &str) -> ListContainersRequest {
     ListContainersRequest::new().with_filter(ContainerFilter::new().with_pod_sandbox_id(sandbox))
 }
 
-/// Holds `calls` to a deadline, which a runtime in this process is free to ignore.
+/// Enforces the deadline, since a runtime in this process may ignore the one in the context. It
+/// also turns that runtime's panic into an error.
 async fn within<T>(
     deadline: Instant,
     what: &str,

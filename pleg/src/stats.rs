@@ -1,10 +1,10 @@
-//! Figures about the engine's work, and their export through `metrics`.
+//! Statistics about the engine's work, and their export through `metrics`.
 
 use std::time::Duration;
 
-use crate::Health;
+use crate::health::Health;
 
-/// Figures about the engine's work. Counts run from its start.
+/// Statistics about the engine's work. Counts run from its start.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]

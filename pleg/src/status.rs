@@ -107,8 +107,9 @@ impl Sandbox {
         std::iter::once(&network.ip).chain(additional).filter_map(|ip| ip.parse().ok()).collect()
     }
 
-    /// Sorts newest first. The attempt leads because the runtime's clock can step backwards.
-    pub(crate) fn age(&self) -> impl Ord + use<> {
+    /// A sort key that puts the newest first. It compares attempts before creation times, because
+    /// the runtime's clock can step backwards.
+    pub(crate) fn newest_first(&self) -> impl Ord + use<> {
         Reverse((self.attempt(), self.status.created_at, self.id.clone()))
     }
 }
@@ -161,8 +162,8 @@ impl Container {
         })
     }
 
-    /// Sorts like [`Sandbox::age`].
-    pub(crate) fn age(&self) -> impl Ord + use<> {
+    /// Sorts like [`Sandbox::newest_first`].
+    pub(crate) fn newest_first(&self) -> impl Ord + use<> {
         Reverse((self.attempt(), self.status.created_at, self.id.clone()))
     }
 }
@@ -218,7 +219,7 @@ impl PodStatus {
     #[must_use]
     pub fn with_sandbox(mut self, sandbox: Sandbox) -> Self {
         self.sandboxes.push(sandbox);
-        self.sandboxes.sort_by_key(Sandbox::age);
+        self.sandboxes.sort_by_key(Sandbox::newest_first);
         self.update_ips();
         self
     }
@@ -227,14 +228,14 @@ impl PodStatus {
     #[must_use]
     pub fn with_container(mut self, container: Container) -> Self {
         self.containers.push(container);
-        self.containers.sort_by_key(Container::age);
+        self.containers.sort_by_key(Container::newest_first);
         self
     }
 
     /// Adds a container that the runtime no longer has, unless a newer one has its name.
     #[must_use]
     pub fn with_removed(mut self, container: Container) -> Self {
-        self.remember(container);
+        self.add_removed(container);
         self
     }
 
@@ -261,7 +262,9 @@ impl PodStatus {
     /// The newest container of this name, even if the runtime no longer has it.
     pub fn last_known(&self, name: &str) -> Option<&Container> {
         let known = self.containers.iter().chain(&self.removed);
-        known.filter(|container| container.name() == name).min_by_key(|container| container.age())
+        known
+            .filter(|container| container.name() == name)
+            .min_by_key(|container| container.newest_first())
     }
 
     /// About how many bytes it holds.
@@ -273,16 +276,17 @@ impl PodStatus {
         sandboxes.chain(containers.map(|it| it.status.encoded_len())).chain(labels).sum()
     }
 
-    pub(crate) fn remember(&mut self, container: Container) {
+    pub(crate) fn add_removed(&mut self, container: Container) {
         match self.removed.iter_mut().find(|old| old.name() == container.name()) {
-            Some(old) if container.age() <= old.age() => *old = container,
+            Some(old) if container.newest_first() <= old.newest_first() => *old = container,
             Some(_) => return,
             None => self.removed.push(container),
         }
-        self.removed.sort_by_key(Container::age);
+        self.removed.sort_by_key(Container::newest_first);
         self.removed.truncate(crate::limits::REMOVED_NAMES_PER_POD);
     }
 
+    /// Like the kubelet's `getPodIPs`, this keeps the last addresses after the sandbox has stopped.
     pub(crate) fn update_ips(&mut self) {
         let Some(sandbox) = self.sandbox() else { return };
         if sandbox.is_ready() || self.ips.is_empty() {

@@ -100,7 +100,7 @@ pub struct ContainerConfig {
     pub command: Vec<String>,
     /// Replaces the image's arguments.
     pub args: Vec<String>,
-    /// The folder to start in. Empty leaves it to the image.
+    /// The directory to start in. Empty leaves it to the image.
     pub working_dir: String,
     /// Environment variables. They win over the image's.
     pub envs: Vec<KeyValue>,
@@ -392,7 +392,7 @@ pub struct Mount {
     pub recursive_read_only: bool,
     /// An image to mount, always read-only, in place of a host path.
     pub image: Option<ImageSpec>,
-    /// The folder of `image` to mount. Empty means its root.
+    /// The directory of `image` to mount. Empty means its root.
     pub image_sub_path: String,
     /// Restrictions that the runtime has to put on the mount: `noexec`, `nodev` or `nosuid`. Only
     /// for a runtime that reports `RuntimeFeatures.mount_options`.

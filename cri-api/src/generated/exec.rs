@@ -6,7 +6,7 @@ use super::*;
 #[derive(Clone, Default, PartialEq)]
 #[non_exhaustive]
 pub struct ExecSyncRequest {
-    /// The running container whose environment, user and folder the command takes.
+    /// The running container whose environment, user and directory the command takes.
     pub container_id: String,
     /// The program and its arguments. No shell is involved.
     pub cmd: Vec<String>,

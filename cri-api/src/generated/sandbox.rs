@@ -112,7 +112,7 @@ pub struct PodSandboxConfig {
     pub metadata: Option<PodSandboxMetadata>,
     /// The host name inside. May be empty only on the node's network.
     pub hostname: String,
-    /// The absolute host folder under which each container's `log_path` lies. Empty discards output.
+    /// The absolute host directory that holds each container's `log_path`. Empty discards output.
     pub log_directory: String,
     /// What goes into `/etc/resolv.conf`.
     pub dns_config: Option<DnsConfig>,

@@ -16,7 +16,8 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// The most content in one record, in bytes. containerd cuts at the same length.
+    /// The most content in one record, in bytes. It is containerd's default
+    /// `max_container_log_line_size`.
     pub const MAX_CONTENT: usize = 16 * 1024;
 
     /// An encoder at the start of a line.

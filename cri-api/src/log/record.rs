@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use crate::error::{Error, Result};
 use crate::time::{parse_rfc3339, to_rfc3339};
-use crate::{Error, Result};
 
 /// Which output of the container some bytes came from. A terminal has only stdout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -85,8 +85,8 @@ impl<'a> Record<'a> {
         Parser::new().parse(line)
     }
 
-    /// Appends the record and its newline to `out`. A newline within the content starts another
-    /// record, so content can never pass for a record of its own making.
+    /// Appends the record and its newline to `out`. Content with newlines becomes several records,
+    /// so a container cannot forge a record by printing one.
     pub fn write_to(&self, out: &mut Vec<u8>) {
         let prefix = Prefix::new(self.time, self.stream);
         let mut lines = self.content.split(|&byte| byte == b'\n').peekable();
@@ -136,12 +136,13 @@ impl Parser {
     /// The same.
     #[inline]
     pub fn parse<'a>(&mut self, line: &'a [u8]) -> Result<Record<'a>> {
-        self.parse_usual(line).map_or_else(|| self.parse_any(line), Ok)
+        self.parse_fast(line).map_or_else(|| self.parse_slow(line), Ok)
     }
 
-    /// Nearly every record is in the same second as the one before, in UTC, with a plain tag.
+    /// The fast path. Nearly every record is in the same second as the one before, in UTC, and has
+    /// a plain `F` or `P` tag.
     #[inline]
-    fn parse_usual<'a>(&self, line: &'a [u8]) -> Option<Record<'a>> {
+    fn parse_fast<'a>(&self, line: &'a [u8]) -> Option<Record<'a>> {
         let (known, start) = self.second.as_ref()?;
         let (second, rest) = line.split_first_chunk()?;
         let mut rest = rest.strip_prefix(b".").filter(|_| second == known)?;
@@ -166,7 +167,7 @@ impl Parser {
         Some(Record { time, stream, partial, content })
     }
 
-    fn parse_any<'a>(&mut self, mut line: &'a [u8]) -> Result<Record<'a>> {
+    fn parse_slow<'a>(&mut self, mut line: &'a [u8]) -> Result<Record<'a>> {
         let lacks = |part| Error::invalid_argument(format!("a log record lacks its {part}"));
         let time = word(&mut line).and_then(|text| self.time(text)).ok_or_else(|| lacks("time"))?;
         let stream = match word(&mut line) {

@@ -20,90 +20,26 @@
 //! }
 //! ```
 
-mod reply;
+pub(crate) mod raw;
+pub(crate) mod reply;
+pub(crate) mod service;
 mod table;
 
 use std::fmt;
 
-use bytes::Bytes;
+pub use raw::RawRequest;
 pub use reply::Encoded;
-pub(crate) use reply::Reply;
+pub use service::Service;
 pub(crate) use table::rpcs;
 
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result};
 pub use crate::generated::rpc::{Request, Response, Rpc};
-use crate::{Context, Error, ErrorKind, Result, Runtime};
-
-/// One of the gRPC services of CRI.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Service {
-    /// [`RuntimeService`](crate::RuntimeService).
-    Runtime,
-    /// [`ImageService`](crate::ImageService).
-    Image,
-}
-
-impl Service {
-    /// The full gRPC name, such as `runtime.v1.RuntimeService`.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Runtime => "runtime.v1.RuntimeService",
-            Self::Image => "runtime.v1.ImageService",
-        }
-    }
-
-    /// The service with this full gRPC name.
-    pub fn from_name(name: &str) -> Option<Self> {
-        [Self::Runtime, Self::Image].into_iter().find(|service| service.name() == name)
-    }
-}
+use crate::runtime::Runtime;
 
 impl fmt::Display for Rpc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
-    }
-}
-
-/// The request of an RPC that this version of the crate does not know. [`Request::decode`] makes
-/// one.
-#[derive(Clone, PartialEq)]
-pub struct RawRequest {
-    service: Service,
-    path: String,
-    body: Bytes,
-}
-
-impl RawRequest {
-    pub(crate) fn new(path: &str, body: Bytes) -> Result<Self> {
-        let is_name = |name: &str| {
-            !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_')
-        };
-        let service = (path.strip_prefix('/').and_then(|path| path.split_once('/')))
-            .filter(|(_, method)| is_name(method))
-            .and_then(|(name, _)| Service::from_name(name))
-            .ok_or_else(|| Error::unimplemented(format!("{path:?} is not a method of CRI v1")))?;
-        Ok(Self { service, path: path.to_owned(), body })
-    }
-
-    /// The service that it was sent to.
-    pub fn service(&self) -> Service {
-        self.service
-    }
-
-    /// The gRPC path.
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
-    /// The encoded message.
-    pub fn body(&self) -> &Bytes {
-        &self.body
-    }
-}
-
-impl fmt::Debug for RawRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RawRequest").field("path", &self.path).finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,12 @@ use std::fmt;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 
-use super::Rpc;
-use crate::{Error, ErrorKind, Message, ResponseStream, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::generated::rpc::Rpc;
+use crate::message::Message;
+
+/// The replies of a streaming RPC. Stop reading at an error. Dropping it cancels the call.
+pub type ResponseStream<T> = std::pin::Pin<Box<dyn futures::Stream<Item = Result<T>> + Send>>;
 
 /// A reply as a transport carries it. These are the only two shapes that gRPC has.
 pub enum Encoded {

@@ -9,8 +9,10 @@ macro_rules! rpcs {
         }
     )*) => {
         use bytes::Bytes;
-        use $crate::Message as _;
-        use $crate::rpc::{Encoded, RawRequest, Reply, Service};
+        use $crate::message::Message as _;
+        use $crate::rpc::raw::RawRequest;
+        use $crate::rpc::reply::{Encoded, Reply};
+        use $crate::rpc::service::Service;
 
         /// One of the RPCs that this version of the crate knows.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -174,7 +176,7 @@ macro_rules! rpcs {
             }
 
             impl TryFrom<Response> for $reply {
-                type Error = $crate::Error;
+                type Error = $crate::error::Error;
 
                 fn try_from(response: Response) -> Result<Self> {
                     match response {

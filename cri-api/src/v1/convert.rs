@@ -4,7 +4,7 @@ use super::{
     ContainerState, ContainerStateValue, ImageSpec, Int64Value, KeyValue, PodIp, PodSandboxState,
     PodSandboxStateValue, UInt64Value,
 };
-use crate::ImageId;
+use crate::id::ImageId;
 
 macro_rules! wrappers {
     ($($message:ident.$setter:ident($($value:ty),*);)*) => {$($(

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use super::Signal;
-use crate::Error;
+use crate::error::Error;
+use crate::generated::types::Signal;
 
 /// The numbers that runtimes give to SIGRTMIN up to SIGRTMAX. The kernel's range starts at 32, but
 /// glibc keeps two for itself.

@@ -6,7 +6,8 @@ use std::fmt::{self, Debug, DebugStruct};
 
 use super::field::Field;
 
-/// kubectl stores a pod's whole manifest here, environment values and all.
+/// Kubernetes' `LastAppliedConfigAnnotation`. kubectl stores a pod's whole manifest in it,
+/// environment values included.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 struct Hidden;

@@ -73,7 +73,7 @@ fields! {
     [] Vec<i32>: |v| v.is_empty(), int32::encode_packed, int32::encoded_len_packed, int32::merge_repeated;
     [] Vec<i64>: |v| v.is_empty(), int64::encode_packed, int64::encoded_len_packed, int64::merge_repeated;
     [] Vec<String>: |v| v.is_empty(), string::encode_repeated, string::encoded_len_repeated, string::merge_repeated;
-    [M: crate::Message + prost::Message] Vec<M>:
+    [M: crate::message::Message + prost::Message] Vec<M>:
         |v| v.is_empty(), message::encode_repeated, message::encoded_len_repeated, message::merge_repeated;
 }
 
@@ -103,7 +103,8 @@ impl Field for BTreeMap<String, String> {
     }
 
     fn write(&self, number: u32, buf: &mut impl BufMut) {
-        let (write, len) = (string::encode, string::encoded_len);
+        let write = string::encode;
+        let len = string::encoded_len;
         btree_map::encode(write, len, write, len, number, self, buf);
     }
 

@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::field::Enumeration;
 
-/// A field type, with the leniency that its own serde implementation lacks.
+/// How a field type is read and written. Some types override serde's own way, to accept quoted
+/// integers and to write bytes as text.
 pub(crate) trait JsonField: Default + Serialize + DeserializeOwned {
     fn read<'de, D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         Self::deserialize(input)
@@ -42,11 +43,12 @@ impl JsonField for f64 {}
 impl JsonField for String {}
 impl JsonField for Vec<String> {}
 impl JsonField for BTreeMap<String, String> {}
-impl<M: crate::Message + Serialize + DeserializeOwned> JsonField for Option<M> {}
-impl<M: crate::Message + Serialize + DeserializeOwned> JsonField for Vec<M> {}
+impl<M: crate::message::Message + Serialize + DeserializeOwned> JsonField for Option<M> {}
+impl<M: crate::message::Message + Serialize + DeserializeOwned> JsonField for Vec<M> {}
 impl<E: Enumeration + Default + Serialize + DeserializeOwned> JsonField for E {}
 
-/// protobuf's JSON mapping quotes 64-bit integers.
+/// Reads an integer from a number or a string, because protobuf's JSON mapping quotes 64-bit
+/// integers.
 struct Integer<T>(PhantomData<T>);
 
 impl<T: TryFrom<i64> + TryFrom<u64> + FromStr> Visitor<'_> for Integer<T> {

@@ -35,16 +35,16 @@ macro_rules! message {
             }
         }
 
-        impl $crate::wire::sealed::Sealed for $name {}
+        impl $crate::message::sealed::Sealed for $name {}
 
         // These are not generic, so the codec is compiled here and not in every user's crate.
-        impl $crate::Message for $name {
+        impl $crate::message::Message for $name {
             fn to_bytes(&self) -> bytes::Bytes {
                 prost::Message::encode_to_vec(self).into()
             }
 
-            fn from_bytes(bytes: &[u8]) -> $crate::Result<Self> {
-                prost::Message::decode(bytes).map_err($crate::wire::undecodable)
+            fn from_bytes(bytes: &[u8]) -> $crate::error::Result<Self> {
+                prost::Message::decode(bytes).map_err($crate::message::undecodable)
             }
 
             fn encoded_len(&self) -> usize {

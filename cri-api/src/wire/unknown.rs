@@ -45,7 +45,8 @@ impl UnknownFields {
         Ok(())
     }
 
-    /// Shows only that there are some: they may be secrets.
+    /// Ends with `..` if there are unknown fields. Their content is not shown, since it may be
+    /// secret.
     pub(crate) fn finish_debug(&self, out: &mut fmt::DebugStruct<'_, '_>) -> fmt::Result {
         if self.0.is_some() { out.finish_non_exhaustive() } else { out.finish() }
     }

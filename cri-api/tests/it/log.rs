@@ -48,7 +48,8 @@ fn a_bad_record_names_the_part_and_not_the_content() {
 
 #[test]
 fn a_long_line_an_empty_line_and_a_tail() {
-    let (mut encoder, mut file) = (Encoder::new(Stream::Stdout), Vec::new());
+    let mut encoder = Encoder::new(Stream::Stdout);
+    let mut file = Vec::new();
     encoder.push(at(1, 0), &[b'x'; 40 << 10], &mut file);
     encoder.push(at(2, 0), b"\n\n", &mut file);
     encoder.push(at(2, 0), &[b'y'; Encoder::MAX_CONTENT], &mut file);
@@ -84,7 +85,8 @@ fn any_output_in_any_pieces_reads_back_exactly() {
         let output: Vec<u8> = (0..random.usize(..60_000))
             .map(|_| if random.u32(..newline_odds) == 0 { b'\n' } else { random.u8(11..) })
             .collect();
-        let (mut encoder, mut file) = (Encoder::new(Stream::Stderr), Vec::new());
+        let mut encoder = Encoder::new(Stream::Stderr);
+        let mut file = Vec::new();
         for piece in output.chunks(random.usize(100..40_000)) {
             encoder.push(at(random.u64(..1 << 32), random.u32(..1_000_000_000)), piece, &mut file);
         }

@@ -40,7 +40,8 @@ impl Driver {
     /// `block_on`, this does not panic on a thread of another runtime.
     pub fn wait<F: IntoFuture>(&self, future: F) -> F::Output {
         let _entered = self.runtime.enter();
-        // Inside another runtime's task, that task's budget would run out and never be refilled.
+        // When called from a task of another tokio runtime, we never yield to its scheduler. That
+        // task's cooperative budget would run out and never be refilled, so it is switched off.
         let mut future = pin!(tokio::task::unconstrained(future.into_future()));
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
         loop {

@@ -20,10 +20,11 @@ use cri_api::{ContainerId, Endpoint, Error, ImageId, Result, SandboxId, v1};
 use futures::{Stream, StreamExt};
 
 use self::driver::Driver;
+use crate::builder::Builder;
 use crate::events::Events;
 use crate::logs::{LogStream, Logs};
-use crate::{
-    Builder, Container, ContainerStatus, Image, PodIdentity, RuntimeStatus, Sandbox, SandboxStatus,
+use crate::types::{
+    Container, ContainerStatus, Image, PodIdentity, RuntimeStatus, Sandbox, SandboxStatus,
 };
 
 /// A [`Client`](crate::Client) whose methods block. Clones share its connection and its one thread.

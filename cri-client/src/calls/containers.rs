@@ -5,9 +5,9 @@ use cri_api::rpc::Rpc;
 use cri_api::time::to_seconds;
 use cri_api::{ContainerId, Context, Error, ErrorKind, Result, SandboxId, v1};
 
-use super::done_or_gone;
-use crate::types::{missing, required};
-use crate::{Client, ContainerStatus};
+use super::{done_or_gone, path_text};
+use crate::client::Client;
+use crate::types::{ContainerStatus, missing, required};
 
 /// CRI-O reports a timeout as a successful call with this on stderr (conmon's `TimedOutMessage`).
 const CONMON_TIMED_OUT: &str = "command timed out";
@@ -95,7 +95,8 @@ impl Client {
         self.check(Rpc::ContainerStatus, || status.try_into())
     }
 
-    /// For callers that need a field or two, and can do without the rest.
+    /// The status as the runtime sent it, for callers that read a field or two and should not fail
+    /// because another is missing.
     pub(crate) async fn unchecked_status(&self, id: &ContainerId) -> Result<v1::ContainerStatus> {
         let request = v1::ContainerStatusRequest::new().with_container_id(id.as_str());
         let reply = self.raw().container_status(&Context::new(), request).await?;
@@ -177,7 +178,7 @@ impl Client {
         let reply = self.raw().exec_sync(&Context::new(), request).await?;
         if reply.exit_code == -1 && reply.stderr == CONMON_TIMED_OUT.as_bytes() {
             return Err(
-                self.locate(Rpc::ExecSync, Error::new(ErrorKind::TimedOut, CONMON_TIMED_OUT))
+                self.annotate(Rpc::ExecSync, Error::new(ErrorKind::TimedOut, CONMON_TIMED_OUT))
             );
         }
         Ok(reply)
@@ -194,10 +195,4 @@ impl Client {
         let reply = self.raw().attach(&Context::new(), request).await?;
         self.check(Rpc::Attach, || required("url", reply.url))
     }
-}
-
-pub(crate) fn path_text(path: &Path) -> Result<&str> {
-    path.to_str().ok_or_else(|| {
-        Error::invalid_argument(format!("CRI cannot carry the path {path:?}: it is not UTF-8"))
-    })
 }

@@ -2,8 +2,8 @@ use cri_api::rpc::Rpc;
 use cri_api::{Context, Result, v1};
 
 use super::done_or_gone;
-use crate::types::missing;
-use crate::{Client, Image};
+use crate::client::Client;
+use crate::types::{Image, missing};
 
 /// # Images
 impl Client {
@@ -35,7 +35,8 @@ impl Client {
         let request = v1::ImageStatusRequest::new().with_image(spec.clone());
         let found = self.raw().image_status(&Context::new(), request).await;
         remove(spec.clone()).await?;
-        // Given a name, CRI-O removes only that tag and cri-dockerd nothing.
+        // Asked to remove a name, CRI-O removes only that tag and cri-dockerd removes nothing. So
+        // the image is removed by its id too.
         match found.ok().and_then(|found| found.image) {
             Some(image) if image.id != spec.image => remove(spec.with_image(image.id)).await,
             _ => Ok(()),

@@ -5,20 +5,28 @@ mod images;
 mod runtime;
 mod sandboxes;
 
-use cri_api::Result;
+use std::path::Path;
+
 use cri_api::rpc::Rpc;
+use cri_api::{Error, Result};
 
-pub(crate) use self::containers::path_text;
-use crate::Client;
+use crate::client::Client;
 
-/// For a stop or a removal. Most runtimes succeed if the object is gone, but cri-dockerd says `NotFound`.
+/// Treats `NotFound` from a stop or a removal as success. Most runtimes succeed if the object is
+/// gone, but cri-dockerd does not.
 fn done_or_gone<T>(result: Result<T>) -> Result<()> {
     result.map(drop).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+}
+
+pub(crate) fn path_text(path: &Path) -> Result<&str> {
+    path.to_str().ok_or_else(|| {
+        Error::invalid_argument(format!("CRI cannot carry the path {path:?}: it is not UTF-8"))
+    })
 }
 
 impl Client {
     /// Runs the checks on a reply, and names its RPC and endpoint if one fails.
     pub(crate) fn check<T>(&self, rpc: Rpc, checks: impl FnOnce() -> Result<T>) -> Result<T> {
-        checks().map_err(|error| self.locate(rpc, error))
+        checks().map_err(|error| self.annotate(rpc, error))
     }
 }

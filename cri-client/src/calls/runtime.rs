@@ -1,10 +1,10 @@
 use cri_api::rpc::Rpc;
 use cri_api::{Context, Result, v1};
 
-use crate::types::missing;
-use crate::{Client, RuntimeStatus};
+use crate::client::Client;
+use crate::types::{RuntimeStatus, missing};
 
-/// The version of the kubelet's runtime API, which has never changed.
+/// The kubelet's `kubeRuntimeAPIVersion`, which has never changed.
 const KUBELET_API_VERSION: &str = "0.1.0";
 
 /// # The runtime as a whole
@@ -27,7 +27,7 @@ impl Client {
             ("runtime_api_version", &reply.runtime_api_version),
         ];
         match fields.iter().find(|(_, value)| value.is_empty()) {
-            Some((field, _)) => Err(self.locate(Rpc::Version, missing(field))),
+            Some((field, _)) => Err(self.annotate(Rpc::Version, missing(field))),
             None => Ok(reply),
         }
     }

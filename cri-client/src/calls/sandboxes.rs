@@ -2,8 +2,8 @@ use cri_api::rpc::Rpc;
 use cri_api::{Context, Result, SandboxId, v1};
 
 use super::done_or_gone;
-use crate::types::{missing, required};
-use crate::{Client, SandboxStatus};
+use crate::client::Client;
+use crate::types::{SandboxStatus, missing, required};
 
 /// # Pod sandboxes
 impl Client {

@@ -3,13 +3,14 @@
 use cri_api::{Context, v1};
 use serde_json::Value;
 
-use crate::Client;
+use crate::client::Client;
 
-/// One for all pods, because systemd keeps a slice after its last process has gone. A dash in the
-/// name would mean a parent slice.
+/// All pods share one slice, because systemd keeps a slice after its last process has gone. The
+/// name has no dash, which systemd reads as a separator between parent and child slices.
 const SLICE: &str = "/cri_client.slice";
 
-/// With the systemd driver, containerd fails without a slice. Otherwise the runtime may choose.
+/// With the systemd driver, containerd fails unless the cgroup parent is a slice. With any other,
+/// an empty parent lets the runtime choose.
 ///
 /// A runtime that does not answer counts as not using systemd: the next call shows what is wrong.
 pub(super) async fn default_for(client: &Client, handler: &str) -> &'static str {

@@ -8,11 +8,13 @@ use cri_api::v1::{self, ContainerState};
 use cri_api::{ContainerId, Context, Error, ErrorKind, Result, SandboxId};
 use futures::{StreamExt, TryStreamExt};
 
-use crate::host::{Host, blocking, file_error};
-use crate::{Client, Container, PodIdentity};
+use crate::client::Client;
+use crate::host::{Host, file_error, unblock};
+use crate::types::{Container, PodIdentity};
 
 const CONCURRENT_INSPECTIONS: usize = 8;
-/// Far deeper than any real process tree; it only ends a cycle made by PIDs being reused.
+/// Far deeper than any real process tree. It ends the walk if reused PIDs make the parents form a
+/// cycle.
 const MAX_ANCESTORS: usize = 1024;
 
 /// # Processes and pods
@@ -76,7 +78,7 @@ impl Client {
         let id = id.into();
         let container = self.find_container(&id).await?;
         let absent = || {
-            self.locate(
+            self.annotate(
                 Rpc::ListContainers,
                 Error::not_found(format!("no container {:?}", id.as_str())),
             )
@@ -105,8 +107,8 @@ impl Client {
     /// `NotFound` if there is no such process.
     pub async fn container_of_pid(&self, pid: u32) -> Result<Option<Container>> {
         let host = self.host().clone();
-        let (cgroups, lineage) = blocking(move || {
-            Ok::<_, Error>((read_proc(&host, pid, "cgroup")?, lineage(&host, pid)))
+        let (cgroups, ancestors) = unblock(move || {
+            Ok::<_, Error>((read_proc(&host, pid, "cgroup")?, ancestors(&host, pid)))
         })
         .await??;
         for id in ids_in_cgroups(&cgroups) {
@@ -131,7 +133,7 @@ impl Client {
                 .try_filter_map(|found| std::future::ready(Ok(found)))
                 .try_collect()
                 .await?;
-        Ok(lineage.iter().find_map(|pid| by_pid.remove(pid)))
+        Ok(ancestors.iter().find_map(|pid| by_pid.remove(pid)))
     }
 
     async fn find_container(&self, id: &ContainerId) -> Result<Option<Container>> {
@@ -177,9 +179,9 @@ fn read_proc(host: &Host, pid: u32, file: &str) -> Result<String> {
 }
 
 /// A process and its ancestors, nearest first.
-fn lineage(host: &Host, pid: u32) -> Vec<u32> {
+fn ancestors(host: &Host, pid: u32) -> Vec<u32> {
     let parent = |&pid: &u32| {
-        // The name in parentheses may hold anything; the state and the parent follow it.
+        // proc_pid_stat(5): `pid (comm) state ppid ...`. `comm` can hold spaces and parentheses.
         let stat = read_proc(host, pid, "stat").ok()?;
         stat.rsplit_once(')')?
             .1
@@ -192,9 +194,10 @@ fn lineage(host: &Host, pid: u32) -> Vec<u32> {
     std::iter::successors(Some(pid), parent).take(MAX_ANCESTORS).collect()
 }
 
-/// The container ids in `/proc/<pid>/cgroup`, outermost first: a container can name the cgroups below its own.
+/// The container ids in `/proc/<pid>/cgroup`. The outermost comes first, because a container can
+/// create a child cgroup and name it after another container.
 fn ids_in_cgroups(cgroups: &str) -> Vec<&str> {
-    // CRI-O's monitor sits beside its container, in a cgroup named after it.
+    // CRI-O puts conmon in `crio-conmon-<id>.scope`, which is not part of the container.
     let names =
         cgroups.lines().flat_map(|line| line.split('/')).filter(|name| !name.contains("conmon"));
     let mut ids = Vec::new();
@@ -229,7 +232,8 @@ mod tests {
 
     #[test]
     fn ids_are_found_under_each_cgroup_driver() {
-        let (a, b) = ("a".repeat(64), "b".repeat(64));
+        let a = "a".repeat(64);
+        let b = "b".repeat(64);
         for cgroups in [
             format!(
                 "4:memory:/kubepods/burstable/pod1-2/{a}\n3:cpu:/kubepods/burstable/pod1-2/{a}\n"

@@ -2,7 +2,7 @@ use cri_api::rpc::Rpc;
 use cri_api::{Context, Error, ImageId, Result, v1};
 use futures::future::BoxFuture;
 
-use crate::Client;
+use crate::client::Client;
 use crate::types::required;
 
 /// When to ask the registry for an image.
@@ -77,7 +77,7 @@ impl Pull {
                     "image {:?} is not on the node, and the pull policy is Never",
                     spec.image
                 );
-                return Err(self.client.locate(Rpc::ImageStatus, Error::not_found(problem)));
+                return Err(self.client.annotate(Rpc::ImageStatus, Error::not_found(problem)));
             }
         }
         let reply = self.client.raw().pull_image(&Context::new(), self.request).await?;

@@ -6,8 +6,9 @@ use futures::future::BoxFuture;
 
 use super::cgroup_parent;
 use crate::calls::path_text;
-use crate::host::blocking;
-use crate::{Client, PullPolicy};
+use crate::client::Client;
+use crate::helpers::pull::PullPolicy;
+use crate::host::unblock;
 
 /// # Running
 impl Client {
@@ -98,7 +99,8 @@ impl Run {
 
     /// Adds a label to both the sandbox and the container.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         self.sandbox.labels.insert(key.clone(), value.clone());
         self.container.labels.insert(key, value);
         self
@@ -194,6 +196,7 @@ impl Run {
         if let Some(directory) = &self.log_directory {
             self.sandbox.log_directory = path_text(&std::path::absolute(directory)?)?.to_owned();
         }
+        // The layout of the kubelet's `BuildPodLogsDirectory`.
         default(
             &mut self.sandbox.log_directory,
             format!("/var/log/pods/{}_{}_{}", pod.namespace, pod.name, pod.uid),
@@ -253,8 +256,10 @@ impl Run {
         image.image = pull.await?.into();
         create_log_directory(&client, &sandbox.log_directory).await?;
 
-        // In a task, so that a sandbox that comes into being after a cancellation still gets its guard.
-        let (owner, config) = (client.clone(), sandbox.clone());
+        // If this future is dropped during `RunPodSandbox`, the runtime may still create the
+        // sandbox. A task sees the call through, so that its guard can then remove the sandbox.
+        let owner = client.clone();
+        let config = sandbox.clone();
         let guard = tokio::spawn(async move {
             let id = owner.run_sandbox(config, &runtime_handler).await?;
             Ok::<_, Error>(SandboxGuard { client: Some(owner.without_timeout()), id })
@@ -285,7 +290,7 @@ async fn create_log_directory(client: &Client, directory: &str) -> Result<()> {
     }
     let host = client.host().clone();
     let directory = PathBuf::from(directory);
-    blocking(move || std::fs::create_dir_all(host.resolve(&directory))).await.map(drop)
+    unblock(move || std::fs::create_dir_all(host.resolve(&directory))).await.map(drop)
 }
 
 impl IntoFuture for Run {
@@ -297,7 +302,7 @@ impl IntoFuture for Run {
     }
 }
 
-/// Removes a sandbox when dropped, unless the client has been taken out.
+/// Removes a sandbox when dropped. Setting `client` to `None` disarms it.
 struct SandboxGuard {
     client: Option<Client>,
     id: SandboxId,
@@ -305,7 +310,8 @@ struct SandboxGuard {
 
 impl SandboxGuard {
     fn remove(&mut self) -> Option<tokio::task::JoinHandle<()>> {
-        let (client, id) = (self.client.take()?, self.id.clone());
+        let client = self.client.take()?;
+        let id = self.id.clone();
         Some(tokio::runtime::Handle::try_current().ok()?.spawn(async move {
             // Removal also stops a sandbox on most runtimes, so it is worth trying after a failed stop.
             let _ = client.stop_sandbox(&id).await;

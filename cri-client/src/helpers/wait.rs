@@ -6,10 +6,11 @@ use cri_api::{ContainerId, ErrorKind, Result};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::{Client, ContainerStatus};
+use crate::client::Client;
+use crate::types::ContainerStatus;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// # Waiting
 impl Client {
@@ -36,14 +37,15 @@ impl Client {
         self.check(Rpc::ContainerStatus, || status.try_into())
     }
 
-    /// Polls until `done`. A `hint` that the state is about to change shortens the pauses again.
+    /// Polls until `done` accepts the state. Notify `hint` when the state is likely to change soon:
+    /// that resets the interval to its minimum.
     pub(crate) async fn poll_status(
         &self,
         id: &ContainerId,
         hint: &Notify,
         done: fn(ContainerState) -> bool,
     ) -> Result<v1::ContainerStatus> {
-        let mut pause = FIRST_PAUSE;
+        let mut interval = MIN_POLL_INTERVAL;
         loop {
             match self.unchecked_status(id).await {
                 Ok(status) if done(status.state) => return Ok(status),
@@ -60,10 +62,10 @@ impl Client {
                 }
                 _ => {}
             }
-            sleep(FIRST_PAUSE).await;
+            sleep(MIN_POLL_INTERVAL).await;
             tokio::select! {
-                () = sleep(pause - FIRST_PAUSE) => pause = (pause * 2).min(LONGEST_PAUSE),
-                () = hint.notified() => pause = FIRST_PAUSE,
+                () = sleep(interval - MIN_POLL_INTERVAL) => interval = (interval * 2).min(MAX_POLL_INTERVAL),
+                () = hint.notified() => interval = MIN_POLL_INTERVAL,
             }
         }
     }

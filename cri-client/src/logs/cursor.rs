@@ -1,28 +1,31 @@
 //! A place in a log that can be stored, and what a read says when that place is gone.
 
 use std::fmt;
+use std::hash::Hasher;
 use std::str::FromStr;
 use std::time::SystemTime;
 
 use cri_api::time::{from_nanos, to_nanos, to_rfc3339};
 use cri_api::{Error, ErrorKind, Result};
+use fnv::FnvHasher;
 
 const VERSION: u64 = 1;
 
 /// Identifies a file by its first record, which has a timestamp in nanoseconds. Unlike a name or an
 /// inode, that survives renaming and compression and is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Head {
+pub(super) struct Fingerprint {
     /// Unix nanoseconds, or zero if the record is damaged.
     pub time: i64,
     hash: u64,
 }
 
-impl Head {
+impl Fingerprint {
     /// Comes before every file.
     pub const NONE: Self = Self { time: 0, hash: 0 };
 
     pub fn new(record: &[u8], time: Option<SystemTime>) -> Self {
+        // The low bit is set so that no file equals `NONE`.
         Self { time: time.map_or(0, to_nanos), hash: fnv1a(record) | 1 }
     }
 
@@ -31,10 +34,11 @@ impl Head {
     }
 }
 
-/// The hash is stored, so it cannot be the standard library's, which may change.
+/// The hash is part of stored cursors, so it cannot be the standard library's, which may change.
 fn fnv1a(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+    let mut hasher = FnvHasher::default();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// The offset after all of a file, however long that is.
@@ -43,10 +47,11 @@ pub(super) const END: u64 = u64::MAX;
 /// Where a stream's undelivered records start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Position {
-    pub file: Head,
+    pub file: Fingerprint,
     /// In the uncompressed file.
     pub offset: u64,
-    /// How many bytes of the stream's content from there on were delivered, as part of a cut line.
+    /// How many bytes of content after `offset` were already delivered. It is zero unless the read
+    /// stopped in the middle of a line.
     pub skip: u64,
 }
 
@@ -64,10 +69,12 @@ pub(super) struct Position {
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Cursor {
-    /// One for each stream, because a line of one can begin before a line of the other and end after it.
+    /// The positions of stdout and stderr. They can differ, because the pieces of one stream's long
+    /// line can have the other stream's lines between them.
     pub(super) streams: [Position; 2],
-    /// The file rotated last and how far it was read, while the runtime may still add to it.
-    pub(super) late: (Head, u64),
+    /// The most recently rotated file and the offset reached in it. It is kept for a while after
+    /// the rotation, because the runtime may still write to that file.
+    pub(super) late: (Fingerprint, u64),
     /// Lines from before this time were delivered.
     pub(super) time: Option<SystemTime>,
 }
@@ -75,7 +82,7 @@ pub struct Cursor {
 impl Cursor {
     /// Before the first line of the oldest file that is left, rotated ones included.
     pub const START: Self =
-        Self { streams: [Head::NONE.at(0); 2], late: (Head::NONE, 0), time: None };
+        Self { streams: [Fingerprint::NONE.at(0); 2], late: (Fingerprint::NONE, 0), time: None };
 }
 
 /// The version, the fields and a checksum, in hexadecimal with dots between them.
@@ -121,12 +128,13 @@ impl FromStr for Cursor {
         if places.len() != 11 || sum != checksum(text.trim_end_matches(|c| c != '.')) {
             return Err(damaged());
         }
-        let head = |at: usize| Head { time: places[at].cast_signed(), hash: places[at + 1] };
+        let fingerprint =
+            |at: usize| Fingerprint { time: places[at].cast_signed(), hash: places[at + 1] };
         let position =
-            |at| Position { file: head(at), offset: places[at + 2], skip: places[at + 3] };
+            |at| Position { file: fingerprint(at), offset: places[at + 2], skip: places[at + 3] };
         Ok(Self {
             streams: [position(0), position(4)],
-            late: (head(8), places[10]),
+            late: (fingerprint(8), places[10]),
             time: from_nanos(time.cast_signed()),
         })
     }
@@ -163,10 +171,10 @@ pub struct Gap {
 }
 
 impl Gap {
-    pub(super) fn new(cursor: Cursor, next_file: Option<Head>) -> Self {
+    pub(super) fn new(cursor: Cursor, next_file: Option<Fingerprint>) -> Self {
         Self {
             after: cursor.time,
-            before: next_file.and_then(|head| from_nanos(head.time)),
+            before: next_file.and_then(|fingerprint| from_nanos(fingerprint.time)),
             cursor,
         }
     }

@@ -21,12 +21,19 @@ pub(super) struct Decoder {
 }
 
 impl Decoder {
-    /// `midway` says that records were passed over before the first read.
-    pub fn new(lines: Lines, skipped: Arc<AtomicU64>, midway: bool) -> Self {
-        Self { lines, parser: Parser::new(), skipped, seen_record: midway, seen_damage: false }
+    /// `starts_midway` says that reading starts after some records, so the file is known to be a
+    /// log.
+    pub fn new(lines: Lines, skipped: Arc<AtomicU64>, starts_midway: bool) -> Self {
+        Self {
+            lines,
+            parser: Parser::new(),
+            skipped,
+            seen_record: starts_midway,
+            seen_damage: false,
+        }
     }
 
-    /// A file with damage and not one good record is no log at all.
+    /// Whether every record so far was malformed, which means that the file is not a container log.
     pub fn saw_only_damage(&self) -> bool {
         self.seen_damage && !self.seen_record
     }
@@ -38,7 +45,8 @@ impl Decoder {
         })
     }
 
-    /// As [`read`](Self::read), for what was written to `previous` after it was left for `current`.
+    /// Like [`read`](Self::read), for records that the runtime wrote to the rotated file `previous`
+    /// after the reader had moved on to `current`.
     pub fn read_late(&mut self, previous: &mut Source, current: &Source) -> io::Result<bool> {
         self.each_record(previous, |lines, previous, piece, chunk, [_, end]| {
             lines.leave_files_before(current);
@@ -67,7 +75,7 @@ impl Decoder {
             start = newline + 1;
         }
         source.offset += start as u64;
-        // A copy, so that a log that waits for its turn does not keep a whole chunk.
+        // Copied, because a slice would keep the whole chunk in memory while the log is idle.
         source.torn = chunk[start..].to_vec();
         if source.torn.len() > MAX_RECORD_SIZE {
             return Err(io::Error::other(format::record_too_large()));
@@ -92,7 +100,8 @@ impl Decoder {
                 push(&mut self.lines, source, piece, &torn, start, after);
             }
             None if torn.is_empty() => {}
-            // It could be a first record that is still being written.
+            // This starts like a record, so it may be one that is still being written. It does not
+            // count as a sign that the file is not a log.
             None if matches!(torn[0], b'{' | b'0'..=b'9') => {
                 self.skipped.fetch_add(1, Ordering::Relaxed);
             }

@@ -13,19 +13,22 @@ use futures::FutureExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::reader::{Outlook, Reader};
-use super::start::SETTLE;
+use super::options::{Options, Origin};
+use super::reader::{Reader, StepOutcome};
+use super::record::LogRecord;
+use super::start::LAST_WRITE_DELAY;
+use super::stream::LogStream;
 use super::watch::{Change, Watch};
-use super::{LogRecord, LogStream, Options, Origin};
-use crate::host::{Host, blocking, file_error};
+use crate::host::{Host, file_error, unblock};
 
 /// How long a running container's file may be missing, as it is in the middle of a rotation.
-pub(super) const ROTATION_GAP: Duration = Duration::from_secs(1);
+pub(super) const MISSING_FILE_GRACE: Duration = Duration::from_secs(1);
 const RETRY_OPEN: Duration = Duration::from_millis(50);
 
 type Batches = mpsc::Sender<Result<Vec<LogRecord>>>;
 
-/// Nothing writes the log of a container that the runtime has lost track of.
+/// `Unknown` counts as ended: the runtime has lost track of the container, and no longer writes its
+/// log.
 fn has_ended(state: ContainerState) -> bool {
     matches!(state, ContainerState::Exited | ContainerState::Unknown)
 }
@@ -41,13 +44,15 @@ pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStr
                     "container {id} keeps no log: it was made without a log directory or path"
                 );
                 return Err(
-                    client.locate(Rpc::ContainerStatus, Error::failed_precondition(problem))
+                    client.annotate(Rpc::ContainerStatus, Error::failed_precondition(problem))
                 );
             }
             options.follow &= !has_ended(status.state);
-            // A prefix that is unique now may not stay so.
+            // Use the full id from here on. A prefix that is unique now may match a later container
+            // too.
             let id = if status.id.is_empty() { id } else { status.id.into() };
-            let (host, closed) = (client.host().clone(), closed.clone());
+            let host = client.host().clone();
+            let closed = closed.clone();
             let exit = async move {
                 match client.poll_status(&id, &closed, has_ended).await {
                     Err(error) if !error.is_not_found() => Err(error),
@@ -59,15 +64,15 @@ pub(super) async fn start(origin: Origin, mut options: Options) -> Result<LogStr
     };
     let mut opener = Opener { host, path, options, skipped: Arc::default() };
     let opened = opener.open_at_start(state).await?;
-    // A file that appears later is new from its first line.
+    // If the file does not exist yet, all its lines will be new, so `tail` no longer applies.
     opener.options.tail = None;
 
     let (sender, batches) = mpsc::channel(1);
     let skipped = opener.skipped.clone();
     let (exited, outcome) = oneshot::channel();
-    let end = End { exit: options.follow.then_some(outcome), closed, outcome: Ok(()) };
-    // It is polled even while the consumer is slow: a call left half done keeps its place in a
-    // layer that limits concurrency.
+    let end = ExitWatch { exit: options.follow.then_some(outcome), closed, outcome: Ok(()) };
+    // The status polling runs beside the reader, so that it goes on while the consumer is slow. A
+    // call that is left unpolled would hold its permit in a layer that limits concurrency.
     let ask_runtime = async move {
         if options.follow {
             let _ = exited.send(exit.await);
@@ -103,8 +108,9 @@ struct Opener {
 
 impl Opener {
     async fn open(&self) -> Result<Option<(Box<Reader>, Watch)>> {
-        let (Self { host, path, options, skipped }, now) = (self.clone(), Instant::now());
-        blocking(move || {
+        let Self { host, path, options, skipped } = self.clone();
+        let now = Instant::now();
+        unblock(move || {
             Ok(Reader::open(host.resolve(&path), options, skipped, now)?.map(|reader| {
                 let watch =
                     if options.follow { Watch::new(reader.path()) } else { Watch::default() };
@@ -119,7 +125,7 @@ impl Opener {
         &self,
         state: Option<ContainerState>,
     ) -> Result<Option<(Box<Reader>, Watch)>> {
-        let give_up = Instant::now() + ROTATION_GAP;
+        let give_up = Instant::now() + MISSING_FILE_GRACE;
         loop {
             match (self.open().await?, state) {
                 (None, Some(ContainerState::Created)) => return Ok(None),
@@ -134,16 +140,18 @@ impl Opener {
     }
 }
 
-/// Whether more can come. The runtime is asked alongside the reading, so a hung one holds up no line.
-struct End {
-    /// Gone once it has finished, or if the log is not followed.
+/// Tells the reader when the container has exited. The runtime is polled concurrently with the
+/// reading, so a hung runtime does not delay any line.
+struct ExitWatch {
+    /// `None` once the exit has been seen, or if the log is not followed.
     exit: Option<oneshot::Receiver<Result<()>>>,
+    /// Notified when the writer closes the file, so that the runtime is polled sooner.
     closed: Arc<Notify>,
     /// An error from the runtime waits until the lines already written are delivered.
     outcome: Result<()>,
 }
 
-impl End {
+impl ExitWatch {
     /// Waits for a change or for the exit. Returns false if there is nothing left to wait for.
     async fn wait(&mut self, watch: &mut Watch) -> bool {
         let Some(exit) = &mut self.exit else { return false };
@@ -154,7 +162,7 @@ impl End {
             Ok(outcome) = exit => {
                 (self.exit, self.outcome) = (None, outcome);
                 // containerd can report the exit just before its last write.
-                sleep(SETTLE).await;
+                sleep(LAST_WRITE_DELAY).await;
             }
         }
         true
@@ -164,7 +172,7 @@ impl End {
 async fn run(
     opener: Opener,
     mut opened: Option<(Box<Reader>, Watch)>,
-    mut end: End,
+    mut end: ExitWatch,
     out: &Batches,
 ) -> Result<()> {
     let (mut reader, mut watch) = loop {
@@ -175,16 +183,16 @@ async fn run(
         }
     };
     loop {
-        let outlook;
-        (reader, outlook) = on_reader(reader, Reader::step).await?;
+        let step;
+        (reader, step) = on_reader(reader, Reader::step).await?;
         reader = deliver(reader, &mut watch, out).await?;
-        match outlook? {
-            Outlook::More => {}
-            Outlook::Gap(gap) => return Err(Error::from(*gap).context(reader.path().display())),
-            Outlook::Settling => sleep(SETTLE / 4).await,
-            Outlook::CaughtUp if end.wait(&mut watch).await => {}
-            Outlook::CaughtUp => break,
-            Outlook::ReachedLimit => return Ok(()),
+        match step? {
+            StepOutcome::More => {}
+            StepOutcome::Gap(gap) => return Err(Error::from(*gap).context(reader.path().display())),
+            StepOutcome::Rotated => sleep(LAST_WRITE_DELAY / 4).await,
+            StepOutcome::CaughtUp if end.wait(&mut watch).await => {}
+            StepOutcome::CaughtUp => break,
+            StepOutcome::ReachedLimit => return Ok(()),
         }
     }
     let finished = reader.finish();
@@ -197,7 +205,7 @@ async fn on_reader<T: Send + 'static>(
     work: fn(&mut Reader, Instant) -> T,
 ) -> Result<(Box<Reader>, T)> {
     let now = Instant::now();
-    blocking(move || {
+    unblock(move || {
         let result = work(&mut reader, now);
         (reader, result)
     })
@@ -212,8 +220,8 @@ async fn deliver(mut reader: Box<Reader>, watch: &mut Watch, out: &Batches) -> R
     }
     loop {
         let changed = async {
-            // A busy file changes all the time.
-            sleep(SETTLE).await;
+            // A busy file changes all the time, so limit how often we check for a rotation.
+            sleep(LAST_WRITE_DELAY).await;
             watch.changed().await;
         };
         tokio::select! {
@@ -225,7 +233,7 @@ async fn deliver(mut reader: Box<Reader>, watch: &mut Watch, out: &Batches) -> R
                 }
                 return Ok(reader);
             }
-            () = changed => reader = on_reader(reader, Reader::note_rotations).await?.0,
+            () = changed => reader = on_reader(reader, Reader::check_rotations).await?.0,
         }
     }
 }

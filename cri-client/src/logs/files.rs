@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 
 use cri_api::log::Parser;
 
-use super::cursor::{END, Head, Position};
+use super::cursor::{END, Fingerprint, Position};
 use super::{format, gzip};
 
-/// How much of a first record identifies its file. Stored cursors depend on this.
-const HEAD_SIZE: u64 = 32 << 10;
+/// How many bytes of a file's first record go into its fingerprint. Changing it breaks stored
+/// cursors.
+const FINGERPRINT_SIZE: u64 = 32 << 10;
 /// A scan takes well under a millisecond, and is repeated only if a rotation overlaps it.
 const MAX_SCANS: usize = 100;
 
@@ -34,10 +35,10 @@ pub(super) struct LogFile {
     pub file: File,
     pub id: FileId,
     pub kind: Kind,
-    /// When it was opened.
+    /// Its size when it was opened.
     pub size: u64,
     /// `None` until the file has one whole record.
-    pub head: Option<Head>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 impl LogFile {
@@ -50,16 +51,17 @@ impl LogFile {
         }
         let Some(file) = if_present(File::open(path))? else { return Ok(None) };
         let metadata = file.metadata()?;
-        let head = if kind == Kind::Compressed {
-            // One that does not decompress still needs an identity, for a cursor to get past it.
+        let fingerprint = if kind == Kind::Compressed {
+            // A corrupt archive has no readable first record. It is identified by its name instead,
+            // so that a cursor can move past it.
             let by_name =
-                || Head::new(path.file_name().unwrap_or_default().as_encoded_bytes(), None);
-            let head = gzip::decoder(FromStart(&file, 0)).and_then(read_head);
-            Some(head.ok().flatten().unwrap_or_else(by_name))
+                || Fingerprint::new(path.file_name().unwrap_or_default().as_encoded_bytes(), None);
+            let fingerprint = gzip::decoder(FromStart(&file, 0)).and_then(read_fingerprint);
+            Some(fingerprint.ok().flatten().unwrap_or_else(by_name))
         } else {
-            head(&file)?
+            fingerprint(&file)?
         };
-        Ok(Some(Self { file, id: id(&metadata), kind, size: metadata.len(), head }))
+        Ok(Some(Self { file, id: id(&metadata), kind, size: metadata.len(), fingerprint }))
     }
 }
 
@@ -74,19 +76,20 @@ pub(super) fn live_id(path: &Path) -> io::Result<Option<FileId>> {
     Ok(if_present(path.metadata())?.as_ref().map(id))
 }
 
-/// The head of a file that is not compressed.
-pub(super) fn head(file: &File) -> io::Result<Option<Head>> {
-    read_head(FromStart(file, 0))
+/// The fingerprint of a file that is not compressed.
+pub(super) fn fingerprint(file: &File) -> io::Result<Option<Fingerprint>> {
+    read_fingerprint(FromStart(file, 0))
 }
 
-fn read_head(content: impl Read) -> io::Result<Option<Head>> {
+fn read_fingerprint(content: impl Read) -> io::Result<Option<Fingerprint>> {
     let mut record = Vec::new();
-    BufReader::with_capacity(1024, content.take(HEAD_SIZE)).read_until(b'\n', &mut record)?;
-    if record.pop_if(|last| *last == b'\n').is_none() && (record.len() as u64) < HEAD_SIZE {
+    BufReader::with_capacity(1024, content.take(FINGERPRINT_SIZE))
+        .read_until(b'\n', &mut record)?;
+    if record.pop_if(|last| *last == b'\n').is_none() && (record.len() as u64) < FINGERPRINT_SIZE {
         return Ok(None);
     }
     let time = format::parse(&mut Parser::new(), &record).map(|piece| piece.time);
-    Ok(Some(Head::new(&record, time)))
+    Ok(Some(Fingerprint::new(&record, time)))
 }
 
 /// Reads without moving the file's own offset.
@@ -102,13 +105,18 @@ impl Read for FromStart<'_> {
 
 /// The position after all of these files.
 pub(super) fn end_of(files: &[LogFile]) -> Position {
-    files.iter().rev().find_map(|file| file.head).map_or(Head::NONE.at(0), |head| head.at(END))
+    files
+        .iter()
+        .rev()
+        .find_map(|file| file.fingerprint)
+        .map_or(Fingerprint::NONE.at(0), |fingerprint| fingerprint.at(END))
 }
 
-/// How many of these files are older than one that is not among them.
-pub(super) fn count_older(files: &[LogFile], gone: Head) -> usize {
+/// How many of `files` are older than the deleted file with the fingerprint `gone`.
+pub(super) fn count_older(files: &[LogFile], gone: Fingerprint) -> usize {
     let is_older = |file: &LogFile| {
-        file.kind != Kind::Live && file.head.is_some_and(|head| head.time < gone.time)
+        file.kind != Kind::Live
+            && file.fingerprint.is_some_and(|fingerprint| fingerprint.time < gone.time)
     };
     files.iter().rposition(is_older).map_or(0, |last| last + 1)
 }
@@ -133,13 +141,17 @@ pub(super) fn list(path: &Path) -> io::Result<Vec<LogFile>> {
     Err(io::Error::other("its files are rotated faster than they can be listed"))
 }
 
-/// The kubelet names files in local time, which can go back an hour. So first records decide, and
-/// names only where those are equal or damaged.
+/// The kubelet puts the local time in a rotated file's name, and that can go back an hour. So files
+/// are sorted by the time of their first record. Names decide only if that is equal or unreadable.
 fn in_order(by_name: Vec<LogFile>) -> impl Iterator<Item = LogFile> {
     let mut time = 0;
     let mut files = Vec::new();
     for file in by_name.into_iter().filter(|file| file.size > 0) {
-        time = file.head.map(|head| head.time).filter(|&time| time != 0).unwrap_or(time);
+        time = file
+            .fingerprint
+            .map(|fingerprint| fingerprint.time)
+            .filter(|&time| time != 0)
+            .unwrap_or(time);
         files.push((time, file));
     }
     files.sort_by_key(|(time, _)| *time);
@@ -168,7 +180,8 @@ enum Suffix {
 }
 
 impl Suffix {
-    /// Temporary files have letters in their suffix, and so are refused.
+    /// Refuses a suffix with letters, such as the kubelet's `.tmp` for a file that it is
+    /// compressing.
     fn parse(text: &str) -> Option<Self> {
         if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
             return None;

@@ -7,7 +7,8 @@ use cri_api::log::{Parser, Stream};
 use cri_api::time::parse_rfc3339;
 use cri_api::{Error, ErrorKind};
 
-/// Runtimes cut lines at 16 KiB unless told otherwise.
+/// Far above containerd's default `max_container_log_line_size` of 16 KiB, since that can be
+/// raised.
 pub(super) const MAX_RECORD_SIZE: usize = 16 << 20;
 
 pub(super) fn record_too_large() -> Error {

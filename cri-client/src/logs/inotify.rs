@@ -2,14 +2,15 @@
 
 /// Something that happened in a watched directory.
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-pub(super) enum Notice<'a> {
+pub(super) enum InotifyEvent<'a> {
     File {
         watch: i32,
         name: &'a [u8],
         /// A writer closed the file, as runtimes do when the container exits.
         closed: bool,
     },
-    /// Anything may have: the kernel's queue overflowed, or a directory itself went.
+    /// Any file may have changed: the kernel's queue overflowed, or a watched directory was
+    /// removed.
     Unknown,
 }
 
@@ -27,12 +28,13 @@ mod linux {
     use tokio::io::Interest;
     use tokio::io::unix::AsyncFd;
 
-    use super::Notice;
+    use crate::logs::inotify::InotifyEvent;
 
-    /// The kernel's own queue holds as many by default. It keeps a busy writer from holding up `drain`.
-    const MAX_NOTICES: usize = 16_384;
+    /// The most events that one `drain` reads, so that a busy writer cannot keep it going for ever.
+    /// It is the default of `fs.inotify.max_queued_events`.
+    const MAX_EVENTS: usize = 16_384;
 
-    /// The descriptor is taken only on drop.
+    /// The option is `None` only during `drop`.
     pub(in crate::logs) struct Inotify(Option<AsyncFd<OwnedFd>>);
 
     impl Inotify {
@@ -61,32 +63,32 @@ mod linux {
             let _ = self.events().map(|events| inotify::remove_watch(events, watch));
         }
 
-        /// Waits for notices that have arrived since the last wait. Cancel safe.
+        /// Waits for events that have arrived since the last wait. Cancel safe.
         pub async fn wait(&self) -> io::Result<()> {
             self.events()?.readable().await?.clear_ready();
             Ok(())
         }
 
-        /// Takes the notices that have arrived.
-        pub fn drain(&self, mut visit: impl FnMut(Notice<'_>)) {
+        /// Takes the events that have arrived.
+        pub fn drain(&self, mut visit: impl FnMut(InotifyEvent<'_>)) {
             let Ok(events) = self.events() else { return };
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(events, &mut buffer);
-            for _ in 0..MAX_NOTICES {
+            for _ in 0..MAX_EVENTS {
                 let Ok(event) = reader.next() else { return };
                 let closed = event.events().contains(ReadFlags::CLOSE_WRITE);
-                visit(event.file_name().map_or(Notice::Unknown, |name| Notice::File {
+                visit(event.file_name().map_or(InotifyEvent::Unknown, |name| InotifyEvent::File {
                     watch: event.wd(),
                     name: name.to_bytes(),
                     closed,
                 }));
             }
-            visit(Notice::Unknown);
+            visit(InotifyEvent::Unknown);
         }
     }
 
     impl Drop for Inotify {
-        /// Closing an inotify descriptor waits on the kernel for milliseconds.
+        /// Closing an inotify descriptor blocks for milliseconds, so it is done off the executor.
         fn drop(&mut self) {
             if let (Some(events), Ok(runtime)) =
                 (self.0.take(), tokio::runtime::Handle::try_current())
@@ -119,7 +121,7 @@ impl Inotify {
         match *self {}
     }
 
-    pub fn drain(&self, _: impl FnMut(Notice<'_>)) {
+    pub fn drain(&self, _: impl FnMut(InotifyEvent<'_>)) {
         match *self {}
     }
 }

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use cri_api::log::Stream;
 
 use super::cursor::{Cursor, END, Position};
 use super::format::Piece;
+use super::options::Options;
+use super::record::LogRecord;
 use super::source::Source;
-use super::{LogRecord, Options, Stream};
 
-/// The pieces so far of a line.
+/// A line whose last piece has not been read yet.
 struct Unfinished {
     time: SystemTime,
     content: Vec<u8>,
@@ -85,7 +87,8 @@ impl Lines {
         !is_spent
     }
 
-    /// Takes a record that was written to a file after that was left. It is joined to nothing.
+    /// Takes a record that the runtime wrote to a rotated file after the reader had moved on. It is
+    /// delivered by itself, because the pieces around it are already gone.
     pub fn push_late(&mut self, piece: Piece<'_>, chunk: &Bytes, after: Position) {
         self.cursor.late = (after.file, after.offset);
         if self.options.wants(piece.stream) {
@@ -135,7 +138,8 @@ impl Lines {
         }
     }
 
-    /// `after` is the stream's next position, unless the record is a late one.
+    /// `after` is the stream's position after this line. It is `None` for a late record, which does
+    /// not move that position.
     #[inline]
     fn emit(
         &mut self,

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::cursor::{END, Head, Position};
+use super::cursor::{END, Fingerprint, Position};
 use super::files::{self, Kind, LogFile};
 use super::gzip;
 
@@ -14,23 +14,28 @@ const CHUNK: usize = 256 << 10;
 
 pub(super) struct Source {
     pub log: LogFile,
-    /// Made at the first read, with the number of bytes that it has given.
+    /// For a compressed file: the decoder, created at the first read, and how many bytes it has
+    /// produced.
     decoder: Option<(gzip::Decoder<'static>, u64)>,
-    /// The end of the file before. It stands for the start of this one until that has a head.
+    /// The end of the previous file. An empty file has no fingerprint yet, so this serves as its
+    /// start position.
     pub preceded_by: Position,
     /// Just after the last newline read.
     pub offset: u64,
-    /// What followed it. It is read again each time, since a writer that crashed may take it back.
+    /// The incomplete record after `offset`. It is read from the file again each time, because a
+    /// writer that restarts may truncate it.
     pub torn: Vec<u8>,
     /// Each stream's records before this offset are passed over.
     pub starts: [u64; 2],
     /// Where reading stops, however far the file grows.
     pub end: Option<u64>,
-    /// Whether the cursor that was resumed is still looking for late writes to this file.
+    /// Whether this is the rotated file in the resumed cursor's `late`, which may have had more
+    /// writes since.
     pub is_late: bool,
     /// Whether files may be missing between the one before and this one.
     pub follows_gap: bool,
-    /// When to move on to it, or once it has been left, when to close it.
+    /// For a waiting file, when the reader may move on to it. For the previous file, when to close
+    /// it.
     pub due: Instant,
 }
 
@@ -39,7 +44,7 @@ impl Source {
         Self {
             log,
             decoder: None,
-            preceded_by: Head::NONE.at(0),
+            preceded_by: Fingerprint::NONE.at(0),
             offset: 0,
             torn: Vec::new(),
             starts: [0; 2],
@@ -60,15 +65,15 @@ impl Source {
 
     #[inline]
     pub fn position(&self, offset: u64) -> Position {
-        self.log.head.map_or(self.preceded_by, |head| head.at(offset))
+        self.log.fingerprint.map_or(self.preceded_by, |fingerprint| fingerprint.at(offset))
     }
 
-    /// The head, which a file that was empty may have got since.
-    pub fn head(&mut self) -> io::Result<Option<Head>> {
-        if self.log.head.is_none() {
-            self.log.head = files::head(&self.log.file)?;
+    /// The fingerprint, which a file that was empty may have got since.
+    pub fn fingerprint(&mut self) -> io::Result<Option<Fingerprint>> {
+        if self.log.fingerprint.is_none() {
+            self.log.fingerprint = files::fingerprint(&self.log.file)?;
         }
-        Ok(self.log.head)
+        Ok(self.log.fingerprint)
     }
 
     /// The bytes from `offset` on, and whether more follow them.
@@ -78,7 +83,7 @@ impl Source {
             _ => self.read_plain()?,
         };
         if !chunk.is_empty() {
-            self.head()?;
+            self.fingerprint()?;
         }
         Ok((chunk.into(), more))
     }
@@ -91,11 +96,13 @@ impl Source {
     fn read_plain(&mut self) -> io::Result<(Vec<u8>, bool)> {
         let size = self.log.file.metadata()?.len();
         if size < self.offset && self.end.is_none() {
-            let head = files::head(&self.log.file)?;
-            // With another head it was emptied in place, as by logrotate's `copytruncate`.
-            self.offset = if head.is_some() && head == self.log.head { size } else { 0 };
+            let fingerprint = files::fingerprint(&self.log.file)?;
+            // The file has shrunk. If its first record has changed too, it was emptied in place, as
+            // by logrotate's `copytruncate`, and is read from the start.
+            self.offset =
+                if fingerprint.is_some() && fingerprint == self.log.fingerprint { size } else { 0 };
             self.preceded_by = self.position(END);
-            self.log.head = head;
+            self.log.fingerprint = fingerprint;
             self.starts = [0; 2];
         }
         let (wanted, available) = self.chunk_size(size);

@@ -8,15 +8,18 @@ use std::time::Duration;
 use cri_api::time::from_nanos;
 use tokio::time::Instant;
 
-use super::cursor::{Cursor, END, Gap, Head};
+use super::cursor::{Cursor, END, Fingerprint, Gap};
 use super::files::{self, Kind, LogFile};
+use super::options::Options;
 use super::source::Source;
-use super::{Options, gzip, tail};
+use super::{gzip, tail};
 
-/// containerd creates the new file before its last write to the old one. Moving on waits this long.
-pub(super) const SETTLE: Duration = Duration::from_millis(100);
-/// A write later still is delivered out of order, for this long.
-pub(super) const LINGER: Duration = Duration::from_secs(10);
+/// How long to wait after a rotation before moving on to the new file. containerd creates the new
+/// file before its last write to the old one.
+pub(super) const LAST_WRITE_DELAY: Duration = Duration::from_millis(100);
+/// How long a rotated file is still checked for writes after that. Such late lines are delivered
+/// out of order.
+pub(super) const LATE_WRITE_WINDOW: Duration = Duration::from_secs(10);
 
 pub(super) struct Start {
     /// Oldest first. Empty if the log has no file.
@@ -36,7 +39,7 @@ fn in_live_file(path: &Path, options: &Options, now: Instant) -> io::Result<Star
     let mut start = Start { sources: VecDeque::new(), cursor: Cursor::START, gap: None };
     let Some(live) = LogFile::open(path, Kind::Live)? else { return Ok(start) };
     let mut source = Source::new(live, now);
-    if source.log.head.is_none() {
+    if source.log.fingerprint.is_none() {
         let mut earlier = files::list(path).unwrap_or_default();
         let own = earlier.iter().position(|file| file.id == source.log.id);
         earlier.truncate(own.unwrap_or(earlier.len()));
@@ -54,7 +57,7 @@ fn resume(files: Vec<LogFile>, mut cursor: Cursor, now: Instant) -> io::Result<S
     let Some(last) = files.len().checked_sub(1) else {
         return Ok(Start { sources: VecDeque::new(), cursor, gap: None });
     };
-    let find = |head| files.iter().position(|file| file.head == Some(head));
+    let find = |fingerprint| files.iter().position(|file| file.fingerprint == Some(fingerprint));
 
     // For each stream, the index of a file and an offset in it.
     let mut places = [(0, 0); 2];
@@ -62,15 +65,16 @@ fn resume(files: Vec<LogFile>, mut cursor: Cursor, now: Instant) -> io::Result<S
     for (place, position) in places.iter_mut().zip(&mut cursor.streams) {
         if let Some(index) = find(position.file) {
             *place = (index, position.offset);
-        } else if position.file != Head::NONE {
+        } else if position.file != Fingerprint::NONE {
             if !gzip::ENABLED && files.iter().any(|file| file.kind == Kind::Compressed) {
                 return Err(gzip::needs_feature());
             }
             let next = files::count_older(&files, position.file);
-            let head = files.get(next).and_then(|file| file.head);
+            let fingerprint = files.get(next).and_then(|file| file.fingerprint);
             *place = if next > last { (last, END) } else { (next, 0) };
-            *position = head.map_or(files::end_of(&files[..next]), |head| head.at(0));
-            first_after_gap = Some(head);
+            *position =
+                fingerprint.map_or(files::end_of(&files[..next]), |fingerprint| fingerprint.at(0));
+            first_after_gap = Some(fingerprint);
         }
     }
     let late = find(cursor.late.0).filter(|&index| index < last);
@@ -82,11 +86,13 @@ fn resume(files: Vec<LogFile>, mut cursor: Cursor, now: Instant) -> io::Result<S
     let preceded_by = files::end_of(&files[..first]);
     let mut sources = VecDeque::new();
     for (index, file) in files.into_iter().enumerate().skip(first) {
-        let age = file.head.and_then(|head| from_nanos(head.time)?.elapsed().ok());
-        let has_settled = age.is_some_and(|age| age > LINGER);
-        let mut source = Source::new(file, if has_settled { now } else { now + SETTLE });
+        let age =
+            file.fingerprint.and_then(|fingerprint| from_nanos(fingerprint.time)?.elapsed().ok());
+        let has_settled = age.is_some_and(|age| age > LATE_WRITE_WINDOW);
+        let mut source = Source::new(file, if has_settled { now } else { now + LAST_WRITE_DELAY });
         source.preceded_by = preceded_by;
-        // Up to there the file is read in order. What follows is read once it has been left.
+        // The part before the cursor's `late` offset is read in order. Anything after it is read as
+        // late writes, once the reader has moved on to the next file.
         source.is_late = late == Some(index);
         source.end = source.is_late.then_some(cursor.late.1);
         source.start_at(places.map(|(file, offset)| match index.cmp(&file) {
@@ -96,5 +102,9 @@ fn resume(files: Vec<LogFile>, mut cursor: Cursor, now: Instant) -> io::Result<S
         }));
         sources.push_back(source);
     }
-    Ok(Start { sources, cursor, gap: first_after_gap.map(|head| Gap::new(cursor, head)) })
+    Ok(Start {
+        sources,
+        cursor,
+        gap: first_after_gap.map(|fingerprint| Gap::new(cursor, fingerprint)),
+    })
 }

@@ -8,10 +8,10 @@ use std::io;
 use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 
-use cri_api::log::Parser;
+use cri_api::log::{Parser, Stream};
 
 use super::format::{self, MAX_RECORD_SIZE};
-use super::{Options, Stream};
+use super::options::Options;
 
 const BLOCK: usize = 32 << 10;
 /// How far to look back for an earlier piece of a line. Without a bound, a stream that has a single
@@ -44,7 +44,8 @@ pub(super) fn starts(
             // The rest of this record is still to come.
             starts = [offset; 2];
         } else if let Some(piece) = format::parse(&mut parser, line) {
-            let (index, partial) = (piece.stream as usize, piece.partial || torn);
+            let index = piece.stream as usize;
+            let partial = piece.partial || torn;
             let take = match progress[index] {
                 Progress::Done => false,
                 Progress::Taking if partial => true,
@@ -81,7 +82,8 @@ fn each_line_backwards(
     size: u64,
     mut visit: impl FnMut(u64, &[u8]) -> ControlFlow<()>,
 ) -> io::Result<()> {
-    let (mut start, mut window) = (size, Vec::new());
+    let mut start = size;
+    let mut window = Vec::new();
     while start > 0 {
         if window.len() > MAX_RECORD_SIZE {
             return Err(io::Error::other(format::record_too_large()));

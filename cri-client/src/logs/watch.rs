@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
-use super::inotify::{Inotify, Notice};
+use super::inotify::{Inotify, InotifyEvent};
 
 pub(super) const POLL_UNWATCHED: Duration = Duration::from_millis(100);
-/// Some filesystems accept a watch and then report nothing.
+/// A watched log is polled too, because some filesystems accept a watch and then report nothing.
 pub(super) const POLL_WATCHED: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +28,8 @@ pub(super) fn belongs_to(name: &[u8], path: &Path) -> bool {
 pub(super) struct Watch(Option<(Inotify, Box<Path>)>);
 
 impl Watch {
-    /// Blocks. A user gets 128 inotify instances by default, so failing to get one is no error.
+    /// Falls back to polling if inotify fails, as it does beyond `fs.inotify.max_user_instances`
+    /// (128 by default). Blocks.
     pub fn new(file: &Path) -> Self {
         let watching =
             Inotify::new().and_then(|inotify| inotify.watch(file).map(|_| (inotify, file.into())));
@@ -57,10 +58,10 @@ async fn next(inotify: &Inotify, path: &Path) -> io::Result<Change> {
     loop {
         inotify.wait().await?;
         let mut change = None;
-        inotify.drain(|notice| {
-            change = change.max(match notice {
-                Notice::File { name, .. } if !belongs_to(name, path) => None,
-                Notice::File { closed: true, .. } => Some(Change::Closed),
+        inotify.drain(|event| {
+            change = change.max(match event {
+                InotifyEvent::File { name, .. } if !belongs_to(name, path) => None,
+                InotifyEvent::File { closed: true, .. } => Some(Change::Closed),
                 _ => Some(Change::Possible),
             });
         });

@@ -1,4 +1,5 @@
-//! One HTTP/2 connection for each tokio runtime, dialled again whenever it is found dead, or else the user's channel.
+//! The HTTP/2 connection to the runtime, which is dialled again when it is found dead. A channel
+//! that the user supplies takes its place.
 
 use std::collections::HashMap;
 use std::io;
@@ -20,9 +21,10 @@ use tower::util::BoxCloneSyncService;
 
 use super::reply::{self, NOT_SENT, ReplyBody, from_transport};
 
-/// The most that a stream nobody reads can hold.
+/// The HTTP/2 flow control window of a stream, and so the most that an unread stream buffers.
 const STREAM_WINDOW: u32 = 4 << 20;
-/// Wide enough that unread streams never hold up the other calls.
+/// Far larger than a stream's window, so that unread streams cannot use it up and block other
+/// calls.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const MAX_FRAME: u32 = 256 << 10;
 /// Error messages travel in headers, and some hold a whole plugin's output.
@@ -39,12 +41,12 @@ pub(crate) enum Route {
 
 impl Route {
     pub fn unix(endpoint: Endpoint) -> Self {
-        Self::connector(move || UnixStream::connect(endpoint.path().to_owned()), explain)
+        Self::connector(move || UnixStream::connect(endpoint.path().to_owned()), connect_error)
     }
 
     pub fn connector<F, Io>(
         connect: impl Fn() -> F + Send + Sync + 'static,
-        explain: fn(io::Error) -> Error,
+        connect_error: fn(io::Error) -> Error,
     ) -> Self
     where
         F: Future<Output = io::Result<Io>> + Send + 'static,
@@ -52,26 +54,26 @@ impl Route {
     {
         Self::Dial(Arc::new(move || {
             let connecting = connect();
-            async move { handshake(connecting.await.map_err(explain)?).await }.boxed()
+            async move { handshake(connecting.await.map_err(connect_error)?).await }.boxed()
         }))
     }
 }
 
 pub(super) struct Connection {
     route: Route,
-    /// Whoever waits for a dial drives it. Behind an async lock, one caller whose future is no
-    /// longer polled, such as an unread event stream, would hold up all the others.
+    /// The latest dial of each tokio runtime. A connection's tasks run on the tokio runtime that
+    /// dialled it, so a call from another would hang whenever that one is idle.
     ///
-    /// A connection's tasks run on the tokio runtime that dialled. A call from another runtime would
-    /// hang while that one is idle, so each has its own.
+    /// It is a shared future, which any waiting caller drives. With an async lock, one caller whose
+    /// future is no longer polled, such as an unread event stream, would block all the others.
     latest: Mutex<HashMap<runtime::Id, Shared<Dial>>>,
     /// One bit for each streamed list that the runtime has refused on this connection.
-    pub missing_streams: AtomicU8,
+    pub unimplemented_streams: AtomicU8,
 }
 
 impl Connection {
     pub fn new(route: Route) -> Self {
-        Self { route, latest: Mutex::default(), missing_streams: AtomicU8::new(0) }
+        Self { route, latest: Mutex::default(), unimplemented_streams: AtomicU8::new(0) }
     }
 
     /// Replaces the connection if it is known to be dead.
@@ -84,15 +86,17 @@ impl Connection {
         let dial = match &self.route {
             Route::Dial(dial) => &**dial,
             Route::Channel(channel) => {
-                // A channel reconnects unseen, so its failures are the only sign of a restart.
-                let forget = |_: &Error| self.missing_streams.store(0, Ordering::Relaxed);
+                // A tonic channel reconnects without telling us. After a failure the runtime may
+                // have been upgraded, so try the streamed lists again.
+                let forget = |_: &Error| self.unimplemented_streams.store(0, Ordering::Relaxed);
                 let sending: BoxFuture<'_, _> = channel.clone().oneshot(request).boxed();
                 return reply::check(sending.await.inspect_err(forget)?.map(Either::Right));
             }
         };
         match self.sender(dial).await?.try_send_request(request).await {
             Ok(response) => reply::check(response.map(Either::Left)),
-            // hyper learns that a server is closing only as it takes a request, and hands that back.
+            // hyper finds out that the server is closing the connection only when it is given a
+            // request. It then returns the request unsent, so a retry is safe.
             Err(failure) if failure.message().is_some() => {
                 Err(Error::caused_by(ErrorKind::Unavailable, NOT_SENT, failure.into_error()))
             }
@@ -118,8 +122,8 @@ impl Connection {
                 false => is_in_use(dial),
             });
             let begin = || {
-                // The runtime may have been upgraded.
-                self.missing_streams.store(0, Ordering::Relaxed);
+                // The runtime may have been upgraded, so try the streamed lists again.
+                self.unimplemented_streams.store(0, Ordering::Relaxed);
                 dial().shared()
             };
             latest.entry(runtime).or_insert_with(begin).clone()
@@ -132,7 +136,8 @@ impl Connection {
     }
 }
 
-/// False for what a tokio runtime that has shut down leaves behind.
+/// Whether a dial is still under way or its connection is open. Neither holds once its tokio
+/// runtime has shut down.
 fn is_in_use(dial: &Shared<Dial>) -> bool {
     match dial.peek() {
         Some(outcome) => outcome.as_ref().is_ok_and(|sender| !sender.is_closed()),
@@ -149,7 +154,8 @@ async fn handshake(
         .initial_connection_window_size(CONNECTION_WINDOW)
         .max_frame_size(MAX_FRAME)
         .max_header_list_size(MAX_HEADERS)
-        // Late replies to cancelled calls count as resets, and must not add up to a lost connection.
+        // h2 resets a stream when a reply arrives for a call that we cancelled, and by default
+        // closes the connection after too many resets.
         .max_local_error_reset_streams(None)
         .handshake(TokioIo::new(io))
         .await
@@ -158,7 +164,7 @@ async fn handshake(
     Ok(sender)
 }
 
-fn explain(error: io::Error) -> Error {
+fn connect_error(error: io::Error) -> Error {
     let (kind, advice) = match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => (
             ErrorKind::Unavailable,
@@ -187,7 +193,7 @@ mod tests {
     // Root passes every permission check, so a real socket cannot show this.
     #[test]
     fn a_refused_permission_says_what_to_do() {
-        let error = explain(io::ErrorKind::PermissionDenied.into());
+        let error = connect_error(io::ErrorKind::PermissionDenied.into());
         assert_eq!(error.kind(), ErrorKind::PermissionDenied);
         assert!(error.message().contains("run as root"), "{error}");
     }

@@ -1,7 +1,7 @@
-//! Answering a `List*` call from its `Stream*` twin.
+//! Answering a `List*` call through the matching `Stream*` RPC.
 //!
-//! The twins' requests have the same wire form, and so do their replies. So the request's bytes go
-//! to the other path, and each batch decodes as a short list.
+//! The two RPCs have the same wire form for their requests, and for their replies. So the request's
+//! bytes are sent unchanged to the `Stream*` path, and each batch is decoded as a `List*` reply.
 
 use std::sync::atomic::Ordering;
 
@@ -9,10 +9,11 @@ use bytes::Bytes;
 use cri_api::rpc::{Encoded, Response, Rpc};
 use cri_api::{ContainerBrief, Error, ErrorKind, Result, SandboxBrief};
 
-use super::{Outgoing, Socket, next_message};
-use crate::layer::Payload;
+use super::connection::Connection;
+use super::outgoing::{Outgoing, next_message};
+use crate::call::Payload;
 
-const TWINS: [(Rpc, Rpc); 6] = [
+const STREAMED_LISTS: [(Rpc, Rpc); 6] = [
     (Rpc::ListPodSandbox, Rpc::StreamPodSandboxes),
     (Rpc::ListContainers, Rpc::StreamContainers),
     (Rpc::ListContainerStats, Rpc::StreamContainerStats),
@@ -21,52 +22,52 @@ const TWINS: [(Rpc, Rpc); 6] = [
     (Rpc::ListImages, Rpc::StreamImages),
 ];
 
-impl Socket {
-    /// The whole list, or `None` if the unary call has to be made.
-    pub(super) async fn streamed_list(
-        &self,
-        rpc: Rpc,
-        brief: bool,
-        outgoing: &Outgoing,
-    ) -> Result<Option<Payload>> {
-        let Some(index) = TWINS.iter().position(|&(list, _)| list == rpc) else { return Ok(None) };
-        if !self.options.streamed_lists {
-            return Ok(None);
-        }
-        // Connect first: a new connection forgets what the last one learnt.
-        self.connection.ready().await?;
-        if self.connection.missing_streams.load(Ordering::Relaxed) & (1 << index) != 0 {
-            return Ok(None);
-        }
-        match Box::pin(self.join_batches(TWINS[index], brief, outgoing)).await {
-            Err(error) if error.is_unimplemented() => {
-                self.connection.missing_streams.fetch_or(1 << index, Ordering::Relaxed);
-                Ok(None)
-            }
-            list => list.map(Some),
-        }
+/// The whole list, or `None` if the runtime cannot stream it and the unary call has to be made.
+pub(super) async fn try_streamed(
+    connection: &Connection,
+    outgoing: &Outgoing,
+    rpc: Rpc,
+    brief: bool,
+    max_size: usize,
+) -> Result<Option<Payload>> {
+    let Some(index) = STREAMED_LISTS.iter().position(|&(list, _)| list == rpc) else {
+        return Ok(None);
+    };
+    // Connect before reading `unimplemented_streams`, because a new connection clears it.
+    connection.ready().await?;
+    if connection.unimplemented_streams.load(Ordering::Relaxed) & (1 << index) != 0 {
+        return Ok(None);
     }
+    match Box::pin(join_batches(connection, outgoing, STREAMED_LISTS[index], brief, max_size)).await
+    {
+        Err(error) if error.is_unimplemented() => {
+            connection.unimplemented_streams.fetch_or(1 << index, Ordering::Relaxed);
+            Ok(None)
+        }
+        list => list.map(Some),
+    }
+}
 
-    async fn join_batches(
-        &self,
-        (rpc, twin): (Rpc, Rpc),
-        brief: bool,
-        outgoing: &Outgoing,
-    ) -> Result<Payload> {
-        let mut batches = self.open(twin.path(), outgoing).await?;
-        let mut list = decode(rpc, brief, Bytes::new())?;
-        let (mut size, limit) = (0usize, self.options.max_list_size);
-        while let Some(batch) = next_message(&mut batches).await? {
-            size = size.saturating_add(batch.len());
-            if size > limit {
-                let advice =
-                    format!("the list is over the limit of {limit} bytes; raise `max_list_size`");
-                return Err(Error::new(ErrorKind::TooLarge, advice));
-            }
-            append(&mut list, decode(rpc, brief, batch)?);
+async fn join_batches(
+    connection: &Connection,
+    outgoing: &Outgoing,
+    (rpc, streaming_rpc): (Rpc, Rpc),
+    brief: bool,
+    max_size: usize,
+) -> Result<Payload> {
+    let mut batches = outgoing.send(connection, streaming_rpc.path()).await?;
+    let mut list = decode(rpc, brief, Bytes::new())?;
+    let mut size = 0usize;
+    while let Some(batch) = next_message(&mut batches).await? {
+        size = size.saturating_add(batch.len());
+        if size > max_size {
+            let advice =
+                format!("the list is over the limit of {max_size} bytes; raise `max_list_size`");
+            return Err(Error::new(ErrorKind::TooLarge, advice));
         }
-        Ok(list)
+        append(&mut list, decode(rpc, brief, batch)?);
     }
+    Ok(list)
 }
 
 pub(super) fn decode(rpc: Rpc, brief: bool, message: Bytes) -> Result<Payload> {
@@ -104,7 +105,7 @@ fn append(list: &mut Payload, batch: Payload) {
                 join(&mut list.pod_metrics, batch.pod_metrics);
             }
             (R::ListImages(list), R::ListImages(batch)) => join(&mut list.images, batch.images),
-            _ => unreachable!("only the RPCs in TWINS are streamed"),
+            _ => unreachable!("only the RPCs in STREAMED_LISTS are streamed"),
         },
         _ => unreachable!("every batch of a list is decoded alike"),
     }

@@ -2,34 +2,32 @@
 
 mod connection;
 mod lists;
+mod outgoing;
 mod reply;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use cri_api::grpc::tonic::{self, Streaming, metadata::MetadataValue};
-use cri_api::grpc::{BytesCodec, to_metadata_map};
 use cri_api::rpc::{Encoded, Response, Rpc};
-use cri_api::{Context, Endpoint, Error, ErrorKind, Result};
+use cri_api::{Endpoint, Error, ErrorKind, Result};
 use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, future, stream};
 use tokio::time::{Instant, sleep};
 
 use self::connection::Connection;
 pub(crate) use self::connection::Route;
+use self::outgoing::{EVENTS_ARE_OFF, Outgoing, next_message};
 pub(crate) use self::reply::from_transport;
-use self::reply::{LOST, NOT_SENT, from_tonic, malformed};
-use crate::layer::{Call, Payload};
+use self::reply::{LOST, NOT_SENT, malformed};
+use crate::call::{Call, Payload};
 
-const USER_AGENT: &str = concat!("cri-client/", env!("CARGO_PKG_VERSION"));
 const KEEPS_HANGING_UP: &str =
     "the socket keeps hanging up; check that the endpoint is a CRI runtime's (Docker's own is not)";
-const EVENTS_ARE_OFF: &str =
-    "the runtime ended the event stream at once; CRI-O does so unless `enable_pod_events` is set";
-/// How long a stream may stay silent before it is taken to be open.
-const SILENT_STREAM: Duration = Duration::from_millis(250);
-const FIRST_RETRY: Duration = Duration::from_millis(20);
-const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// How long to wait for the headers of the event stream before checking with a `Version` call that
+/// the server is there.
+const HEADERS_WAIT: Duration = Duration::from_millis(250);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SocketOptions {
@@ -56,13 +54,6 @@ pub(crate) struct Socket {
     options: SocketOptions,
 }
 
-/// A request, encoded once however often it is sent.
-#[derive(Clone)]
-struct Outgoing {
-    message: Bytes,
-    context: Context,
-}
-
 impl Socket {
     pub fn new(endpoint: Option<Endpoint>, route: Route, options: SocketOptions) -> Arc<Self> {
         Arc::new(Self { endpoint, connection: Connection::new(route), options })
@@ -70,34 +61,43 @@ impl Socket {
 
     pub async fn send(self: &Arc<Self>, call: &Call) -> Result<Payload> {
         let deadline = call.context.deadline().map(Instant::from_std);
-        let outgoing = Outgoing { message: call.request.encode(), context: call.context.clone() };
+        let outgoing = Outgoing {
+            message: call.request.encode(),
+            context: call.context.clone(),
+            max_reply_size: self.options.max_message_size,
+        };
         let mut retries = None;
         loop {
             let error = match self.attempt(call, &outgoing).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => error,
                 result => return result,
             };
-            // A proxy's answer can quote the same words, but only our own errors have a cause.
-            let we_said = |words| error.cause().is_some() && error.message().starts_with(words);
-            let first = retries.is_none();
-            if !(call.request.rpc().is_some_and(Rpc::is_read_only) || first && we_said(NOT_SENT)) {
+            // A proxy can relay an error with the same text as ours. Only errors that were made in
+            // this process have a cause.
+            let is_local = |words| error.cause().is_some() && error.message().starts_with(words);
+            let is_first_try = retries.is_none();
+            if !(call.request.rpc().is_some_and(Rpc::is_read_only)
+                || is_first_try && is_local(NOT_SENT))
+            {
                 return Err(error);
             }
-            let (since, pause) = retries.get_or_insert_with(|| (Instant::now(), FIRST_RETRY));
-            let error = match we_said(LOST) {
-                true if first => continue,
-                // An HTTP/1 server can hang up before we have read what would give it away.
+            let (since, backoff) = retries.get_or_insert_with(|| (Instant::now(), INITIAL_BACKOFF));
+            let error = match is_local(LOST) {
+                true if is_first_try => continue,
+                // An HTTP/1 server, such as Docker, can close the connection before we have read
+                // its reply and seen that it is not gRPC.
                 true => error.context(KEEPS_HANGING_UP),
                 false => error,
             };
-            let patience = self.options.retry_reads_for.saturating_sub(since.elapsed());
-            let wait = patience.min(*pause);
-            // Giving up early keeps the cause, which a timeout would hide.
+            let time_left = self.options.retry_reads_for.saturating_sub(since.elapsed());
+            let wait = time_left.min(*backoff);
+            // If the next try would come after the deadline, return this error now. It names the
+            // cause, and `TimedOut` would not.
             if wait.is_zero() || deadline.is_some_and(|at| Instant::now() + wait >= at) {
                 return Err(error);
             }
             sleep(wait).await;
-            *pause = (*pause * 2).min(SLOWEST_RETRY);
+            *backoff = (*backoff * 2).min(MAX_BACKOFF);
         }
     }
 
@@ -105,10 +105,19 @@ impl Socket {
         let rpc = call.request.rpc();
         match rpc {
             Some(rpc) if !rpc.is_streaming() => {
-                if let Some(list) = self.streamed_list(rpc, call.brief, outgoing).await? {
+                if self.options.streamed_lists
+                    && let Some(list) = lists::try_streamed(
+                        &self.connection,
+                        outgoing,
+                        rpc,
+                        call.brief,
+                        self.options.max_list_size,
+                    )
+                    .await?
+                {
                     return Ok(list);
                 }
-                let mut replies = self.open(rpc.path(), outgoing).await?;
+                let mut replies = outgoing.send(&self.connection, rpc.path()).await?;
                 let message = next_message(&mut replies).await?;
                 let message =
                     message.ok_or_else(|| malformed("the call succeeded without a reply"))?;
@@ -121,34 +130,6 @@ impl Socket {
         }
     }
 
-    /// Waits until the server accepts the call. Dropping the future or the stream cancels it.
-    async fn open(&self, path: &str, outgoing: &Outgoing) -> Result<Streaming<Bytes>> {
-        let mut metadata = to_metadata_map(outgoing.context.outgoing_metadata());
-        if !metadata.contains_key("user-agent") {
-            metadata.insert("user-agent", MetadataValue::from_static(USER_AGENT));
-        }
-        let mut request =
-            tonic::Request::from_parts(metadata, Default::default(), outgoing.message.clone());
-        if let Some(deadline) = outgoing.context.deadline() {
-            // Rounded up, so that the server's deadline does not come first. tonic panics at 11,000 years.
-            let left = Instant::from_std(deadline) - Instant::now();
-            let millis = left.as_nanos().div_ceil(1_000_000).min(u128::from(u32::MAX) * 1000);
-            request.set_timeout(Duration::from_millis(millis as u64));
-        }
-        let uri =
-            path.parse().map_err(|_| Error::invalid_argument("the RPC's path is too long"))?;
-        let service = tower::service_fn(|request| self.connection.send(request));
-        let origin = http::Uri::from_static("http://localhost");
-        let mut grpc = tonic::client::Grpc::with_origin(service, origin)
-            .max_decoding_message_size(self.options.max_message_size);
-        let reply = grpc.server_streaming(request, uri, BytesCodec).await.map_err(from_tonic)?;
-        // A status among the headers means that the stream ended as it began.
-        if path == Rpc::GetContainerEvents.path() && reply.metadata().contains_key("grpc-status") {
-            return Err(Error::unimplemented(EVENTS_ARE_OFF));
-        }
-        Ok(reply.into_inner())
-    }
-
     async fn stream(
         self: &Arc<Self>,
         rpc: Option<Rpc>,
@@ -157,19 +138,22 @@ impl Socket {
     ) -> Result<Payload> {
         let socket = self.clone();
         let request = outgoing.clone();
-        let mut opening = async move { socket.open(&path, &request).await }.boxed();
-        // Go servers send no headers before the first message, and for events that can take days.
-        // A later call that comes back shows that the server has seen this one.
+        let mut opening = async move { request.send(&socket.connection, &path).await }.boxed();
+        // Go servers send no headers before the first message, and the first event can be days
+        // away. So we send `Version` on the same connection: its reply shows that the server has
+        // received the earlier request too.
         let seen_by_server = async {
-            sleep(SILENT_STREAM).await;
+            sleep(HEADERS_WAIT).await;
             let version = Outgoing { message: Bytes::new(), ..outgoing.clone() };
-            self.open(Rpc::Version.path(), &version).await
+            version.send(&self.connection, Rpc::Version.path()).await
         };
         let opening = tokio::select! {
             biased;
             replies = &mut opening => future::ok(replies?).boxed(),
             _ = seen_by_server, if rpc == Some(Rpc::GetContainerEvents) => {
-                // A stream that was open and silent ends in the same way when CRI-O shuts down.
+                // When CRI-O shuts down, it ends a stream that has had no event in the same way as
+                // it does when events are off. This stream was open for a while, so it is a
+                // shutdown.
                 let ended = |error: Error| match error.message() {
                     EVENTS_ARE_OFF => Error::unavailable("the runtime ended the event stream"),
                     _ => error,
@@ -184,17 +168,13 @@ impl Socket {
         });
         let endpoint = self.endpoint.clone();
         let messages =
-            messages.try_flatten_stream().map_err(move |it| locate(it, rpc, endpoint.as_ref()));
+            messages.try_flatten_stream().map_err(move |it| annotate(it, rpc, endpoint.as_ref()));
         Response::decode(rpc, Encoded::Stream(messages.fuse().boxed())).map(Payload::Full)
     }
 }
 
-async fn next_message(replies: &mut Streaming<Bytes>) -> Result<Option<Bytes>> {
-    replies.message().await.map_err(from_tonic)
-}
-
 /// Names the RPC and the endpoint in an error that does not yet.
-pub(crate) fn locate(mut error: Error, rpc: Option<Rpc>, endpoint: Option<&Endpoint>) -> Error {
+pub(crate) fn annotate(mut error: Error, rpc: Option<Rpc>, endpoint: Option<&Endpoint>) -> Error {
     if let (None, Some(rpc)) = (error.rpc(), rpc) {
         error = error.with_rpc(rpc);
     }

@@ -26,7 +26,8 @@ const NO_CRI: &str = "the socket does not serve CRI v1; for containerd, take \"c
 const DOCKER_NOT_FOUND: &str = "Error response from daemon: No such container";
 const DOCKER_CANNOT_REOPEN: &str = "docker does not support reopening container log files";
 
-/// hyper has no accessor for the reason of an HTTP/2 failure, so its words tell. The first match wins.
+/// hyper does not expose the reason of an HTTP/2 failure, so it is recognised by the error's text.
+/// Each row has that text, our kind and our message. The first match wins.
 const FAILURES: [(&str, ErrorKind, &str); 7] = [
     ("Timeout expired", TimedOut, "the channel gave up"),
     ("received: stream no longer needed", Cancelled, "the runtime cancelled the call"),
@@ -99,19 +100,19 @@ pub(super) fn malformed(problem: &str) -> Error {
     Error::new(MalformedReply, problem)
 }
 
-/// The error inside `status`, or else tonic's own complaint about the reply.
+/// The error inside `status`, or else tonic's own error about the reply.
 pub(super) fn from_tonic(status: Status) -> Error {
     if let Some(error) = status.source().and_then(|source| source.downcast_ref::<Error>()) {
         return error.clone();
     }
-    let complaint = status.message();
+    let message = status.message();
     match status.code() {
         Code::OutOfRange => {
-            Error::new(ErrorKind::TooLarge, format!("{complaint}; raise `max_message_size`"))
+            Error::new(ErrorKind::TooLarge, format!("{message}; raise `max_message_size`"))
         }
         Code::Unknown => malformed("the reply ended without a status, so it may be incomplete"),
-        _ if complaint.contains("EOF") => malformed("the reply ends in the middle of a message"),
-        _ => malformed(&format!("the reply is compressed or not a gRPC message: {complaint}")),
+        _ if message.contains("EOF") => malformed("the reply ends in the middle of a message"),
+        _ => malformed(&format!("the reply is compressed or not a gRPC message: {message}")),
     }
 }
 

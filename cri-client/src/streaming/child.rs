@@ -6,8 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io};
 
 use cri_api::{Error, ErrorKind, Result};
-use cri_streaming::{Reader, Stream, Writer};
-use cri_streaming::{Status, encode_resize};
+use cri_streaming::{Reader, Status, Stream, Writer, encode_resize};
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
@@ -15,8 +14,8 @@ use tokio::sync::Mutex;
 
 const MAX_STATUS_LEN: u64 = 4 << 20;
 
-/// The runtime's last word, or why there was none.
-type Verdict = Shared<BoxFuture<'static, Result<Status>>>;
+/// The status that the runtime sends on the error stream when the command ends, or why none came.
+type SharedStatus = Shared<BoxFuture<'static, Result<Status>>>;
 
 /// A running exec or attach, in the manner of `tokio::process::Child`.
 ///
@@ -34,29 +33,29 @@ pub struct Child {
     /// Standard error, if it was asked for and there is no terminal.
     pub stderr: Option<ChildOutput>,
     terminal: Option<Terminal>,
-    verdict: Verdict,
+    status: SharedStatus,
 }
 
 impl Child {
     pub(super) fn new([stdin, stdout, stderr, error, resize]: [Option<Stream>; 5]) -> Self {
-        // A stream is reset once both its halves are dropped, and Go's server then stops draining
-        // that output.
-        let mut spare_writers = Vec::new();
+        // Dropping both halves of a stream resets it, and Go's server then stops reading that
+        // output from the process. So the unused halves are kept until the status arrives.
+        let mut unused_writers = Vec::new();
         let [stdout, stderr, error] = [stdout, stderr, error].map(|stream| {
             let Stream { reader, writer, .. } = stream?;
-            spare_writers.push(writer);
+            unused_writers.push(writer);
             Some(reader)
         });
-        let (spare_reader, stdin) =
+        let (unused_reader, stdin) =
             stdin.map(|stream| (stream.reader, ChildStdin(stream.writer))).unzip();
-        let verdict = async move {
-            let _spare = (spare_writers, spare_reader);
+        let status = async move {
+            let _unused = (unused_writers, unused_reader);
             read_status(error).await
         };
-        let verdict = verdict.boxed().shared();
-        let output = |reader| ChildOutput { reader, verdict: Some(verdict.clone()) };
+        let status = status.boxed().shared();
+        let output = |reader| ChildOutput { reader, status: Some(status.clone()) };
         let terminal = resize.map(|stream| Terminal(Arc::new(Mutex::new(stream.writer))));
-        Self { stdin, stdout: stdout.map(output), stderr: stderr.map(output), terminal, verdict }
+        Self { stdin, stdout: stdout.map(output), stderr: stderr.map(output), terminal, status }
     }
 
     /// A handle that resizes the terminal, if there is one.
@@ -78,7 +77,7 @@ impl Child {
     /// Cancel safe, and it can be called again.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.stdin = None;
-        match self.verdict.clone().await? {
+        match self.status.clone().await? {
             Status::Exited(code) => Ok(ExitStatus(code)),
             failure => Err(Error::new(ErrorKind::Unknown, failure.to_text())),
         }
@@ -90,7 +89,8 @@ impl Child {
     ///
     /// As for `wait`.
     pub async fn wait_with_output(mut self) -> Result<Output> {
-        let (stdout, stderr) = (collect(self.stdout.take()), collect(self.stderr.take()));
+        let stdout = collect(self.stdout.take());
+        let stderr = collect(self.stderr.take());
         let (status, stdout, stderr) = tokio::join!(self.wait(), stdout, stderr);
         Ok(Output { status: status?, stdout: stdout?, stderr: stderr? })
     }
@@ -213,7 +213,7 @@ impl AsyncWrite for ChildStdin {
 pub struct ChildOutput {
     reader: Reader,
     /// `None` once the runtime is known to have sent a status, and so all of the output.
-    verdict: Option<Verdict>,
+    status: Option<SharedStatus>,
 }
 
 impl AsyncBufRead for ChildOutput {
@@ -223,15 +223,17 @@ impl AsyncBufRead for ChildOutput {
             Ok(data) => return Poll::Ready(Ok(data)),
             Err(error) => error,
         };
-        // WebSocket channels have no end of their own, and Go's SPDY server may reset a stream that
-        // is complete.
-        if let Some(verdict) = &mut this.verdict {
-            let spare = verdict.clone();
-            if ready!(verdict.poll_unpin(cx)).is_err() {
-                *verdict = spare;
+        // A read error can follow complete output: WebSocket channels have no end-of-stream frame,
+        // and Go's SPDY server may reset a finished stream. If the runtime sent a status, the
+        // output was complete, so report a clean end.
+        if let Some(status) = &mut this.status {
+            // A `Shared` that has finished cannot be polled again, but its clone can.
+            let unpolled = status.clone();
+            if ready!(status.poll_unpin(cx)).is_err() {
+                *status = unpolled;
                 return Poll::Ready(Err(error));
             }
-            this.verdict = None;
+            this.status = None;
         }
         Poll::Ready(Ok(&[]))
     }

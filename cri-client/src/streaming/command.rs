@@ -11,8 +11,9 @@ use cri_streaming::spdy::Headers;
 use cri_streaming::upgrade::{Kind, Menu};
 use cri_streaming::{Connection, STREAM_TYPES, Stream};
 
-use super::{Child, ConnectOptions, Output};
-use crate::Client;
+use super::child::{Child, Output};
+use super::connect::ConnectOptions;
+use crate::client::Client;
 
 impl Client {
     /// Runs a command in a running container and streams its input and output. Await the result to
@@ -130,35 +131,26 @@ impl Command {
 
     async fn start(mut self) -> Result<Child> {
         self.stderr &= !self.tty;
-        // Earlier versions have no exit codes.
+        // Protocol versions before v4 do not report exit codes.
         let protocols = [Protocol::V5, Protocol::V4].map(|protocol| (protocol.name(), protocol));
         let menu = Menu::new().spdy(protocols).websocket(protocols);
         let upgraded = self.options.open(|| self.url(), menu).await?;
+        // Both arrays are indexed by channel number.
         let wanted = [self.stdin, self.stdout, self.stderr, true, self.tty];
         let mut streams: [Option<Stream>; 5] = Default::default();
         if upgraded.kind == Kind::WebSocket {
             let (_, channels) =
                 Connection::channels(upgraded.transport, upgraded.choice, wanted.len() as u8)?;
-            channels
-                .into_iter()
-                .enumerate()
-                .filter(|(index, _)| wanted[*index])
-                .for_each(|(index, channel)| streams[index] = Some(channel));
+            for (index, channel) in channels.into_iter().enumerate() {
+                streams[index] = wanted[index].then_some(channel);
+            }
         } else {
             let connection = Connection::spdy(upgraded.transport);
-            for index in [ERROR, STDIN, STDOUT, STDERR, RESIZE]
-                .map(usize::from)
-                .into_iter()
-                .filter(|index| wanted[*index])
-            {
-                streams[index] = Some(
-                    self.options
-                        .within(open(
-                            &connection,
-                            Headers::new().with("streamtype", STREAM_TYPES[index]),
-                        ))
-                        .await?,
-                );
+            for index in [ERROR, STDIN, STDOUT, STDERR, RESIZE].map(usize::from) {
+                if wanted[index] {
+                    let headers = Headers::new().with("streamtype", STREAM_TYPES[index]);
+                    streams[index] = Some(self.options.within(open(&connection, headers)).await?);
+                }
             }
         }
         Ok(Child::new(streams))
@@ -168,27 +160,23 @@ impl Command {
         let id = self.container.as_str();
         match &self.command {
             Some(command) => {
-                let request =
-                    ExecRequest::new().with_container_id(id).with_cmd(command).with_tty(self.tty);
-                self.client
-                    .exec_url(
-                        request
-                            .with_stdin(self.stdin)
-                            .with_stdout(self.stdout)
-                            .with_stderr(self.stderr),
-                    )
-                    .await
+                let request = ExecRequest::new()
+                    .with_container_id(id)
+                    .with_cmd(command)
+                    .with_tty(self.tty)
+                    .with_stdin(self.stdin)
+                    .with_stdout(self.stdout)
+                    .with_stderr(self.stderr);
+                self.client.exec_url(request).await
             }
             None => {
-                let request = AttachRequest::new().with_container_id(id).with_tty(self.tty);
-                self.client
-                    .attach_url(
-                        request
-                            .with_stdin(self.stdin)
-                            .with_stdout(self.stdout)
-                            .with_stderr(self.stderr),
-                    )
-                    .await
+                let request = AttachRequest::new()
+                    .with_container_id(id)
+                    .with_tty(self.tty)
+                    .with_stdin(self.stdin)
+                    .with_stdout(self.stdout)
+                    .with_stderr(self.stderr);
+                self.client.attach_url(request).await
             }
         }
     }
@@ -213,7 +201,7 @@ impl IntoFuture for Command {
     }
 }
 
-// The arguments may hold secrets.
+// Leaves out the command's arguments, which may hold secrets.
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = self.command.as_ref().and_then(|command| command.first());

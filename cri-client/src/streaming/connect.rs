@@ -56,7 +56,7 @@ impl ConnectOptions {
     }
 
     /// How long the server may take to upgrade the connection, and then to accept streams. The
-    /// default is 30 s.
+    /// default is 30 s, Kubernetes' `DefaultStreamCreationTimeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
@@ -70,8 +70,8 @@ impl ConnectOptions {
         self
     }
 
-    /// A refusal uses up the URL, so each attempt asks for its own. Nothing runs until an upgrade
-    /// succeeds.
+    /// A streaming URL works once, even if the upgrade is refused, so each attempt calls `url` for
+    /// a new one. The retry is safe, because the runtime starts the command only after an upgrade.
     pub(super) async fn open<T: Clone, F: Future<Output = Result<String>>>(
         &self,
         url: impl Fn() -> F,
@@ -128,11 +128,11 @@ impl ConnectOptions {
                 ));
             }
         };
-        upgraded.map_err(|error| explain(error, kind, &target))
+        upgraded.map_err(|error| upgrade_error(error, kind, &target))
     }
 }
 
-fn explain(error: ConnectError, kind: Kind, target: &Target) -> Error {
+fn upgrade_error(error: ConnectError, kind: Kind, target: &Target) -> Error {
     let error_kind = match &error {
         ConnectError::Refused { status, .. } => match status.as_u16() {
             404 => ErrorKind::FailedPrecondition,

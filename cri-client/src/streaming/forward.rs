@@ -17,16 +17,17 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::ConnectOptions;
 use super::child::read_buffered;
 use super::command::open;
-use crate::Client;
+use super::connect::ConnectOptions;
+use crate::client::Client;
 
-const MAX_COMPLAINT_LEN: u64 = 16 * 1024;
-/// How long after the end of the data the runtime may still explain it.
-const COMPLAINT_TIMEOUT: Duration = Duration::from_secs(1);
-/// As with a TCP socket, what was written before a drop still reaches a slow reader. By this time
-/// the runtime has ended a stalled connection itself (`streamingConnectionIdleTimeout`).
+const MAX_ERROR_MESSAGE_LEN: u64 = 16 * 1024;
+/// After the data stream has ended, how long to wait for a message on the error stream.
+const ERROR_MESSAGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long data that was written before a drop is still offered to a slow reader, as with a TCP
+/// socket. It is the default of the kubelet's `streamingConnectionIdleTimeout`, after which the
+/// runtime ends a stalled connection anyway.
 const LINGER: Duration = Duration::from_secs(4 * 60 * 60);
 
 impl Client {
@@ -127,7 +128,11 @@ impl PortForwarder {
         };
         let (mut errors, Stream { reader, writer, .. }) = options.within(streams).await?;
         let _ = errors.writer.shutdown().now_or_never();
-        Ok(PortStream { reader, writer, complaint: read_complaint(errors.reader).boxed().shared() })
+        Ok(PortStream {
+            reader,
+            writer,
+            error_message: read_error_message(errors.reader).boxed().shared(),
+        })
     }
 
     /// Waits until the connection to the runtime has ended. Cancel safe.
@@ -136,11 +141,11 @@ impl PortForwarder {
     }
 }
 
-async fn read_complaint(errors: Reader) -> Option<String> {
+async fn read_error_message(errors: Reader) -> Option<String> {
     let mut text = Vec::new();
     let _ = tokio::time::timeout(
-        COMPLAINT_TIMEOUT,
-        errors.take(MAX_COMPLAINT_LEN).read_to_end(&mut text),
+        ERROR_MESSAGE_TIMEOUT,
+        errors.take(MAX_ERROR_MESSAGE_LEN).read_to_end(&mut text),
     )
     .await;
     (!text.is_empty()).then(|| String::from_utf8_lossy(&text).into_owned())
@@ -155,7 +160,7 @@ async fn read_complaint(errors: Reader) -> Option<String> {
 pub struct PortStream {
     reader: Reader,
     writer: Writer,
-    complaint: Shared<BoxFuture<'static, Option<String>>>,
+    error_message: Shared<BoxFuture<'static, Option<String>>>,
 }
 
 impl AsyncBufRead for PortStream {
@@ -166,10 +171,10 @@ impl AsyncBufRead for PortStream {
             end => end,
         };
         // A finished `Shared` cannot be polled again, but its clone can.
-        let spare = this.complaint.clone();
-        let complaint = ready!(this.complaint.poll_unpin(cx));
-        this.complaint = spare;
-        Poll::Ready(complaint.map_or(end, |text| Err(io::Error::other(text))))
+        let unpolled = this.error_message.clone();
+        let error_message = ready!(this.error_message.poll_unpin(cx));
+        this.error_message = unpolled;
+        Poll::Ready(error_message.map_or(end, |text| Err(io::Error::other(text))))
     }
 
     fn consume(mut self: Pin<&mut Self>, amount: usize) {
@@ -189,8 +194,8 @@ impl AsyncRead for PortStream {
 
 impl PortStream {
     /// Swaps a bare "broken pipe" for the runtime's own message, if it sent one.
-    fn explain(&self, error: io::Error) -> io::Error {
-        self.complaint.clone().now_or_never().flatten().map_or(error, io::Error::other)
+    fn with_runtime_message(&self, error: io::Error) -> io::Error {
+        self.error_message.clone().now_or_never().flatten().map_or(error, io::Error::other)
     }
 }
 
@@ -200,7 +205,9 @@ impl AsyncWrite for PortStream {
         cx: &mut Context<'_>,
         data: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.writer).poll_write(cx, data).map_err(|error| self.explain(error))
+        Pin::new(&mut self.writer)
+            .poll_write(cx, data)
+            .map_err(|error| self.with_runtime_message(error))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -55,7 +55,8 @@ async fn refuse(listener: &TcpListener, status: StatusCode, reason: &str) {
 async fn accept_spdy(listener: &TcpListener) -> (Connection, Stream, Stream) {
     let mut connection = Connection::spdy(accept(listener).await);
     let mut next = async || connection.incoming().await.inspect(Stream::accept).unwrap();
-    let (error, stdout) = (next().await, next().await);
+    let error = next().await;
+    let stdout = next().await;
     (connection, error, stdout)
 }
 
@@ -88,7 +89,8 @@ async fn cut_output_fails_unless_a_status_vouches_for_it() {
         };
         let (child, ()) =
             tokio::join!(client.exec("c", ["true"]).stderr(false).into_future(), server);
-        let (mut child, mut bytes) = (child.unwrap(), Vec::new());
+        let mut child = child.unwrap();
+        let mut bytes = Vec::new();
         let stdout = child.stdout.as_mut().unwrap();
         assert_eq!(stdout.read_to_end(&mut bytes).await.is_ok(), vouched);
         assert_eq!(stdout.read_to_end(&mut bytes).await.is_ok(), vouched, "a second read agrees");

@@ -40,7 +40,7 @@ pub(super) async fn connect(
     })
 }
 
-/// The one that the program has installed, if any.
+/// The program's default provider if it has installed one, and otherwise ring.
 #[allow(deprecated, reason = "ring has no post-quantum algorithms, but builds without CMake")]
 fn provider() -> Arc<crypto::CryptoProvider> {
     let installed = crypto::CryptoProvider::get_default().cloned();

@@ -67,8 +67,8 @@ async fn each_way_of_failing_to_connect_says_what_to_do() {
 
 #[tokio::test]
 async fn image_calls_go_to_the_image_endpoint() {
-    let (runtime, images) =
-        (Scripted::answering(vec![]), Scripted::answering(vec![framed(b""), OK]));
+    let runtime = Scripted::answering(vec![]);
+    let images = Scripted::answering(vec![framed(b""), OK]);
     let cri = runtime.builder().image_endpoint(&images.socket).connect().await.unwrap();
     let error = cri.pull("busybox").await.unwrap_err();
     assert_eq!(error.endpoint().unwrap().path(), images.socket);

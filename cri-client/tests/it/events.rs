@@ -70,7 +70,8 @@ async fn garbage_and_a_clean_end_are_gaps_and_unimplemented_is_the_end() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_are_spaced_and_never_run_out() {
-    let (started, attempts) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+    let started = Instant::now();
+    let attempts = Arc::new(Mutex::new(Vec::new()));
     let log = attempts.clone();
     let cri = Stub::client(move |_| {
         log.lock().unwrap().push(started.elapsed().as_millis());

@@ -32,7 +32,8 @@ struct Node {
 
 impl Node {
     fn new(state: ContainerState) -> Self {
-        let (root, answer) = (tempfile::tempdir().unwrap(), Arc::new(Mutex::new(Some(Ok(state)))));
+        let root = tempfile::tempdir().unwrap();
+        let answer = Arc::new(Mutex::new(Some(Ok(state))));
         fs::create_dir(root.path().join("logs")).unwrap();
         let shared: Arc<Mutex<Answer>> = answer.clone();
         let runtime = Stub(move |_| {

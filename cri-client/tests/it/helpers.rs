@@ -20,7 +20,8 @@ fn in_process() -> (FakeRuntime, Client) {
 
 #[tokio::test]
 async fn a_container_is_run_watched_and_followed_through_a_restart() {
-    let (fake, logs) = (FakeRuntime::new(), tempfile::tempdir().unwrap());
+    let fake = FakeRuntime::new();
+    let logs = tempfile::tempdir().unwrap();
     let mut server = fake.serve().await;
     let cri = Client::connect(server.endpoint()).await.unwrap();
     let mut events = cri.events().await.unwrap();
@@ -127,7 +128,8 @@ async fn a_run_takes_a_uid_and_can_keep_no_log() {
 
 #[tokio::test]
 async fn a_name_cannot_steer_the_log_out_of_its_directory() {
-    let ((fake, cri), logs) = (in_process(), tempfile::tempdir().unwrap());
+    let (fake, cri) = in_process();
+    let logs = tempfile::tempdir().unwrap();
     let error =
         cri.run("app").name("../up").log_directory(logs.path().join("in")).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidArgument);
@@ -152,11 +154,12 @@ async fn waiting_outlasts_an_outage_but_not_a_removal() {
 
 #[tokio::test]
 async fn a_process_is_traced_by_its_cgroup_or_else_its_ancestors() {
-    let (fake, root) = (FakeRuntime::new(), tempfile::tempdir().unwrap());
+    let fake = FakeRuntime::new();
+    let root = tempfile::tempdir().unwrap();
     let cri = Builder::from_service(fake.clone()).host_root(root.path()).connect_lazy().unwrap();
     let pod = fake.add_pod("web").await;
-    let (app, sidecar) =
-        (fake.add_container(&pod, "app").await, fake.add_container(&pod, "sidecar").await);
+    let app = fake.add_container(&pod, "app").await;
+    let sidecar = fake.add_container(&pod, "sidecar").await;
     let process = |pid: u32, parent: u32, cgroup: &str| {
         let directory = root.path().join(format!("proc/{pid}"));
         std::fs::create_dir_all(&directory).unwrap();

@@ -161,8 +161,9 @@ async fn tail_does_not_read_the_whole_file() {
 async fn random_logs_give_back_their_lines_and_any_tail_of_them() {
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut log, mut expected, mut unfinished) =
-            (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
+        let mut log = Vec::new();
+        let mut expected = Vec::new();
+        let mut unfinished = [Vec::new(), Vec::new()];
         let count = random.usize(2..120);
         for index in 0..count {
             // The last two records end both streams' lines.
@@ -170,7 +171,8 @@ async fn random_logs_give_back_their_lines_and_any_tail_of_them() {
             let stream =
                 [Stream::Stdout, Stream::Stderr][if last { index % 2 } else { random.usize(..2) }];
             let length = *random.choice(&[0, 1, 80, 16_384]).unwrap();
-            let (content, partial) = (vec![random.u8(11..); length], !last && random.bool());
+            let content = vec![random.u8(11..); length];
+            let partial = !last && random.bool();
             Record::new(UNIX_EPOCH, stream, &content).with_partial(partial).write_to(&mut log);
             unfinished[stream as usize].extend(content);
             if !partial {

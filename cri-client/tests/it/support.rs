@@ -103,7 +103,8 @@ impl Scripted {
         socket: &Path,
         script: impl Fn(Option<Rpc>, usize) -> Vec<Step> + Send + Sync + 'static,
     ) -> Self {
-        let (script, seen): (Script, Log) = (Arc::new(script), Log::default());
+        let script: Script = Arc::new(script);
+        let seen = Log::default();
         std::fs::create_dir_all(socket.parent().unwrap()).unwrap();
         Self {
             task: listen(socket, &script, &seen),
@@ -161,8 +162,9 @@ impl Drop for Scripted {
 }
 
 fn listen(socket: &Path, script: &Script, seen: &Log) -> JoinHandle<()> {
-    let (listener, script, seen) =
-        (UnixListener::bind(socket).unwrap(), script.clone(), seen.clone());
+    let listener = UnixListener::bind(socket).unwrap();
+    let script = script.clone();
+    let seen = seen.clone();
     tokio::spawn(async move {
         let mut connections = futures::stream::FuturesUnordered::new();
         loop {
@@ -216,8 +218,8 @@ async fn answer(
     let (index, earlier) = {
         let mut seen = seen.lock().unwrap();
         let earlier = seen.iter().filter(|seen| seen.request.rpc() == rpc).count();
-        let (authority, timeout) =
-            (head.uri.authority()?.to_string(), head.headers.get("grpc-timeout"));
+        let authority = head.uri.authority()?.to_string();
+        let timeout = head.headers.get("grpc-timeout");
         seen.push(Seen {
             request,
             authority,

@@ -12,7 +12,7 @@ pub(super) struct Host {
     root: PathBuf,
 }
 
-/// One process, as opposed to all those that have had its PID.
+/// Identifies a process. The kernel reuses PIDs, so the start time is part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Process {
     pub pid: u32,
@@ -25,7 +25,7 @@ impl Process {
         self.start > other.start
     }
 
-    /// By today's wall clock, and up to one tick (10 ms) early.
+    /// The start time by the present wall clock. It can be up to one clock tick (10 ms) early.
     pub fn started_at(self) -> Option<SystemTime> {
         #[cfg(target_os = "linux")]
         const SINCE_BOOT: ClockId = ClockId::Boottime;
@@ -54,7 +54,8 @@ impl Host {
     /// The process that has this PID now, and its parent's PID.
     pub fn process(&self, pid: u32) -> Option<(Process, u32)> {
         let stat = self.read(pid, "stat")?;
-        // The name in parentheses may hold anything. proc_pid_stat(5) numbers what follows from 3.
+        // proc_pid_stat(5): field 2 is the name in parentheses, which can hold anything. Field 4 is
+        // `ppid` and field 22 is `starttime`.
         let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
         let parent = fields.nth(4 - 3)?.parse().ok()?;
         let start = fields.nth(22 - 5)?.parse().ok()?;
@@ -90,7 +91,8 @@ impl Host {
                     && let Ok(metadata) = entry.metadata()
                 {
                     let path = format!("{parent}/{}", entry.file_name().to_string_lossy());
-                    // A directory with two links has no others in it, only dozens of files.
+                    // A link count of 2 means no subdirectories. Skipping those saves listing each
+                    // leaf cgroup's dozens of control files.
                     if metadata.nlink() != 2 {
                         pending.push((entry.path(), path.clone()));
                     }
@@ -102,15 +104,16 @@ impl Host {
     }
 }
 
-/// The words in a cgroup's path that could be a container's id, outermost first, because a container
-/// can name the cgroups below its own. Each comes with the path up to and including its cgroup.
+/// The words in a cgroup's path that could be a container's id, each with the path of the cgroup
+/// that it names. The outermost comes first, because a container can create a child cgroup and name
+/// it after another container.
 pub(super) fn ids_in(path: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut end = 0;
     let cgroups = path.split('/').map(move |name| {
         end += name.len() + 1;
         (name, &path[..end - 1])
     });
-    // CRI-O's monitor sits beside its container, in a cgroup named after it.
+    // CRI-O puts conmon in `crio-conmon-<id>.scope`, which is not part of the container.
     cgroups
         .filter(|(name, _)| !name.contains("conmon"))
         .flat_map(|(name, cgroup)| name.split(['-', ':', '.']).map(move |word| (word, cgroup)))

@@ -1,7 +1,7 @@
 //! From a process, cgroup or network namespace to its container and pod.
 
 mod host;
-mod probe;
+mod inspect;
 mod table;
 mod updater;
 
@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use cri_client::{Client, Result};
 use pleg::{Options, Pleg};
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::host::{Host, Process};
 pub use self::table::Owner;
@@ -33,7 +33,7 @@ const MAX_ANCESTORS: usize = 1024;
 pub struct ProcessIndex {
     table: Arc<RwLock<Table>>,
     host: Host,
-    _task: Arc<AbortOnDrop>,
+    _task: Arc<AbortOnDropHandle<()>>,
 }
 
 impl ProcessIndex {
@@ -49,7 +49,7 @@ impl ProcessIndex {
         Self::builder(client, pleg).start().await
     }
 
-    /// Starts on the settings.
+    /// Returns a builder, for an index with other settings.
     pub fn builder(client: &Client, pleg: &Pleg) -> ProcessIndexBuilder {
         let retention = Duration::from_secs(300);
         ProcessIndexBuilder { client: client.clone(), pleg: pleg.clone(), retention }
@@ -73,7 +73,7 @@ impl ProcessIndex {
             return owner;
         }
         drop(table);
-        self.lineage(pid).find_map(|process| self.table().by_first_process(process))
+        self.ancestors(pid).find_map(|process| self.table().by_first_process(process))
     }
 
     /// The owner of the process that had this PID at that time, for an event that is handled later.
@@ -139,9 +139,10 @@ impl ProcessIndex {
     }
 
     /// A process and its ancestors, nearest first.
-    fn lineage(&self, pid: u32) -> impl Iterator<Item = Process> {
+    fn ancestors(&self, pid: u32) -> impl Iterator<Item = Process> {
         let parent = |&(child, parent): &(Process, u32)| {
-            // One that is younger than its child has only taken over the parent's PID.
+            // A parent cannot be younger than its child. If it is, the real parent has exited and
+            // its PID was reused.
             self.host.process(parent).filter(|(parent, _)| !parent.is_younger_than(child))
         };
         std::iter::successors(self.host.process(pid), parent).take(MAX_ANCESTORS).map(|(it, _)| it)
@@ -188,15 +189,7 @@ impl ProcessIndexBuilder {
         let table = Arc::<RwLock<Table>>::default();
         let mut updater = Updater::new(self.client, host.clone(), table.clone(), self.retention);
         updater.fill(&pods).await;
-        let task = tokio::spawn(updater.run(updates)).abort_handle();
-        Ok(ProcessIndex { table, host, _task: Arc::new(AbortOnDrop(task)) })
-    }
-}
-
-struct AbortOnDrop(AbortHandle);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
+        let task = AbortOnDropHandle::new(tokio::spawn(updater.run(updates)));
+        Ok(ProcessIndex { table, host, _task: Arc::new(task) })
     }
 }

@@ -12,7 +12,7 @@ use pleg::{Container, Pod, Subject};
 use tokio::time::Instant;
 
 use super::host::{Process, ids_in};
-use super::probe::Sighting;
+use super::inspect::FirstProcess;
 
 /// How many removed containers and sandboxes are remembered, whatever the retention.
 const MAX_REMOVED: usize = 4096;
@@ -35,18 +35,21 @@ struct Entry {
     owner: Arc<Owner>,
     subject: Subject,
     /// Whether its first process is still to be looked for.
-    needs_probe: bool,
-    sighting: Option<Sighting>,
+    needs_inspection: bool,
+    first_process: Option<FirstProcess>,
     /// When it was first seen not to run.
     stopped_at: Option<SystemTime>,
     is_removed: bool,
 }
 
 impl Entry {
-    /// Anyone who may make cgroups can name one after a container, so its real place counts where
-    /// that is known. A path that climbs out of our own cgroup namespace cannot be compared.
+    /// Whether `cgroup`, which has this container's id in its name, is really the container's.
+    /// Anyone who can create cgroups can use such a name, so the path is compared with that of the
+    /// first process, if it is known. A path that starts with `/..` lies outside our cgroup
+    /// namespace and cannot be compared.
     fn has_cgroup(&self, cgroup: &str) -> bool {
-        let own = self.sighting.as_ref().map_or(&[][..], |sighting| &sighting.cgroups);
+        let own =
+            self.first_process.as_ref().map_or(&[][..], |first_process| &first_process.cgroups);
         let is_same = |own: &String| {
             own == cgroup
                 || own.starts_with("/..")
@@ -57,12 +60,12 @@ impl Entry {
 
     /// Whether its first process certainly had its PID at that time.
     fn had_process_at(&self, time: SystemTime) -> bool {
-        let Some(sighting) = &self.sighting else { return false };
+        let Some(first_process) = &self.first_process else { return false };
         let exit = self.owner.container.as_ref().and_then(Container::exit);
         // A runtime that lost track of a container reports the time at which it noticed.
         let finished_at =
             exit.filter(|exit| exit.reason != reasons::UNKNOWN).and_then(|exit| exit.finished_at);
-        (sighting.started_at..=finished_at.unwrap_or(sighting.seen_at)).contains(&time)
+        (first_process.started_at..=finished_at.unwrap_or(first_process.seen_at)).contains(&time)
     }
 
     /// When it was created, if it is a sandbox with a network of its own.
@@ -77,7 +80,7 @@ impl Entry {
 pub(super) struct Table {
     entries: HashMap<Id, Entry>,
     cgroup_ids: HashMap<u64, (Id, Instant)>,
-    /// The kernel reuses PIDs and the inodes of namespaces, so each can have several holders.
+    /// The kernel reuses PIDs and namespace inodes, so each of these maps to several ids.
     first_processes: HashMap<u32, Vec<Id>>,
     networks: HashMap<u64, Vec<Id>>,
     /// Oldest first.
@@ -106,8 +109,9 @@ impl Table {
         let entry = Entry {
             owner: owner.into(),
             subject: subject.clone(),
-            needs_probe: runs && (!was_running || old.as_ref().is_some_and(|old| old.needs_probe)),
-            sighting: old.and_then(|old| old.sighting),
+            needs_inspection: runs
+                && (!was_running || old.as_ref().is_some_and(|old| old.needs_inspection)),
+            first_process: old.and_then(|old| old.first_process),
             stopped_at: (!runs).then_some(stopped_at),
             is_removed: false,
         };
@@ -118,7 +122,7 @@ impl Table {
     pub fn remove(&mut self, id: &str, now: Instant) {
         if let Some(entry) = self.entries.get_mut(id).filter(|entry| !entry.is_removed) {
             entry.is_removed = true;
-            entry.needs_probe = false;
+            entry.needs_inspection = false;
             entry.stopped_at.get_or_insert_with(SystemTime::now);
             self.removed.push_back((now, id.into()));
         }
@@ -129,28 +133,29 @@ impl Table {
         own.map(|(id, _)| id.clone()).collect()
     }
 
-    pub fn needing_probes(&self) -> Vec<Subject> {
-        let entries = self.entries.values().filter(|entry| entry.needs_probe);
+    pub fn needing_inspection(&self) -> Vec<Subject> {
+        let entries = self.entries.values().filter(|entry| entry.needs_inspection);
         entries.map(|entry| entry.subject.clone()).collect()
     }
 
-    pub fn record_probe(&mut self, id: &str, sighting: Option<Sighting>) {
+    pub fn record_inspection(&mut self, id: &str, first_process: Option<FirstProcess>) {
         let Some(entry) = self.entries.get_mut(id) else { return };
-        entry.needs_probe = false;
-        let Some(sighting) = sighting else { return };
-        push_new(self.first_processes.entry(sighting.process.pid).or_default(), id);
+        entry.needs_inspection = false;
+        let Some(first_process) = first_process else { return };
+        push_new(self.first_processes.entry(first_process.process.pid).or_default(), id);
         // Some runtimes keep no process for a sandbox, so any of its containers shows its network.
-        if let Some(network) = sighting.network_namespace {
+        if let Some(network) = first_process.network_namespace {
             push_new(self.networks.entry(network).or_default(), &entry.owner.sandbox_id);
         }
-        entry.sighting = Some(sighting);
+        entry.first_process = Some(first_process);
     }
 
     pub fn record_cgroups(&mut self, cgroups: &[(String, u64)], now: Instant) {
         for (path, number) in cgroups {
-            // Until the probe, nothing says where the container's own cgroup is.
+            // Until its first process has been inspected, we cannot tell a container's real cgroup
+            // from one that only has its name.
             if let Some((id, _)) =
-                self.entry_of_cgroup(path).filter(|(_, entry)| !entry.needs_probe)
+                self.entry_of_cgroup(path).filter(|(_, entry)| !entry.needs_inspection)
             {
                 self.cgroup_ids.insert(*number, (id.clone(), now));
             }
@@ -169,7 +174,8 @@ impl Table {
             self.removed.pop_front();
         }
         let entries = &self.entries;
-        // A container that runs for months may make and delete cgroups all the time.
+        // A running container may create and delete child cgroups for months, so those that are no
+        // longer seen expire too.
         self.cgroup_ids.retain(|_, (id, seen)| {
             entries.get(id).is_some_and(|entry| entry.stopped_at.is_some() || !is_old(*seen))
         });
@@ -199,15 +205,16 @@ impl Table {
         ids.into_iter().flatten().filter_map(|id| self.entries.get(id))
     }
 
-    /// Whether any first process is in no cgroup of its own, so that only descent shows its children.
+    /// Whether any running container has no cgroup of its own. Its processes can then be found only
+    /// through their ancestors.
     pub fn has_process_without_cgroup(&self) -> bool {
         let running = self.entries.values().filter(|entry| entry.stopped_at.is_none());
-        running.filter_map(|entry| entry.sighting.as_ref()).any(|it| it.cgroups.is_empty())
+        running.filter_map(|entry| entry.first_process.as_ref()).any(|it| it.cgroups.is_empty())
     }
 
     pub fn by_first_process(&self, process: Process) -> Option<Arc<Owner>> {
         self.holders(self.first_processes.get(&process.pid))
-            .find(|entry| entry.sighting.as_ref().is_some_and(|it| it.process == process))
+            .find(|entry| entry.first_process.as_ref().is_some_and(|it| it.process == process))
             .map(|entry| entry.owner.clone())
     }
 
@@ -217,7 +224,8 @@ impl Table {
             .map(|entry| entry.owner.clone())
     }
 
-    /// With no time, only a ready sandbox counts. The newest wins, since a stop is seen a little late.
+    /// With no `time`, only a ready sandbox matches. If several match, the newest wins: we hear of
+    /// a stop a little late, and by then the inode may belong to the next sandbox.
     pub fn by_network(&self, inode: u64, time: Option<SystemTime>) -> Option<Arc<Owner>> {
         let held_it = |entry: &&Entry| match (entry.network_since(), time) {
             (None, _) => false,

@@ -12,15 +12,15 @@ use pleg::{EventKind, PodStatus, Subject, Subscription, Update};
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::host::Host;
-use super::probe::{Sighting, probe};
+use super::inspect::{FirstProcess, inspect};
 use super::table::Table;
 
-const CONCURRENT_PROBES: usize = 8;
-/// How often failed probes are repeated, cgroups that containers made themselves are found, and old
-/// entries are dropped.
+const CONCURRENT_INSPECTIONS: usize = 8;
+/// How often failed inspections are retried, the cgroup tree is walked for cgroups that containers
+/// created themselves, and old entries are dropped.
 const SWEEP_PERIOD: Duration = Duration::from_secs(5);
 
-type Probed = (Subject, Result<Option<Sighting>>);
+type Inspected = (Subject, Result<Option<FirstProcess>>);
 
 pub(super) struct Updater {
     client: Client,
@@ -28,7 +28,7 @@ pub(super) struct Updater {
     table: Arc<RwLock<Table>>,
     retention: Duration,
     waiting: VecDeque<Subject>,
-    probes: FuturesUnordered<BoxFuture<'static, Probed>>,
+    inspections: FuturesUnordered<BoxFuture<'static, Inspected>>,
 }
 
 impl Updater {
@@ -39,7 +39,7 @@ impl Updater {
             table,
             retention,
             waiting: VecDeque::new(),
-            probes: FuturesUnordered::new(),
+            inspections: FuturesUnordered::new(),
         }
     }
 
@@ -49,10 +49,10 @@ impl Updater {
 
     /// Indexes what is there at the start.
     pub async fn fill(&mut self, pods: &[Arc<PodStatus>]) {
-        pods.iter().for_each(|status| self.catch_up(status));
-        self.start_probes();
-        while let Some(probed) = self.probes.next().await {
-            self.record(probed);
+        pods.iter().for_each(|status| self.resync(status));
+        self.start_inspections();
+        while let Some(inspected) = self.inspections.next().await {
+            self.record(inspected);
         }
         self.find_cgroups().await;
     }
@@ -66,17 +66,18 @@ impl Updater {
                     Some(update) => self.apply(&update),
                     None => return,
                 },
-                Some(probed) = self.probes.next() => {
-                    self.record(probed);
-                    // One walk serves every probe that has finished meanwhile.
-                    while let Some(Some(probed)) = self.probes.next().now_or_never() {
-                        self.record(probed);
+                Some(inspected) = self.inspections.next() => {
+                    self.record(inspected);
+                    // Record all inspections that have finished, so that they share one walk of the
+                    // cgroup tree.
+                    while let Some(Some(inspected)) = self.inspections.next().now_or_never() {
+                        self.record(inspected);
                     }
                     self.find_cgroups().await;
                 }
                 _ = sweep.tick() => {
-                    if self.probes.is_empty() {
-                        let failed = self.table().needing_probes();
+                    if self.inspections.is_empty() {
+                        let failed = self.table().needing_inspection();
                         self.waiting = failed.into();
                     }
                     let now = Instant::now();
@@ -84,13 +85,13 @@ impl Updater {
                     self.table().expire(now, self.retention);
                 }
             }
-            self.start_probes();
+            self.start_inspections();
         }
     }
 
     fn apply(&mut self, update: &Update) {
         let Update::Event(event) = update else {
-            return update.pods().iter().for_each(|status| self.catch_up(status));
+            return update.pods().iter().for_each(|status| self.resync(status));
         };
         if self.table().update(&event.status.pod, &event.subject) {
             self.waiting.push_back(event.subject.clone());
@@ -100,7 +101,7 @@ impl Updater {
         }
     }
 
-    fn catch_up(&mut self, status: &PodStatus) {
+    fn resync(&mut self, status: &PodStatus) {
         let sandboxes = status.sandboxes.iter().cloned().map(Subject::Sandbox);
         let containers = status.containers.iter().cloned().map(Subject::Container);
         let mut gone = self.table().ids_of_pod(status.uid());
@@ -113,26 +114,27 @@ impl Updater {
         gone.iter().for_each(|id| self.table().remove(id, Instant::now()));
     }
 
-    fn start_probes(&mut self) {
-        while self.probes.len() < CONCURRENT_PROBES
+    fn start_inspections(&mut self) {
+        while self.inspections.len() < CONCURRENT_INSPECTIONS
             && let Some(subject) = self.waiting.pop_front()
         {
-            let (client, host) = (self.client.clone(), self.host.clone());
-            self.probes.push(Box::pin(async move {
-                let sighting = probe(&client, &host, &subject).await;
-                (subject, sighting)
+            let client = self.client.clone();
+            let host = self.host.clone();
+            self.inspections.push(Box::pin(async move {
+                let first_process = inspect(&client, &host, &subject).await;
+                (subject, first_process)
             }));
         }
     }
 
-    fn record(&mut self, (subject, outcome): Probed) {
+    fn record(&mut self, (subject, outcome): Inspected) {
         match outcome {
-            Ok(sighting) => self.table().record_probe(subject.id(), sighting),
+            Ok(first_process) => self.table().record_inspection(subject.id(), first_process),
             Err(error) => {
                 tracing::debug!(id = subject.id(), %error, "cannot find the first process yet")
             }
         }
-        self.start_probes();
+        self.start_inspections();
     }
 
     async fn find_cgroups(&mut self) {

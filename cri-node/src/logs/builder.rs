@@ -10,6 +10,7 @@ use cri_client::logs::{LogEvent, LogSet};
 use cri_client::{Client, Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use pleg::{Container, Options, Pleg, Pod, PodStatus};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::Checkpoint;
 use super::reader::NodeLogs;
@@ -20,7 +21,8 @@ use super::tracker::{Selection, Tracker};
 ///
 /// # Errors
 ///
-/// Awaiting it fails if the runtime cannot be listed. Later outages only delay the news of containers.
+/// Awaiting it fails if the runtime cannot be listed. A later outage only delays the discovery of
+/// new containers.
 #[must_use = "nothing is read until this is awaited"]
 pub struct NodeLogsBuilder {
     client: Client,
@@ -30,7 +32,7 @@ pub struct NodeLogsBuilder {
 }
 
 impl NodeLogs {
-    /// Starts on the options. By default it reads all that is left of every present container's log.
+    /// Returns a builder. By default it reads all that is left of every present container's log.
     ///
     /// ```no_run
     /// # async fn example(cri: cri_client::Client, pleg: pleg::Pleg) -> cri_client::Result<()> {
@@ -68,7 +70,8 @@ impl NodeLogsBuilder {
 
     /// Only pods with this label.
     pub fn label(self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        let (key, value) = (key.into(), value.into());
+        let key = key.into();
+        let value = value.into();
         self.filter(move |pod, _| pod.labels.get(&key) == Some(&value))
     }
 
@@ -127,31 +130,32 @@ impl NodeLogsBuilder {
         checkpoint.containers.retain(|id, progress| !(progress.complete && removed.contains(id)));
         let paths: HashSet<_> =
             containers.iter().map(|(_, container)| Path::new(&container.status.log_path)).collect();
-        let mut first = Vec::new();
+        let mut initial_events = Vec::new();
         for (id, progress) in checkpoint.containers.iter().filter(|(id, _)| removed.contains(*id)) {
             let source = progress.source(id);
             if paths.contains(&*source.log_path) {
-                first.push((Tracked::new(source, true), LogEvent::Ended(Err(path_was_reused()))));
+                initial_events
+                    .push((Tracked::new(source, true), LogEvent::Ended(Err(path_was_reused()))));
             } else {
                 tracker.finish_removed(source, progress.cursor);
             }
         }
 
         let task = if tracker.selection.follow {
-            Some(tokio::spawn(tracker.run(updates)).abort_handle())
+            Some(AbortOnDropHandle::new(tokio::spawn(tracker.run(updates))))
         } else {
-            containers.into_iter().for_each(|(pod, container)| tracker.see(pod, container));
+            containers.into_iter().for_each(|(pod, container)| tracker.track(pod, container));
             for stale in pleg.health().stale {
                 tracing::warn!(pod = %stale.pod, error = %stale.error, "a pod's logs may be left out");
             }
             None
         };
-        Ok(NodeLogs::new(events, first, checkpoint, task))
+        Ok(NodeLogs::new(events, initial_events, checkpoint, task))
     }
 }
 
-/// The containers of a checkpoint that the runtime no longer has. The PLEG's snapshot cannot say,
-/// because it lacks a pod whose status hangs.
+/// The containers of a checkpoint that the runtime no longer has. This asks the runtime, because
+/// the PLEG's snapshot also lacks the containers of a pod whose status call hangs.
 async fn removed_since(checkpoint: &Checkpoint, client: &Client) -> Result<HashSet<String>> {
     let mut ids: HashSet<_> = checkpoint.containers.keys().cloned().collect();
     if !ids.is_empty() {

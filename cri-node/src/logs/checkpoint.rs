@@ -41,7 +41,8 @@ impl Checkpoint {
     }
 }
 
-/// It names the container too, so that the log can be finished after the runtime has forgotten it.
+/// One log's entry. It holds the container's identity and path too, so that the log can be finished
+/// after the runtime has removed the container.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Progress {
     pod_namespace: String,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use cri_client::logs::{LogEvent, LogEvents};
-use tokio::task::AbortHandle;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::checkpoint::Checkpoint;
 use super::source::{LogSource, Tracked};
@@ -17,21 +17,22 @@ use super::source::{LogSource, Tracked};
 pub struct NodeLogs {
     events: LogEvents<Arc<Tracked>>,
     /// Events that were known at the start.
-    first: Vec<(Arc<Tracked>, LogEvent)>,
+    initial_events: Vec<(Arc<Tracked>, LogEvent)>,
     checkpoint: Checkpoint,
-    /// They stay in the checkpoint while the runtime has them, or a restart would read them again.
+    /// Logs that have ended. Each stays in the checkpoint until its container is removed, or a
+    /// restart would read it again.
     ended: Vec<Arc<Tracked>>,
-    task: Option<AbortHandle>,
+    _task: Option<AbortOnDropHandle<()>>,
 }
 
 impl NodeLogs {
     pub(super) fn new(
         events: LogEvents<Arc<Tracked>>,
-        first: Vec<(Arc<Tracked>, LogEvent)>,
+        initial_events: Vec<(Arc<Tracked>, LogEvent)>,
         checkpoint: Checkpoint,
-        task: Option<AbortHandle>,
+        task: Option<AbortOnDropHandle<()>>,
     ) -> Self {
-        Self { events, first, checkpoint, ended: Vec::new(), task }
+        Self { events, initial_events, checkpoint, ended: Vec::new(), _task: task }
     }
 
     /// The next events, at least one, or `None` at the end. One log's trouble is an event of that
@@ -50,7 +51,7 @@ impl NodeLogs {
     /// ```
     pub async fn next_batch(&mut self) -> Option<Vec<(Arc<LogSource>, LogEvent)>> {
         loop {
-            let mut events = std::mem::take(&mut self.first);
+            let mut events = std::mem::take(&mut self.initial_events);
             if events.is_empty() {
                 events = self.events.next_batch().await?;
             }
@@ -80,7 +81,8 @@ impl NodeLogs {
         &self.checkpoint
     }
 
-    /// Moves the checkpoint past an event. Returns false for the loss of a log that was read whole.
+    /// Moves the checkpoint past an event, and returns whether to deliver the event. The deletion
+    /// of a log that was already read to its end loses nothing, and is not reported.
     fn record(&mut self, tracked: &Arc<Tracked>, event: &LogEvent) -> bool {
         let progress = self.checkpoint.progress(&tracked.source);
         match event {
@@ -108,11 +110,5 @@ impl NodeLogs {
 impl fmt::Debug for NodeLogs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("NodeLogs").finish_non_exhaustive()
-    }
-}
-
-impl Drop for NodeLogs {
-    fn drop(&mut self) {
-        self.task.iter().for_each(AbortHandle::abort);
     }
 }

@@ -13,8 +13,9 @@ use pleg::{Container, EventKind, Pod, PodStatus, Subscription, Update};
 
 use super::source::{LogSource, Tracked};
 
-/// The log of a container that exited longer ago than this is whole, and need not be followed.
-const LONG_AGO: Duration = Duration::from_secs(10);
+/// A container's log is followed until this long after its exit. Older logs cannot grow, so they
+/// are just read.
+const FOLLOW_AFTER_EXIT: Duration = Duration::from_secs(10);
 
 pub(super) type Filter = Box<dyn Fn(&Pod, &Container) -> bool + Send>;
 
@@ -46,28 +47,29 @@ pub(super) struct Known {
 }
 
 impl Tracker {
-    /// Runs beside the consumer, so that a short-lived container's file is open before it is deleted.
+    /// Runs as a task of its own, so that a short-lived container's file is opened before it is
+    /// deleted, however slow the consumer is.
     pub async fn run(mut self, mut updates: Subscription) {
         while let Some(update) = updates.next().await {
             match &update {
                 Update::Event(event) => {
                     let Some(container) = event.container() else { continue };
-                    self.see(&event.status.pod, container);
+                    self.track(&event.status.pod, container);
                     if event.kind == EventKind::Removed {
                         self.forget(event.status.uid(), |id| *id == container.id);
                     }
                 }
-                _ => update.pods().iter().for_each(|status| self.catch_up(status)),
+                _ => update.pods().iter().for_each(|status| self.resync(status)),
             }
         }
     }
 
-    fn catch_up(&mut self, status: &PodStatus) {
-        status.containers.iter().rev().for_each(|container| self.see(&status.pod, container));
+    fn resync(&mut self, status: &PodStatus) {
+        status.containers.iter().rev().for_each(|container| self.track(&status.pod, container));
         self.forget(status.uid(), |id| status.containers.iter().all(|listed| listed.id != *id));
     }
 
-    pub fn see(&mut self, pod: &Arc<Pod>, container: &Container) {
+    pub fn track(&mut self, pod: &Arc<Pod>, container: &Container) {
         if !self.known.get(&pod.uid).is_some_and(|known| known.contains_key(&container.id)) {
             if !may_have_output(container)
                 || !self.selection.filters.iter().all(|wants| wants(pod, container))
@@ -94,7 +96,8 @@ impl Tracker {
             (cursor, _) => logs.after(cursor.unwrap_or(Cursor::START)),
         };
         let since_exit = exit.and_then(|exit| exit.finished_at?.elapsed().ok());
-        let may_grow = self.selection.follow && since_exit.is_none_or(|time| time < LONG_AGO);
+        let may_grow =
+            self.selection.follow && since_exit.is_none_or(|time| time < FOLLOW_AFTER_EXIT);
         let logs = if may_grow { logs.follow() } else { logs };
         Known { running: Some(self.set.add(tracked.clone(), logs)), tracked }
     }

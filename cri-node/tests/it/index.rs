@@ -48,7 +48,8 @@ struct Node {
 
 impl Node {
     fn new() -> Self {
-        let (runtime, root) = (WithPids::default(), tempfile::tempdir().unwrap());
+        let runtime = WithPids::default();
+        let root = tempfile::tempdir().unwrap();
         let cri =
             Builder::from_service(runtime.clone()).host_root(root.path()).connect_lazy().unwrap();
         let node = Self { runtime, root, cri };
@@ -163,7 +164,8 @@ async fn a_reused_pid_or_namespace_never_gives_the_old_pod() {
     let node = Node::new();
     let (old, cgroup) = node.run("old", 10, "/kubepods/ID", "shared").await;
     let index = node.index().await;
-    let (cgroup_id, network) = (node.cgroup_id(&cgroup), node.network("shared"));
+    let cgroup_id = node.cgroup_id(&cgroup);
+    let network = node.network("shared");
     let then = SystemTime::now();
     node.remove(&old, 10).await;
     let later = SystemTime::now() + Duration::from_secs(2);

@@ -72,9 +72,9 @@ enum Command {
 }
 
 fn main() {
-    let args = Args::try_parse().unwrap_or_else(|error| refuse(&error));
+    let args = Args::try_parse().unwrap_or_else(|error| usage_error(&error));
     let code = start(args).unwrap_or_else(|error| {
-        // Whatever read the output, such as `head`, has had enough.
+        // The reader of the pipe, such as `head`, has exited. That is not a failure.
         if error.is::<output::Closed>() {
             return 0;
         }
@@ -85,7 +85,7 @@ fn main() {
 }
 
 /// A bad command line gets one line: the first paragraph of clap's report.
-fn refuse(error: &clap::Error) -> ! {
+fn usage_error(error: &clap::Error) -> ! {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }

@@ -1,6 +1,6 @@
 //! Standard output and standard error.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
@@ -10,16 +10,9 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 /// Nothing reads the output any more.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
 pub struct Closed;
-
-impl Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output is closed")
-    }
-}
-
-impl std::error::Error for Closed {}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Output {
@@ -51,16 +44,17 @@ impl Output {
     }
 }
 
-/// Writes one line to standard error. With that closed, there is nowhere left to complain.
+/// Writes one line to standard error. A failure is ignored, since there is nowhere to report it.
 pub fn warn(message: impl Display) {
     let _ = writeln!(io::stderr(), "cri: {}", escape_controls(&message.to_string()));
 }
 
-/// Ends `work` when the reader of a pipe goes. A write would show that, but the next may be hours away.
+/// Cancels `work` when the reader of standard output's pipe exits. The next write would fail too,
+/// but a quiet log may not write for hours.
 pub async fn until_closed(work: impl Future<Output = Result<i32>>) -> Result<i32> {
     #[allow(deprecated, reason = "standard output stays open, and its successor is unsafe")]
     let closed = async {
-        // A file cannot be watched, and has no reader to lose.
+        // This fails if the output is a regular file, and `work` then just runs to its end.
         AsyncFd::with_interest(io::stdout(), Interest::ERROR)?
             .ready(Interest::ERROR)
             .await

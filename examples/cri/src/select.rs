@@ -18,7 +18,7 @@ pub struct Selector {
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
-        // kubectl's `!=` and `==` would otherwise match nothing, in silence.
+        // Refuse kubectl's `!=` and `==`, which would otherwise parse and match nothing.
         Some((key, value)) if !key.is_empty() && !key.ends_with('!') && !value.starts_with('=') => {
             Ok((key.into(), value.into()))
         }

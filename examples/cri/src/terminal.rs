@@ -1,37 +1,29 @@
 //! The terminal's modes and size, and the signals after which they must be put back.
 
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 
-use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
+use termion::raw::{IntoRawMode, RawTerminal};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Passes every key on untouched, until it is dropped.
-pub struct RawMode(Termios);
-
-impl RawMode {
-    pub fn enter() -> io::Result<Self> {
-        let saved = tcgetattr(io::stdin())?;
-        let mut raw = saved.clone();
-        raw.make_raw();
-        tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-        Ok(Self(saved))
-    }
-}
-
-impl Drop for RawMode {
-    fn drop(&mut self) {
-        let _ = tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
-    }
+/// Puts the terminal in raw mode until the result is dropped. It goes through standard input,
+/// because the output may be redirected.
+pub fn raw_mode() -> io::Result<RawTerminal<File>> {
+    File::from(io::stdin().as_fd().try_clone_to_owned()?).into_raw_mode()
 }
 
 /// Columns and rows. A serial console reports none, and gets the classic 80 by 24.
 pub fn size() -> (u16, u16) {
-    let size = tcgetwinsize(io::stdout()).map(|size| (size.ws_col, size.ws_row));
-    size.ok().filter(|&(columns, rows)| columns > 0 && rows > 0).unwrap_or((80, 24))
+    termion::terminal_size()
+        .ok()
+        .filter(|&(columns, rows)| columns > 0 && rows > 0)
+        .unwrap_or((80, 24))
 }
 
-/// Catches the signals that end a program, from now on. The future gives the shell's status for one.
-pub fn ending_signal() -> io::Result<impl Future<Output = i32>> {
+/// Catches SIGTERM, SIGINT and SIGHUP from now on. When one arrives, the future gives the exit
+/// status that a shell would report: 128 plus its number.
+pub fn shutdown_signal() -> io::Result<impl Future<Output = i32>> {
     let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
     let mut arrivals = Vec::new();
     for kind in kinds {

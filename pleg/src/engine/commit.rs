@@ -2,16 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cri_api::PodUid;
 
-use super::hints::Sighting;
-use super::{Batch, Engine, Key, Phase, Seq, diff};
-use crate::{Container, PodStatus, Sandbox, Subject};
+use super::command::Batch;
+use super::item::{Key, Seq};
+use super::{Engine, diff};
+use crate::event::Subject;
+use crate::status::{Container, PodStatus, Sandbox};
 
 impl Engine {
-    /// `listed` alone says what exists. `read` and the sightings say what it looks like.
+    /// Updates the cached status of a pod, and returns the events. Only `listed` decides what
+    /// exists. The statuses come from `read`, or from hints for what vanished before it could be
+    /// read.
     pub(super) fn commit(
         &mut self,
         now: Instant,
@@ -27,24 +31,25 @@ impl Engine {
         status.ips.clone_from(&before.ips);
         let mut known: BTreeMap<_, _> = before.subjects().map(|it| (it.key(), it)).collect();
         let keys: BTreeSet<_> =
-            known.keys().chain(read.keys()).chain(pod.sightings.keys()).cloned().collect();
+            known.keys().chain(read.keys()).chain(pod.pending_hints.keys()).cloned().collect();
 
-        let patience = self.config.relist_period;
-        let sighted = pod.sightings.len();
+        let max_wait = self.config.relist_period;
+        let pending_before = pod.pending_hints.len();
         let mut steps = Vec::new();
         for key in keys {
-            let (old, new) = (known.remove(&key), read.remove(&key));
-            let mut sighting = pod.sightings.remove(&key);
-            let ran = sighting.as_ref().is_some_and(|sighting| sighting.ran);
+            let old = known.remove(&key);
+            let new = read.remove(&key);
+            let mut pending = pod.pending_hints.remove(&key);
+            let ran = pending.as_ref().is_some_and(|pending| pending.ran);
             let mut latest = new.or_else(|| old.clone());
             let present = listed.contains(&key);
 
             let phase = latest.as_ref().map(Subject::phase);
             if let Some(open) =
-                sighting.take_if(|it| it.stays_open(present, phase, as_of, now, patience))
+                pending.take_if(|it| it.is_still_pending(present, phase, as_of, now, max_wait))
             {
-                pod.sightings.insert(key, open);
-            } else if !present && let Some(hinted) = sighting.and_then(|it| it.subject) {
+                pod.pending_hints.insert(key, open);
+            } else if !present && let Some(hinted) = pending.and_then(|it| it.subject) {
                 latest = if phase < Some(hinted.phase()) { Some(hinted) } else { latest };
             }
             let Some(latest) = latest else { continue };
@@ -57,9 +62,9 @@ impl Engine {
                     Subject::Container(container) => status.containers.push(container),
                 }
             } else {
-                self.store.bury(&latest);
+                self.store.add_tombstone(&latest);
                 match diff::removal(latest, &mut steps) {
-                    Subject::Container(container) => status.remember(container),
+                    Subject::Container(container) => status.add_removed(container),
                     Subject::Sandbox(sandbox) if status.ips.is_empty() => {
                         status.ips = sandbox.ips()
                     }
@@ -67,14 +72,15 @@ impl Engine {
                 }
             }
         }
-        self.sightings -= sighted - pod.sightings.len();
-        if pod.sightings.is_empty() {
-            // An emptied tree keeps its root, which takes a kilobyte.
-            pod.sightings = BTreeMap::new();
+        self.pending_hints -= pending_before - pod.pending_hints.len();
+        if pod.pending_hints.is_empty() {
+            // A `BTreeMap` that has been emptied keeps its root node, which is a kilobyte for each
+            // pod.
+            pod.pending_hints = BTreeMap::new();
         }
 
-        status.sandboxes.sort_by_key(Sandbox::age);
-        status.containers.sort_by_key(Container::age);
+        status.sandboxes.sort_by_key(Sandbox::newest_first);
+        status.containers.sort_by_key(Container::newest_first);
         status.update_ips();
         if steps.is_empty() && (status.is_absent() || status == *before) {
             return None;
@@ -83,34 +89,5 @@ impl Engine {
         self.store.put(status.clone(), now + self.config.retention);
         let events = diff::events(steps, &status);
         (!events.is_empty()).then(|| Batch { status, was_absent: before.is_absent(), events })
-    }
-}
-
-impl Sighting {
-    /// Whether to keep it for another look, given that a list which began at `as_of` did or did
-    /// not show its subject, and that inspections have found the subject in `phase`.
-    fn stays_open(
-        &mut self,
-        present: bool,
-        phase: Option<Phase>,
-        as_of: Seq,
-        now: Instant,
-        patience: Duration,
-    ) -> bool {
-        let settled = match phase {
-            Some(phase) => !present || phase >= self.phase,
-            None => false,
-        };
-        if settled {
-            return false;
-        }
-        if self.first_heard >= as_of {
-            return true;
-        }
-        if !present && self.phase >= Phase::Exited {
-            return false;
-        }
-        // A runtime may announce a change a moment before its lists show it.
-        now < *self.doubted_since.get_or_insert(now) + patience
     }
 }

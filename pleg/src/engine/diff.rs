@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Phase;
-use crate::EventKind::{self, Changed, Died, Removed, Started};
-use crate::{Event, PodStatus, Subject};
+use super::item::Phase;
+use crate::event::EventKind::{self, Changed, Died, Removed, Started};
+use crate::event::{Event, Subject};
+use crate::status::PodStatus;
 
 /// An event, before the pod's new status is known.
 pub(super) type Step = (EventKind, Subject);
 
-/// The kubelet's table, with one addition: `ran` says that the stream showed a start that no
-/// list did.
+/// The table of the kubelet's `generateEvents`, with one addition. `ran` says that a hint reported
+/// a start that no list showed, so a short-lived container gets `Started` before `Died`.
 pub(super) fn transition(old: Option<&Subject>, new: &Subject, ran: bool) -> &'static [EventKind] {
     match (old.map(Subject::phase), new.phase()) {
         (Some(Phase::Exited), Phase::Exited) => &[],
@@ -25,10 +26,10 @@ pub(super) fn transition(old: Option<&Subject>, new: &Subject, ran: bool) -> &'s
     }
 }
 
-/// Adds the steps for something that is no longer listed, and returns its last word.
+/// Adds the steps for something that is no longer listed, and returns its final status.
 pub(super) fn removal(last: Subject, steps: &mut Vec<Step>) -> Subject {
     let ended = last.phase() == Phase::Exited;
-    let last = if ended { last } else { last.lost() };
+    let last = if ended { last } else { last.into_vanished() };
     if !ended {
         steps.push((Died, last.clone()));
     }

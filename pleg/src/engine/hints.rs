@@ -1,29 +1,22 @@
-//! The runtime's events, which say where to look and are never taken for the present state.
+//! The runtime's events, called hints here. They can be lost, repeated or late, so they only
+//! trigger an inspection and are never taken for the present state.
 
 use std::time::Instant;
 
 use cri_api::v1::{ContainerEventResponse, ContainerEventType};
 use cri_api::{Error, PodUid, SandboxId};
 
-use super::queue::Lane;
-use super::{Engine, Key, Ownership, Phase, Seq};
-use crate::{Container, Pod, Sandbox, Subject, limits};
-
-/// What hints have said of one sandbox or container, beyond what is published. It is used to
-/// describe the past of something that a list shows to have moved on.
-pub(super) struct Sighting {
-    /// The furthest status that a hint carried.
-    pub(super) subject: Option<Subject>,
-    /// The furthest phase that a hint claimed.
-    pub(super) phase: Phase,
-    pub(super) ran: bool,
-    pub(super) first_heard: Seq,
-    /// When a list first failed to bear it out.
-    pub(super) doubted_since: Option<Instant>,
-}
+use super::Engine;
+use super::command::Ownership;
+use super::item::{Key, Phase};
+use super::pending_hint::PendingHint;
+use super::queue::Priority;
+use crate::event::Subject;
+use crate::limits;
+use crate::status::{Container, Pod, Sandbox};
 
 impl Engine {
-    /// A hint that `predates` the engine only prompts a look.
+    /// A hint that `predates` the engine triggers an inspection, but its content is not recorded.
     pub(crate) fn handle_hint(
         &mut self,
         now: Instant,
@@ -36,7 +29,9 @@ impl Engine {
         let id = hint.container_id.as_str();
         let names_sandbox = match &sandbox {
             Some(sandbox) => *sandbox.id == *id,
-            None => self.owners.contains_key(id) || self.store.is_buried(&Key::Sandbox(id.into())),
+            None => {
+                self.owners.contains_key(id) || self.store.has_tombstone(&Key::Sandbox(id.into()))
+            }
         };
         let key = if names_sandbox { Key::Sandbox(id.into()) } else { Key::Container(id.into()) };
         let claim = match hint.container_event_type {
@@ -47,32 +42,35 @@ impl Engine {
             _ => None,
         };
         let published = self.store.find(&key).map(|(_, phase)| phase);
-        if self.store.is_buried(&key) || (claim.is_some() && claim == published) {
+        if self.store.has_tombstone(&key) || (claim.is_some() && claim == published) {
             return;
         }
-        if self.sightings == 0 {
-            self.sighted_bytes = 0;
+        if self.pending_hints == 0 {
+            self.pending_hint_bytes = 0;
         }
-        let has_room =
-            self.sightings < limits::SIGHTINGS && self.sighted_bytes < limits::QUEUE_BYTES;
+        let has_room = self.pending_hints < limits::PENDING_HINTS
+            && self.pending_hint_bytes < limits::QUEUE_BYTES;
         let owner = has_room.then(|| self.owner(&key, sandbox.as_ref()));
         let Some(uid) = owner.flatten() else { return self.relists.soon(now) };
 
         if !predates {
             if let Some(sandbox) = sandbox {
                 for status in hint.containers_statuses.into_iter().filter(|it| !it.id.is_empty()) {
-                    self.sight(&uid, Subject::Container(Container::new(&sandbox.id, status)));
+                    self.record_status(
+                        &uid,
+                        Subject::Container(Container::new(&sandbox.id, status)),
+                    );
                 }
-                self.sight(&uid, Subject::Sandbox(sandbox));
+                self.record_status(&uid, Subject::Sandbox(sandbox));
             }
             if let Some(claim) = claim {
-                self.claim(&uid, key, claim);
+                self.record_phase(&uid, key, claim);
             }
         }
         if let Some(pod) = self.pods.get_mut(&uid) {
             pod.not_before = self.seq;
         }
-        self.schedule(&uid, Lane::Urgent, now);
+        self.schedule(&uid, Priority::Urgent, now);
     }
 
     fn owner(&mut self, key: &Key, sandbox: Option<&Sandbox>) -> Option<PodUid> {
@@ -87,38 +85,38 @@ impl Engine {
         }
     }
 
-    fn sight(&mut self, uid: &PodUid, subject: Subject) {
+    fn record_status(&mut self, uid: &PodUid, subject: Subject) {
         if !self.store.may_be_forgotten(&subject)
-            && let Some(sighting) = self.claim(uid, subject.key(), subject.phase())
-            && sighting.subject.as_ref().is_none_or(|old| old.phase() < subject.phase())
+            && let Some(pending) = self.record_phase(uid, subject.key(), subject.phase())
+            && pending.subject.as_ref().is_none_or(|old| old.phase() < subject.phase())
         {
             let size = subject.size();
-            sighting.subject = Some(subject);
-            self.sighted_bytes += size;
+            pending.subject = Some(subject);
+            self.pending_hint_bytes += size;
         }
     }
 
-    /// Records that something has reached `phase`, unless that is old news.
-    fn claim(&mut self, uid: &PodUid, key: Key, phase: Phase) -> Option<&mut Sighting> {
-        let old_news = self.store.find(&key).is_some_and(|(_, published)| published >= phase);
-        if old_news || self.store.is_buried(&key) {
+    /// Records that a hint says `key` has reached `phase`, unless the cache already shows that.
+    fn record_phase(&mut self, uid: &PodUid, key: Key, phase: Phase) -> Option<&mut PendingHint> {
+        let is_published = self.store.find(&key).is_some_and(|(_, published)| published >= phase);
+        if is_published || self.store.has_tombstone(&key) {
             return None;
         }
-        let sighting = self.pods.get_mut(uid)?.sightings.entry(key).or_insert_with(|| {
-            self.sightings += 1;
+        let pending = self.pods.get_mut(uid)?.pending_hints.entry(key).or_insert_with(|| {
+            self.pending_hints += 1;
             let first_heard = self.seq;
-            Sighting { subject: None, phase, ran: false, first_heard, doubted_since: None }
+            PendingHint { subject: None, phase, ran: false, first_heard, unconfirmed_since: None }
         });
-        sighting.phase = sighting.phase.max(phase);
-        sighting.ran |= phase == Phase::Running;
-        Some(sighting)
+        pending.phase = pending.phase.max(phase);
+        pending.ran |= phase == Phase::Running;
+        Some(pending)
     }
 
     pub(super) fn settle_stream(&mut self, now: Instant, heard: bool) {
         if self.stream.settle(now, heard) {
             self.health_changed |= !self.is_unreachable();
-            // Changes from before the subscription took hold have no hint, and a silent runtime
-            // does not say when that was.
+            // Changes from before the subscription became active have no hint, and the runtime does
+            // not say when that was. So relist now, and keep the short period once more.
             self.relists.soon(now);
             self.stream.distrust_until(now + self.config.relist_period);
         }

@@ -1,86 +1,20 @@
 //! The life of an inspection: queued, running, then done or backing off.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cri_api::{Error, PodUid, SandboxId};
+use cri_api::{Error, PodUid};
 
-use super::hints::Sighting;
-use super::queue::{Lane, Place};
-use super::{
-    Batch, Engine, Inspection, Key, Listing, Observation, Ownership, Reply, Seq, answer, enlist,
-};
-use crate::{Pod, PodStatus, Reachability, StalePod, limits};
-
-/// The engine's work on one pod.
-pub(super) struct Tracked {
-    pub(super) pod: Arc<Pod>,
-    sandboxes: BTreeMap<SandboxId, Claim>,
-    /// Whether any sandbox has had the uid label, even one that is gone.
-    labelled: bool,
-    /// The next inspection must work from a list that began after this.
-    pub(super) not_before: Seq,
-    listing: Option<(Seq, Listing)>,
-    /// The next inspection, and when the need for it arose.
-    wanted: Option<(Lane, Instant)>,
-    place: Option<Place>,
-    callers: Vec<Reply<Arc<PodStatus>>>,
-    reread: bool,
-    running: Option<Running>,
-    timer: Option<Instant>,
-    failures: u32,
-    suspects: Vec<Key>,
-    pub(super) sightings: BTreeMap<Key, Sighting>,
-}
-
-struct Claim {
-    at: Seq,
-    labelled: bool,
-}
-
-struct Running {
-    as_of: Seq,
-    lane: Lane,
-    wanted_at: Instant,
-    started: Instant,
-    reread: bool,
-    callers: Vec<Reply<Arc<PodStatus>>>,
-}
-
-impl Tracked {
-    fn new(pod: Pod) -> Self {
-        Self {
-            pod: Arc::new(pod),
-            sandboxes: BTreeMap::new(),
-            labelled: false,
-            not_before: 0,
-            listing: None,
-            wanted: None,
-            place: None,
-            callers: Vec::new(),
-            reread: false,
-            running: None,
-            timer: None,
-            failures: 0,
-            suspects: Vec::new(),
-            sightings: BTreeMap::new(),
-        }
-    }
-
-    pub(super) fn is_idle(&self) -> bool {
-        self.wanted.is_none() && self.running.is_none() && self.timer.is_none()
-    }
-
-    pub(super) fn offer_listing(&mut self, as_of: Seq, listing: Listing) {
-        // Containers without their sandbox may only mean that it went between the two lists.
-        let has_sandbox =
-            |id| listing.iter().any(|it| matches!(&it.key, Key::Sandbox(s) if s == id));
-        let whole = listing.iter().all(|item| has_sandbox(&item.sandbox));
-        self.listing = whole.then_some((as_of, listing));
-    }
-}
+use super::Engine;
+use super::command::{Batch, Inspection, Observation, Ownership};
+use super::item::Seq;
+use super::queue::Priority;
+use super::reply::{Reply, add_waiter, answer};
+use super::tracked::{Claim, Running, Tracked};
+use crate::health::{Reachability, StalePod};
+use crate::limits;
+use crate::status::{Pod, PodStatus};
 
 impl Engine {
     pub(crate) fn request_fresh(
@@ -95,7 +29,7 @@ impl Engine {
                 self.await_inspection(now, &uid, vec![reply]);
             }
             // Only a full relist is sure to find its sandboxes.
-            _ => self.relists.locate(now, uid, reply),
+            _ => self.relists.add_caller(now, uid, reply),
         }
     }
 
@@ -125,12 +59,13 @@ impl Engine {
             let last = self.store.get(uid).cloned();
             return answer(replies, &Ok(last.unwrap_or_else(|| Arc::new(PodStatus::new(uid)))));
         };
-        replies.into_iter().for_each(|reply| enlist(&mut pod.callers, reply));
+        replies.into_iter().for_each(|reply| add_waiter(&mut pod.callers, reply));
         pod.reread = true;
-        self.schedule(uid, Lane::Urgent, since);
+        self.schedule(uid, Priority::Urgent, since);
     }
 
-    /// Records whose a sandbox is. The first claim stands.
+    /// Records which pod a sandbox belongs to, and returns its uid. A sandbox never changes its
+    /// pod.
     pub(super) fn adopt(&mut self, owner: Ownership) -> PodUid {
         let Ownership { sandbox, pod, labelled } = owner;
         let uid = self.owners.entry(sandbox.clone()).or_insert_with(|| pod.uid.clone()).clone();
@@ -146,20 +81,22 @@ impl Engine {
         uid
     }
 
-    /// Asks for an inspection. A pod that is backing off gets it early only for a caller.
-    pub(super) fn schedule(&mut self, uid: &PodUid, lane: Lane, since: Instant) {
+    /// Asks for an inspection. A pod that is backing off is inspected early only if a caller of
+    /// `Cache::fresh` is waiting.
+    pub(super) fn schedule(&mut self, uid: &PodUid, priority: Priority, since: Instant) {
         let Some(pod) = self.pods.get_mut(uid) else { return };
-        let wanted = pod.wanted.map_or((lane, since), |old| (old.0.min(lane), old.1.min(since)));
+        let wanted =
+            pod.wanted.map_or((priority, since), |old| (old.0.min(priority), old.1.min(since)));
         pod.wanted = Some(wanted);
         let backing_off = pod.failures > 0 && pod.timer.is_some() && pod.callers.is_empty();
         if pod.running.is_some() || backing_off {
             return;
         }
-        let lane = if pod.failures > 0 { Lane::Stale } else { wanted.0 };
-        if let Some(place) = pod.place.take_if(|place| place.0 != lane) {
+        let priority = if pod.failures > 0 { Priority::Stale } else { wanted.0 };
+        if let Some(place) = pod.place.take_if(|place| place.0 != priority) {
             self.queue.remove(place);
         }
-        pod.place.get_or_insert_with(|| self.queue.push(lane, uid.clone()));
+        pod.place.get_or_insert_with(|| self.queue.push(priority, uid.clone()));
     }
 
     pub(super) fn set_timer(&mut self, uid: &PodUid, at: Option<Instant>) {
@@ -174,12 +111,12 @@ impl Engine {
         while self.timers.first().is_some_and(|(at, _)| *at <= now) {
             let Some((_, uid)) = self.timers.pop_first() else { break };
             self.set_timer(&uid, None);
-            self.schedule(&uid, Lane::Background, now);
+            self.schedule(&uid, Priority::Background, now);
         }
     }
 
     pub(super) fn poll_inspection(&mut self, now: Instant) -> Option<Inspection> {
-        let (lane, uid) = self.queue.pop(self.config.concurrency)?;
+        let (priority, uid) = self.queue.pop(self.config.concurrency)?;
         let next = self.tick();
         let known = self.known(&uid)?;
         let pod = self.pods.get_mut(&uid)?;
@@ -188,7 +125,7 @@ impl Engine {
         pod.place = None;
         pod.running = Some(Running {
             as_of: as_of.unwrap_or(next),
-            lane,
+            priority,
             wanted_at: pod.wanted.take().map_or(now, |(_, since)| since),
             started: now,
             reread,
@@ -200,7 +137,7 @@ impl Engine {
             sandboxes: pod.sandboxes.keys().cloned().collect(),
             by_label: pod.labelled,
             reread,
-            suspects: pod.suspects.clone(),
+            failed_items: pod.failed_items.clone(),
         })
     }
 
@@ -216,11 +153,11 @@ impl Engine {
         uid: &PodUid,
         seen: Observation,
     ) -> Option<Batch> {
-        let Observation { listed, read, owners, error, suspect } = seen;
+        let Observation { listed, read, owners, error, failed_item } = seen;
         let pod = self.pods.get_mut(uid)?;
         let running = pod.running.take()?;
         pod.not_before = self.seq;
-        self.queue.finish(running.lane);
+        self.queue.finish(running.priority);
         self.stats.record_inspection(now - running.started, error.is_none());
         for owner in owners {
             self.adopt(owner);
@@ -234,18 +171,19 @@ impl Engine {
         let pod = self.pods.get_mut(uid)?;
         match &error {
             Some(error) => {
-                // A pod that is only slow makes progress, and should not be slowed further.
+                // An inspection that timed out but produced events has made progress, so its
+                // backoff does not grow.
                 pod.failures = if batch.is_some() { 1 } else { pod.failures.saturating_add(1) };
                 pod.reread |= running.reread;
-                pod.suspects.retain(|key| Some(key) != suspect.as_ref());
-                pod.suspects.extend(suspect);
+                pod.failed_items.retain(|key| Some(key) != failed_item.as_ref());
+                pod.failed_items.extend(failed_item);
                 self.back_off(now, uid, error);
-                self.schedule(uid, Lane::Background, running.wanted_at);
+                self.schedule(uid, Priority::Background, running.wanted_at);
             }
             None => self.settle(now, &status, running.as_of),
         }
         answer(running.callers, &error.map_or(Ok(status), Err));
-        self.advance_sweeps(uid, running.as_of);
+        self.advance_snapshots(uid, running.as_of);
         batch
     }
 
@@ -262,19 +200,20 @@ impl Engine {
         }
     }
 
-    /// After a successful inspection: plans the next, and lets go of what has left the runtime.
+    /// After a successful inspection: schedules the next one if it is needed, and forgets the
+    /// sandboxes, or the whole pod, that the runtime no longer has.
     fn settle(&mut self, now: Instant, status: &PodStatus, as_of: Seq) {
         let uid = status.uid();
         self.health_changed |= self.stale.remove(uid).is_some();
-        let doubts = self.pods.get(uid).is_some_and(|pod| !pod.sightings.is_empty());
-        self.set_timer(uid, doubts.then(|| now + self.config.relist_period));
+        let has_pending_hints = self.pods.get(uid).is_some_and(|pod| !pod.pending_hints.is_empty());
+        self.set_timer(uid, has_pending_hints.then(|| now + self.config.relist_period));
 
         let Some(pod) = self.pods.get_mut(uid) else { return };
         pod.failures = 0;
-        pod.suspects.clear();
+        pod.failed_items.clear();
         let finished = status.is_absent() && pod.is_idle();
         pod.sandboxes.retain(|id, claim| {
-            let in_use = doubts
+            let in_use = has_pending_hints
                 || (!finished && claim.at >= as_of)
                 || status.subjects().any(|subject| subject.sandbox_id() == id);
             if !in_use {
@@ -284,8 +223,8 @@ impl Engine {
         });
         if finished {
             self.pods.remove(uid);
-        } else if let Some((lane, since)) = pod.wanted {
-            self.schedule(uid, lane, since);
+        } else if let Some((priority, since)) = pod.wanted {
+            self.schedule(uid, priority, since);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One vocabulary for sandboxes and containers, which follow the same rules.
+//! Types that treat sandboxes and containers alike, since the engine has the same rules for both.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,7 +6,12 @@ use std::sync::Arc;
 use cri_api::v1::{ContainerState, PodSandboxState};
 use cri_api::{ContainerBrief, ContainerId, SandboxBrief, SandboxId};
 
-use crate::{PodStatus, Subject};
+use crate::event::Subject;
+use crate::status::PodStatus;
+
+/// A logical clock that ticks each time a list may begin. If a list has a greater number than an
+/// event, the list began after that event.
+pub(super) type Seq = u64;
 
 /// Keeps the two kinds apart, since a runtime may give a sandbox and a container the same id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -24,7 +29,8 @@ impl fmt::Display for Key {
     }
 }
 
-/// Ordered by progress through a life. Only hints speak of `Deleted`.
+/// The state of a sandbox or container, ordered by how far its life has got. `Deleted` comes only
+/// from hints, never from a list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     Created,
@@ -145,8 +151,8 @@ impl Subject {
         }
     }
 
-    /// What to say of it when it vanished without being seen to end.
-    pub(crate) fn lost(mut self) -> Self {
+    /// The status to report if it vanished from the list without having been seen to end.
+    pub(crate) fn into_vanished(mut self) -> Self {
         match &mut self {
             Self::Sandbox(it) => Arc::make_mut(&mut it.status).state = PodSandboxState::NotReady,
             Self::Container(it) => Arc::make_mut(&mut it.status).state = ContainerState::Unknown,

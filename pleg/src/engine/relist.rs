@@ -1,95 +1,22 @@
 //! Full relists, which find the pods that need an inspection.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 use std::time::Instant;
 
 use cri_api::{Error, PodUid, Result};
 
-use super::queue::Lane;
-use super::{Command, Engine, Key, Listing, Ownership, Reply, Seq, Unknown, answer, enlist};
-use crate::{PodStatus, Reachability, limits};
-
-type Snapshot = Vec<Arc<PodStatus>>;
-
-pub(super) struct Relists {
-    due: Option<Instant>,
-    /// Those who wait for a relist that has not begun.
-    callers: Callers,
-    current: Option<Relist>,
-    sweeps: Vec<Sweep>,
-    last_attempt: Option<Instant>,
-    /// When the last relist that succeeded began.
-    last_start: Option<Instant>,
-    pub(super) last_end: Option<Instant>,
-}
-
-#[derive(Default)]
-struct Callers {
-    pods: BTreeMap<PodUid, Vec<Reply<Arc<PodStatus>>>>,
-    snapshots: Vec<Reply<Snapshot>>,
-}
-
-struct Relist {
-    as_of: Seq,
-    started: Instant,
-    callers: Callers,
-    /// Held while its new sandboxes are identified.
-    listing: Listing,
-    changed: Vec<PodUid>,
-    unknown: Option<Unknown>,
-}
-
-/// Callers of `fresh_snapshot`, waiting for the inspections that their relist caused.
-struct Sweep {
-    as_of: Seq,
-    pending: HashSet<PodUid>,
-    replies: Vec<Reply<Snapshot>>,
-}
-
-impl Relists {
-    pub(super) fn new(now: Instant) -> Self {
-        Self {
-            due: Some(now),
-            callers: Callers::default(),
-            current: None,
-            sweeps: Vec::new(),
-            last_attempt: None,
-            last_start: None,
-            last_end: None,
-        }
-    }
-
-    pub(super) fn deadline(&self) -> Option<Instant> {
-        self.due.filter(|_| self.current.is_none())
-    }
-
-    pub(super) fn no_later_than(&mut self, at: Instant) {
-        self.due = Some(self.due.map_or(at, |due| due.min(at)));
-    }
-
-    /// Asks for a relist at once, unless one has only just begun.
-    pub(super) fn soon(&mut self, now: Instant) {
-        let rested = self.last_attempt.map_or(now, |began| began + limits::MIN_RELIST_GAP);
-        self.no_later_than(rested.max(now));
-    }
-
-    pub(super) fn locate(&mut self, now: Instant, uid: PodUid, reply: Reply<Arc<PodStatus>>) {
-        enlist(self.callers.pods.entry(uid).or_default(), reply);
-        self.no_later_than(now);
-    }
-
-    pub(super) fn abandon(&mut self) {
-        self.callers = Callers::default();
-        self.current = None;
-        self.sweeps.clear();
-    }
-}
+use super::Engine;
+use super::command::{Command, Ownership, Unknown};
+use super::item::{Key, Listing, Seq};
+use super::queue::Priority;
+use super::relist_state::{Callers, PendingSnapshot, Relist, Snapshot};
+use super::reply::{Reply, add_waiter, answer};
+use crate::health::Reachability;
 
 impl Engine {
     pub(crate) fn request_snapshot(&mut self, now: Instant, reply: Reply<Snapshot>) {
-        enlist(&mut self.relists.callers.snapshots, reply);
+        add_waiter(&mut self.relists.callers.snapshots, reply);
         self.relists.no_later_than(now);
     }
 
@@ -172,17 +99,21 @@ impl Engine {
         if self.stream_missed_any(&changed, &callers) {
             self.health_changed |= self.stream.missed(now);
         }
-        self.share_out(listing, as_of, changed.iter().chain(callers.pods.keys()));
+        self.distribute_listing(listing, as_of, changed.iter().chain(callers.pods.keys()));
         for uid in &changed {
-            self.schedule(uid, Lane::Background, started);
+            self.schedule(uid, Priority::Background, started);
         }
         for (uid, replies) in callers.pods {
             self.await_inspection(started, &uid, replies);
         }
         if !callers.snapshots.is_empty() {
             let pending = changed.into_iter().filter(|uid| !self.stale.contains_key(uid)).collect();
-            self.relists.sweeps.push(Sweep { as_of, pending, replies: callers.snapshots });
-            self.finish_sweeps();
+            self.relists.pending_snapshots.push(PendingSnapshot {
+                as_of,
+                pending,
+                replies: callers.snapshots,
+            });
+            self.answer_snapshots();
         }
 
         let mut period = self.config.relist_period;
@@ -201,7 +132,8 @@ impl Engine {
             Reachability::Unreachable(_) => {
                 tracing::info!("the runtime answers again");
                 self.stream.retry_now(now);
-                // What failed during the outage need not sit out its backoff.
+                // Pods whose inspection failed during the outage are retried now, without their
+                // backoff.
                 for uid in self.stale.keys().cloned().collect::<Vec<_>>() {
                     self.set_timer(&uid, Some(now));
                 }
@@ -210,7 +142,7 @@ impl Engine {
         self.health_changed = true;
     }
 
-    /// Whether a change came unannounced while the stream was open.
+    /// Whether this relist found a change that the open event stream should have announced.
     fn stream_missed_any(&self, changed: &BTreeSet<PodUid>, callers: &Callers) -> bool {
         let since = self.stream.open_since();
         since.is_some()
@@ -221,8 +153,8 @@ impl Engine {
             })
     }
 
-    /// Gives each pod its part of the listing, which spares it lists of its own.
-    fn share_out<'a>(
+    /// Gives each pod its part of the listing, so that its inspection need not list again.
+    fn distribute_listing<'a>(
         &mut self,
         listing: Listing,
         as_of: Seq,
@@ -245,17 +177,24 @@ impl Engine {
     }
 
     /// Notes that a pod's inspection, which began listing at `as_of`, has ended.
-    pub(super) fn advance_sweeps(&mut self, uid: &PodUid, as_of: Seq) {
+    pub(super) fn advance_snapshots(&mut self, uid: &PodUid, as_of: Seq) {
         let stale = self.stale.contains_key(uid);
-        for sweep in self.relists.sweeps.iter_mut().filter(|sweep| stale || sweep.as_of <= as_of) {
-            sweep.pending.remove(uid);
+        for snapshot in self
+            .relists
+            .pending_snapshots
+            .iter_mut()
+            .filter(|snapshot| stale || snapshot.as_of <= as_of)
+        {
+            snapshot.pending.remove(uid);
         }
-        self.finish_sweeps();
+        self.answer_snapshots();
     }
 
-    fn finish_sweeps(&mut self) {
-        for sweep in self.relists.sweeps.extract_if(.., |sweep| sweep.pending.is_empty()) {
-            answer(sweep.replies, &Ok(self.store.snapshot()));
+    fn answer_snapshots(&mut self) {
+        for snapshot in
+            self.relists.pending_snapshots.extract_if(.., |snapshot| snapshot.pending.is_empty())
+        {
+            answer(snapshot.replies, &Ok(self.store.snapshot()));
         }
     }
 }

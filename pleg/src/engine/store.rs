@@ -7,14 +7,16 @@ use std::time::Instant;
 
 use cri_api::PodUid;
 
-use super::{Item, Key, Phase, Seq};
-use crate::{PodStatus, Subject, limits};
+use super::item::{Item, Key, Phase, Seq};
+use crate::event::Subject;
+use crate::limits;
+use crate::status::PodStatus;
 
 #[derive(Default)]
 pub(crate) struct Store {
     statuses: BTreeMap<PodUid, Arc<PodStatus>>,
     index: HashMap<Key, Entry>,
-    /// The sum of the index's [marks](Self::mark). A list with the same sum holds nothing new, in
+    /// The sum of the index's [hashes](Self::hash). A list with the same sum holds nothing new, in
     /// whatever order it comes. The hash has a random key, so two sets agree by chance once in 2^64.
     checksum: u64,
     /// Statuses of pods that have left the runtime, with when each expires and its size.
@@ -24,7 +26,8 @@ pub(crate) struct Store {
     tombstones: HashSet<u64>,
     /// The same, oldest first, with their creation times.
     tombstone_order: VecDeque<(u64, i64)>,
-    /// Anything created up to this time may have had a tombstone that was dropped.
+    /// The latest creation time among the tombstones that were dropped to keep their number
+    /// bounded.
     forgotten_until: Option<i64>,
 }
 
@@ -66,10 +69,11 @@ impl Store {
         listing: &'a [Item],
         as_of: Seq,
     ) -> (Vec<&'a Item>, Vec<PodUid>) {
-        // Looking each item up would miss the CPU's cache on a large node.
+        // On a large node, looking up each item is dominated by CPU cache misses. Comparing
+        // checksums first makes the usual relist, in which nothing has changed, much cheaper.
         if listing.len() == self.index.len() {
-            let marks = listing.iter().map(|item| self.mark(&item.key, item.phase));
-            if marks.fold(0, u64::wrapping_add) == self.checksum {
+            let hashes = listing.iter().map(|item| self.hash(&item.key, item.phase));
+            if hashes.fold(0, u64::wrapping_add) == self.checksum {
                 return (Vec::new(), Vec::new());
             }
         }
@@ -97,9 +101,10 @@ impl Store {
     pub(super) fn put(&mut self, status: Arc<PodStatus>, expires: Instant) {
         let uid = status.uid().clone();
         for subject in status.subjects() {
-            let (key, phase) = (subject.key(), subject.phase());
+            let key = subject.key();
+            let phase = subject.phase();
             self.unindex(&key);
-            self.checksum = self.checksum.wrapping_add(self.mark(&key, phase));
+            self.checksum = self.checksum.wrapping_add(self.hash(&key, phase));
             self.index.insert(key, Entry { uid: uid.clone(), phase, listed_in: 0 });
         }
         if status.is_absent() {
@@ -112,11 +117,11 @@ impl Store {
 
     fn unindex(&mut self, key: &Key) {
         if let Some(entry) = self.index.remove(key) {
-            self.checksum = self.checksum.wrapping_sub(self.mark(key, entry.phase));
+            self.checksum = self.checksum.wrapping_sub(self.hash(key, entry.phase));
         }
     }
 
-    fn mark(&self, key: &Key, phase: Phase) -> u64 {
+    fn hash(&self, key: &Key, phase: Phase) -> u64 {
         self.index.hasher().hash_one((key, phase as u8))
     }
 
@@ -133,11 +138,12 @@ impl Store {
         }
     }
 
-    /// Notes that `Removed` has been published for `subject`.
-    pub(super) fn bury(&mut self, subject: &Subject) {
+    /// Records that `Removed` has been published for `subject`, so that a late hint cannot revive
+    /// it.
+    pub(super) fn add_tombstone(&mut self, subject: &Subject) {
         let key = subject.key();
         self.unindex(&key);
-        let tombstone = self.mark(&key, Phase::Deleted);
+        let tombstone = self.hash(&key, Phase::Deleted);
         if self.tombstones.insert(tombstone) {
             self.tombstone_order.push_back((tombstone, subject.created_at()));
         }
@@ -149,11 +155,11 @@ impl Store {
         }
     }
 
-    pub(super) fn is_buried(&self, key: &Key) -> bool {
-        self.tombstones.contains(&self.mark(key, Phase::Deleted)) && !self.index.contains_key(key)
+    pub(super) fn has_tombstone(&self, key: &Key) -> bool {
+        self.tombstones.contains(&self.hash(key, Phase::Deleted)) && !self.index.contains_key(key)
     }
 
-    /// Whether `subject` is old enough to have been buried and then forgotten.
+    /// Whether `subject` is so old that it may have been removed and its tombstone dropped since.
     pub(super) fn may_be_forgotten(&self, subject: &Subject) -> bool {
         Some(subject.created_at()) <= self.forgotten_until
             && !self.index.contains_key(&subject.key())

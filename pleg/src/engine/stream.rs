@@ -12,8 +12,8 @@ enum State {
     Closed {
         retry_at: Instant,
     },
-    /// Runtimes send nothing, not even headers, before their first event. So an open stream is
-    /// known only by its not failing.
+    /// Runtimes send nothing, not even headers, before their first event. So a stream counts as
+    /// open once it has delivered an event or has gone `STREAM_SETTLE` without failing.
     Opening {
         since: Instant,
     },
@@ -50,7 +50,8 @@ impl EventStream {
         self.distrusted_until = self.distrusted_until.max(until);
     }
 
-    /// Notes a change that came unannounced. Returns whether the stream is given up as dead.
+    /// Records that a relist found a change that the stream did not announce. Returns true if the
+    /// stream has also been silent for so long that it is closed, to be opened again.
     pub(super) fn missed(&mut self, now: Instant) -> bool {
         self.distrust_until(now + limits::DISTRUST);
         let silent = |since: Instant| now >= since.max(self.last_heard) + limits::DISTRUST;

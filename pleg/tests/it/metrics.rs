@@ -1,4 +1,4 @@
-//! The figures, as a struct and through the `metrics` facade.
+//! The statistics, as a struct and through the `metrics` facade.
 
 use metrics_exporter_prometheus::PrometheusBuilder;
 use pleg::Options;

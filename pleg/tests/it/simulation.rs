@@ -138,7 +138,8 @@ fn change(world: &World, rng: &mut Rng, serial: usize) {
 /// Delivers, loses, delays and repeats hints. `late` holds those that may yet come.
 fn relay_hints(world: &World, rng: &mut Rng, late: &mut Vec<ContainerEventResponse>) {
     for hint in world.take_hints() {
-        let (now, later) = (rng.u8(..10) < 7, rng.u8(..10) < 3);
+        let now = rng.u8(..10) < 7;
+        let later = rng.u8(..10) < 3;
         world.send(now.then(|| hint.clone()));
         late.extend(later.then_some(hint));
     }
@@ -150,7 +151,8 @@ fn relay_hints(world: &World, rng: &mut Rng, late: &mut Vec<ContainerEventRespon
 
 fn misbehave(world: &World, mut rng: Rng) {
     let outage = rng.u8(..8) == 0;
-    let (trouble, slowness) = (rng.choice([0, 2, 20]).unwrap(), rng.choice([2, 50]).unwrap());
+    let trouble = rng.choice([0, 2, 20]).unwrap();
+    let slowness = rng.choice([2, 50]).unwrap();
     world.script(move |_, _| match rng.u8(..100) {
         _ if outage => Fate::Fail(Error::unavailable("down")),
         roll if roll >= trouble => Fate::Delay(ms(rng.u64(..slowness)), ms(rng.u64(..slowness))),
@@ -166,7 +168,8 @@ fn misbehave(world: &World, mut rng: Rng) {
 async fn check_fresh(pleg: Pleg, world: World, uid: String) -> bool {
     let before = truth(&world);
     let Ok(status) = pleg.cache().fresh(&uid).await else { return false };
-    let (seen, after) = (view_of(&status), truth(&world));
+    let seen = view_of(&status);
+    let after = truth(&world);
     for (id, (_, stage)) in before.iter().filter(|(_, (of, _))| *of == uid) {
         match seen.get(id) {
             Some((_, seen)) => assert!(seen >= stage, "fresh gave an old state of {id}"),
@@ -195,7 +198,8 @@ async fn simulate(seed: u64) -> [usize; 4] {
         .max_backoff(ms(500))
         .spawn();
     let mut subscribers = vec![Subscriber::new(&pleg, &mut rng)];
-    let (mut late, mut callers) = (Vec::new(), Vec::new());
+    let mut late = Vec::new();
+    let mut callers = Vec::new();
     for serial in 0..300 {
         match rng.u8(..100) {
             0..70 => change(&world, &mut rng, serial),
@@ -223,7 +227,9 @@ async fn simulate(seed: u64) -> [usize; 4] {
     pass(5000).await;
     world.send(late);
     pass(2000).await;
-    let (expected, health, stats) = (truth(&world), pleg.health(), pleg.stats());
+    let expected = truth(&world);
+    let health = pleg.health();
+    let stats = pleg.stats();
     for subscriber in &mut subscribers {
         subscriber.read(usize::MAX, &world);
         assert_eq!(subscriber.view, expected);

@@ -24,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
 
-    let (mut encoder, mut file) = (Encoder::new(Stream::Stdout), Vec::new());
+    let mut encoder = Encoder::new(Stream::Stdout);
+    let mut file = Vec::new();
     input.chunks(7).for_each(|piece| encoder.push(UNIX_EPOCH, piece, &mut file));
     encoder.finish(UNIX_EPOCH, &mut file);
     let mut output = Vec::new();

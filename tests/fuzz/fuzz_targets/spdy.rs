@@ -4,7 +4,8 @@ use cri_streaming::spdy::{Decoder, Encoder, Frame};
 
 /// The frames before the first error, with data listed byte by byte, and whether there was one.
 fn decode(wire: &[u8], piece_len: usize) -> (Vec<Frame<'_>>, bool) {
-    let (mut decoder, mut frames) = (Decoder::new(), Vec::new());
+    let mut decoder = Decoder::new();
+    let mut frames = Vec::new();
     for mut piece in wire.chunks(piece_len) {
         loop {
             match decoder.decode(&mut piece) {
@@ -32,7 +33,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let whole = decode(&wire, usize::MAX);
     assert_eq!(decode(&wire, usize::from(cut / 2) + 1), whole);
 
-    let (mut encoder, mut again) = (Encoder::new(), Vec::new());
+    let mut encoder = Encoder::new();
+    let mut again = Vec::new();
     whole.0.iter().for_each(|frame| encoder.encode(frame, &mut again));
     // Replacing bytes that are not UTF-8 can take a header block past the limit.
     let (frames, refused) = decode(&again, usize::MAX);

@@ -8,14 +8,16 @@ use tokio::time::Instant;
 
 use super::message::LogEvent;
 use crate::host::Host;
-use crate::logs::driver::{ROTATION_GAP, missing_log};
-use crate::logs::reader::{Outlook, Reader};
-use crate::logs::start::SETTLE;
+use crate::logs::cursor::{Cursor, Gap};
+use crate::logs::driver::{MISSING_FILE_GRACE, missing_log};
+use crate::logs::options::Options;
+use crate::logs::reader::{Reader, StepOutcome};
+use crate::logs::start::LAST_WRITE_DELAY;
 use crate::logs::watch::{POLL_UNWATCHED, POLL_WATCHED, belongs_to};
-use crate::logs::{Cursor, Gap, Options};
 
-/// containerd can report an exit before its last write. Nobody waits on this, so it is generous.
-const LAST_WRITE: Duration = Duration::from_secs(2);
+/// How long a log is still read after its container has exited, because containerd can report the
+/// exit before its last write. The wait delays no line, so it can be long.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
@@ -35,7 +37,9 @@ impl Clock {
 pub(super) enum Progress {
     /// The file of a followed log is open now, and needs a watch.
     Opened,
+    /// The log should be stepped again before any other.
     KeepsTurn,
+    /// The next log may be stepped.
     Yields,
     Ended,
 }
@@ -52,7 +56,7 @@ pub(super) struct Entry<T> {
     /// When it next wants a turn.
     pub due: Instant,
     added: Instant,
-    /// From when on reaching the end of the file is the end of the log.
+    /// After this time, reaching the end of the file ends the log.
     ends: Option<Instant>,
     is_stalled: bool,
 }
@@ -88,15 +92,16 @@ impl<T: Clone> Entry<T> {
     }
 
     pub fn finish(&mut self, now: Instant) {
-        self.ends.get_or_insert(now + LAST_WRITE);
+        self.ends.get_or_insert(now + EXIT_GRACE);
     }
 
-    /// Opens a followed log's files ahead of its turn, so that deleting them loses nothing. The
-    /// others wait, or a node's thousands of old logs would all be open at once.
-    pub fn tend(&mut self, clock: Clock, events: &mut Events<T>) -> Progress {
+    /// Opens a followed log's files before its turn to be read, so that they stay readable if they
+    /// are deleted. Logs that are not followed are skipped, or a node's thousands of old logs would
+    /// all be open at once.
+    pub fn open_new_files(&mut self, clock: Clock, events: &mut Events<T>) -> Progress {
         match &mut self.reader {
             _ if !self.options.follow => {}
-            Some(reader) => reader.note_rotations(clock.now),
+            Some(reader) => reader.check_rotations(clock.now),
             None => return self.open(clock, events),
         }
         Progress::Yields
@@ -105,10 +110,10 @@ impl<T: Clone> Entry<T> {
     pub fn step(&mut self, clock: Clock, events: &mut Events<T>) -> Progress {
         let has_ended = self.has_ended(clock);
         let Some(reader) = &mut self.reader else { return self.open(clock, events) };
-        let outlook = reader.step(clock.now);
-        let end = match outlook {
-            Ok(Outlook::CaughtUp) if has_ended => Some(reader.finish()),
-            Ok(Outlook::ReachedLimit) => Some(Ok(())),
+        let outcome = reader.step(clock.now);
+        let end = match outcome {
+            Ok(StepOutcome::CaughtUp) if has_ended => Some(reader.finish()),
+            Ok(StepOutcome::ReachedLimit) => Some(Ok(())),
             _ => None,
         };
         let lines = reader.take();
@@ -118,13 +123,13 @@ impl<T: Clone> Entry<T> {
         if let Some(end) = end {
             return self.end(end, events);
         }
-        self.is_stalled &= outlook.is_err();
-        match outlook {
+        self.is_stalled &= outcome.is_err();
+        match outcome {
             Err(error) => return self.fail(error, clock, events),
-            Ok(Outlook::Gap(gap)) => events.push((self.tag.clone(), LogEvent::Gap(*gap))),
-            Ok(Outlook::More) => {}
-            Ok(Outlook::Settling) => return self.sleep_until(clock.now + SETTLE / 4),
-            Ok(Outlook::CaughtUp | Outlook::ReachedLimit) => {
+            Ok(StepOutcome::Gap(gap)) => events.push((self.tag.clone(), LogEvent::Gap(*gap))),
+            Ok(StepOutcome::More) => {}
+            Ok(StepOutcome::Rotated) => return self.sleep_until(clock.now + LAST_WRITE_DELAY / 4),
+            Ok(StepOutcome::CaughtUp | StepOutcome::ReachedLimit) => {
                 let period = if self.watch.is_some() { POLL_WATCHED } else { POLL_UNWATCHED };
                 return self.sleep_until(clock.next(period));
             }
@@ -143,13 +148,13 @@ impl<T: Clone> Entry<T> {
                 self.is_stalled = false;
                 if self.options.follow { Progress::Opened } else { Progress::KeepsTurn }
             }
-            Ok(None) => self.lack_file(clock, events),
+            Ok(None) => self.handle_missing_file(clock, events),
             Err(error) => self.fail(error, clock, events),
         }
     }
 
-    fn lack_file(&mut self, clock: Clock, events: &mut Events<T>) -> Progress {
-        // A file that appears later is new from its first line.
+    fn handle_missing_file(&mut self, clock: Clock, events: &mut Events<T>) -> Progress {
+        // If the file appears later, all its lines will be new, so `tail` no longer applies.
         self.options.tail = None;
         let has_ended = self.has_ended(clock);
         match self.options.after.filter(|cursor| *cursor != Cursor::START) {
@@ -157,8 +162,11 @@ impl<T: Clone> Entry<T> {
                 events.push((self.tag.clone(), LogEvent::Gap(Gap::new(cursor, None))));
                 self.end(Ok(()), events)
             }
-            // A log that is about to end says then what it lacks.
-            _ if !has_ended && (self.ends.is_some() || clock.now < self.added + ROTATION_GAP) => {
+            // Do not report `Stalled` yet if the log is about to end, which reports the missing
+            // file itself, or if the file may only be in the middle of a rotation.
+            _ if !has_ended
+                && (self.ends.is_some() || clock.now < self.added + MISSING_FILE_GRACE) =>
+            {
                 self.sleep_until(clock.next(POLL_UNWATCHED))
             }
             _ => self.fail(missing_log(&self.path), clock, events),

@@ -2,7 +2,9 @@
 
 use cri_api::{Error, Result};
 
-use crate::logs::{Cursor, Gap, LogRecord, Logs};
+use crate::logs::builder::Logs;
+use crate::logs::cursor::{Cursor, Gap};
+use crate::logs::record::LogRecord;
 
 pub(super) enum Command<T> {
     Add(u64, T, Box<Logs>),

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep_until};
 use self::message::Command;
 pub use self::message::LogEvent;
 use self::table::Table;
-use super::Logs;
+use super::builder::Logs;
 use super::inotify::Inotify;
-use crate::host::blocking;
+use crate::host::unblock;
 
 /// Reads any number of log files with one task, one inotify instance and no call to the runtime.
 ///
@@ -59,13 +59,13 @@ impl<T: Clone + Send + 'static> LogSet<T> {
         (Self { commands, next_id: AtomicU64::new(0) }, LogEvents(batches))
     }
 
-    /// Starts on a log. Its events carry `tag`.
+    /// Starts reading a log. Its events carry `tag`.
     ///
     /// `logs` must name a file, through [`Logs::from_file`] or
     /// [`Client::log_file`](crate::Client::log_file); otherwise it ends with `InvalidArgument`.
     pub fn add(&self, tag: T, logs: Logs) -> LogHandle<T> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        // It fails only once nobody wants the events.
+        // Sending fails only if `LogEvents` was dropped, and then nothing needs to be read.
         let _ = self.commands.send(Command::Add(id, tag, Box::new(logs)));
         LogHandle { id, commands: self.commands.clone() }
     }
@@ -109,7 +109,7 @@ async fn run<T: Clone + Send + 'static>(
             table.apply(command, Instant::now());
         }
         let now = Instant::now();
-        let turn = blocking(move || {
+        let turn = unblock(move || {
             table.turn(now);
             table
         });

@@ -9,15 +9,17 @@ use tokio::time::Instant;
 
 use super::entry::{Clock, Entry, Progress};
 use super::message::{Command, LogEvent};
-use crate::logs::inotify::{Inotify, Notice};
-use crate::logs::{LogRecord, Origin};
+use crate::logs::inotify::{Inotify, InotifyEvent};
+use crate::logs::options::Origin;
+use crate::logs::record::LogRecord;
 
 /// A turn ends once its events take this much.
 const BATCH_BYTES: usize = 128 << 10;
-/// It also ends after this many chunks in a row of one log, whose lines may all be filtered out.
+/// A turn also ends after this many chunks of one log. If all its lines are filtered out, the byte
+/// limit is never reached.
 const MAX_STEPS: usize = 16;
 /// How often the logs that wait for their turn are checked for new files to hold open.
-const TEND_PERIOD: Duration = Duration::from_millis(250);
+const OPEN_PERIOD: Duration = Duration::from_millis(250);
 
 pub(super) struct Table<T> {
     entries: BTreeMap<u64, Entry<T>>,
@@ -29,7 +31,7 @@ pub(super) struct Table<T> {
     /// The logs in each watched directory.
     watches: HashMap<i32, Vec<u64>>,
     began: Instant,
-    tend_at: Instant,
+    open_at: Instant,
 }
 
 impl<T: Clone> Table<T> {
@@ -41,7 +43,7 @@ impl<T: Clone> Table<T> {
             inotify: None,
             watches: HashMap::new(),
             began: now,
-            tend_at: now,
+            open_at: now,
         }
     }
 
@@ -50,7 +52,7 @@ impl<T: Clone> Table<T> {
             Command::Add(id, tag, logs) => match logs.origin {
                 Origin::File(host, path) => {
                     self.entries.insert(id, Entry::new(tag, host, path, logs.options, now));
-                    self.tend_at = now;
+                    self.open_at = now;
                 }
                 Origin::Container(..) => {
                     let problem =
@@ -85,20 +87,21 @@ impl<T: Clone> Table<T> {
     /// When the next turn is due, if nothing else happens.
     pub fn due(&self) -> Option<Instant> {
         match self.has_events() {
-            true => Some(self.tend_at),
+            true => Some(self.open_at),
             false => self.entries.values().map(|entry| entry.due).min(),
         }
     }
 
-    /// Looks after the followed logs, and reads unless the last events are still waiting. Blocks.
+    /// Opens the followed logs' new files. Then reads, unless the consumer has not taken the last
+    /// events yet. Blocks.
     pub fn turn(&mut self, now: Instant) {
         let clock = Clock { now, began: self.began };
         let may_read = !self.has_events();
-        self.take_notices(now);
-        if now >= self.tend_at {
-            self.tend_at = now + TEND_PERIOD;
+        self.drain_inotify(now);
+        if now >= self.open_at {
+            self.open_at = now + OPEN_PERIOD;
             for id in self.due_ids(now) {
-                self.visit(id, |entry, events| entry.tend(clock, events), now);
+                self.visit(id, |entry, events| entry.open_new_files(clock, events), now);
             }
         }
         if may_read {
@@ -173,18 +176,18 @@ impl<T: Clone> Table<T> {
         }
     }
 
-    fn take_notices(&mut self, now: Instant) {
+    fn drain_inotify(&mut self, now: Instant) {
         let Some(inotify) = &self.inotify else { return };
         let mut unknown = false;
-        inotify.drain(|notice| match notice {
-            Notice::File { watch, name, .. } => {
+        inotify.drain(|event| match event {
+            InotifyEvent::File { watch, name, .. } => {
                 for id in self.watches.get(&watch).into_iter().flatten() {
                     if let Some(entry) = self.entries.get_mut(id).filter(|entry| entry.owns(name)) {
                         entry.wake(now);
                     }
                 }
             }
-            Notice::Unknown => unknown = true,
+            InotifyEvent::Unknown => unknown = true,
         });
         if unknown {
             self.entries.values_mut().for_each(|entry| entry.wake(now));
@@ -192,7 +195,8 @@ impl<T: Clone> Table<T> {
     }
 }
 
-/// About how much memory an event holds. Lines keep their whole chunk, prefixes and all.
+/// Roughly how much memory an event holds. Lines are slices of a chunk of the file, so each
+/// record's time and stream prefix counts too.
 fn size(event: &LogEvent) -> usize {
     const PREFIX: usize = 40;
     let LogEvent::Lines(lines) = event else { return size_of::<LogEvent>() };

@@ -6,7 +6,7 @@ use cri_server_kit::contract::{self, Finding, Options, Outcome};
 use serde_json::json;
 
 use crate::output::{Output, warn};
-use crate::terminal::ending_signal;
+use crate::terminal::shutdown_signal;
 
 /// Where the contract's checks put their pods.
 const NAMESPACE: &str = "cri-contract";
@@ -42,13 +42,13 @@ pub struct Args {
 pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
     let version = cri.version().await?;
     let options = options(cri, args).await;
-    let ending = ending_signal()?;
+    let shutdown = shutdown_signal()?;
     if !out.json {
         out.line(format_args!("Checking {} {}", version.runtime_name, version.runtime_version))?;
     }
     let report = tokio::select! {
         report = contract::check(cri.raw(), &options) => report,
-        status = ending => return remove_pods(cri).await.map(|()| status),
+        status = shutdown => return remove_pods(cri).await.map(|()| status),
     };
     let printed = match out.json {
         true => out.objects(report.findings().iter().map(as_json)),
@@ -80,7 +80,7 @@ async fn options(cri: &Client, args: Args) -> Options {
     args.skip.into_iter().fold(options, Options::skip)
 }
 
-/// Checks that are cut short leave their pods behind.
+/// Removes the pods that interrupted checks have left behind.
 async fn remove_pods(cri: &Client) -> Result<()> {
     warn(format_args!("interrupted; removing the pods in {NAMESPACE}"));
     // A call that was cancelled may still be making its pod.

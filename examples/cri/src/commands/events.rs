@@ -23,7 +23,8 @@ pub struct Args {
 
 pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
     let pleg = Pleg::spawn(cri.clone());
-    // A new PLEG reports all that it finds, which is no news.
+    // A new PLEG reports everything that already exists as events. Let that finish before
+    // subscribing.
     pleg.cache().fresh_snapshot().await?;
     let mut updates = pleg.subscribe(Options::new().replay(args.all));
     let mut health = pleg.watch_health();
@@ -54,7 +55,9 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
 
 fn print(event: &Event, out: Output) -> Result<()> {
     let time = to_rfc3339(SystemTime::now());
-    let (pod, container, exit) = (event.pod(), event.container(), event.exit());
+    let pod = event.pod();
+    let container = event.container();
+    let exit = event.exit();
     let subject = if container.is_some() { "container" } else { "sandbox" };
     if out.json {
         return out.objects([json!({

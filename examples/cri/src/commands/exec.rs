@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::output::Output;
 use crate::select::{Selector, Target};
-use crate::terminal::{self, RawMode};
+use crate::terminal;
 
 /// What a shell reports for a command that SIGPIPE ended. The command's own status is unknown.
 const CLOSED_PIPE: i32 = 141;
@@ -60,15 +60,15 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
         return Ok(output.status.code());
     }
 
-    let ending = terminal::ending_signal()?;
+    let shutdown = terminal::shutdown_signal()?;
     let is_interactive = args.tty && args.stdin && io::stdin().is_terminal();
-    let _raw = is_interactive.then(RawMode::enter).transpose()?;
+    let _raw = is_interactive.then(terminal::raw_mode).transpose()?;
     if let Some(terminal) = child.terminal() {
         tokio::spawn(follow_size(terminal));
     }
     tokio::select! {
         status = relay(child) => status,
-        status = ending => Ok(status),
+        status = shutdown => Ok(status),
     }
 }
 

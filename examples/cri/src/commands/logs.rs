@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     tail: Option<u64>,
     /// Leave out lines older than a duration such as 5m, or a time such as 2026-01-02T03:04:05Z
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = parse_time)]
     since: Option<SystemTime>,
     /// Put its time before each line
     #[arg(long, short)]
@@ -49,7 +49,7 @@ pub struct Args {
     raw: bool,
 }
 
-fn moment(text: &str) -> Result<SystemTime, &'static str> {
+fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
     let ago =
         super::duration(text).map(|ago| SystemTime::now().checked_sub(ago).unwrap_or(UNIX_EPOCH));
     ago.ok()
@@ -79,7 +79,7 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
     }
 }
 
-/// Following ends when this container does.
+/// Prints one container's log. With `--follow`, it returns when the container exits.
 async fn one_container(
     cri: &Client,
     target: &Target,
@@ -205,7 +205,8 @@ impl Printer {
         let name = if self.names { escape_controls(&name) } else { "".into() };
         for line in lines {
             if self.out.json {
-                let (time, stream) = (to_rfc3339(line.time), line.stream.name());
+                let time = to_rfc3339(line.time);
+                let stream = line.stream.name();
                 let line =
                     JsonLine { time, origin, stream, line: &line.text(), partial: line.partial };
                 serde_json::to_writer(&mut self.text, &line)?;
@@ -216,7 +217,8 @@ impl Printer {
                 }
                 self.add_content(line);
             }
-            // With something before each line, the next must start on a line of its own.
+            // A partial line gets a newline too if lines have a prefix, or the next prefix would
+            // land in the middle of it.
             if !line.partial || self.names || self.timestamps || self.out.json {
                 self.text.push(b'\n');
             }

@@ -18,7 +18,7 @@ use self::usage::Meter;
 use self::view::{Screen, Sort, View};
 use crate::output::Output;
 use crate::select::Selector;
-use crate::terminal::ending_signal;
+use crate::terminal::shutdown_signal;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// CPU use needs two samples, so the second comes early.
@@ -69,7 +69,7 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
         sleep(pause).await;
         Some((meter.read(cri, &args.selector).await, (meter, interval)))
     }));
-    let mut ending = pin!(ending_signal()?);
+    let mut shutdown = pin!(shutdown_signal()?);
     let mut resizes = signal(SignalKind::window_change())?;
     let mut stdin = tokio::io::stdin();
     let mut keys = [0; 64];
@@ -82,19 +82,19 @@ pub async fn run(cri: &Client, args: Args, out: Output) -> Result<i32> {
                 Err(error) => view.problem = Some(format!("not updated: {}", error.message())),
             },
             count = stdin.read(&mut keys) => {
-                if !press(&keys[..count?], &mut view) {
+                if !handle_keys(&keys[..count?], &mut view) {
                     return Ok(0);
                 }
             }
             _ = resizes.recv() => {}
-            status = &mut ending => return Ok(status),
+            status = &mut shutdown => return Ok(status),
         }
     }
 }
 
 /// Returns false to quit, which the end of the input does too.
-fn press(mut keys: &[u8], view: &mut View) -> bool {
-    let goes_on = !keys.is_empty();
+fn handle_keys(mut keys: &[u8], view: &mut View) -> bool {
+    let has_input = !keys.is_empty();
     while let [first, rest @ ..] = keys {
         let key;
         (key, keys) = match (*first, rest) {
@@ -112,5 +112,5 @@ fn press(mut keys: &[u8], view: &mut View) -> bool {
             _ => {}
         }
     }
-    goes_on
+    has_input
 }

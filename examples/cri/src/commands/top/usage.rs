@@ -38,7 +38,8 @@ impl Meter {
         let mut memory = HashMap::new();
         for stats in &stats {
             let sample = Sample::from(stats);
-            // A runtime that answers from a cache repeats its sample, and the last rate stands.
+            // A runtime that caches its stats can repeat a sample, which gives no rate. Keep the
+            // last rate then.
             let cores = earlier
                 .get(sample.id())
                 .and_then(|(before, cores)| sample.rates_since(before).cpu_cores.or(*cores));

@@ -1,15 +1,17 @@
-//! The table of pods, and the screen round it.
+//! The table of pods, and the screen around it.
 
+use std::fs::File;
 use std::io::{self, Write};
 
 use anyhow::Result;
 use cri_client::cri_api::escape_controls;
+use termion::raw::RawTerminal;
 
 use super::usage::PodUsage;
 use crate::output::Output;
 use crate::table::Align::{Left, Right};
 use crate::table::{self, age, fit, size};
-use crate::terminal::{self, RawMode};
+use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Sort {
@@ -22,7 +24,7 @@ impl Sort {
     pub fn apply(self, pods: &mut [PodUsage]) {
         pods.sort_by(|a, b| (&a.pod.namespace, &a.pod.name).cmp(&(&b.pod.namespace, &b.pod.name)));
         match self {
-            // By the figure as it is shown, so that idle pods do not shuffle.
+            // Sorted by the rounded value that is shown, so that idle pods do not swap places.
             Self::Cpu => pods.sort_by_key(|pod| std::cmp::Reverse(pod.cpu_cores.map(millicores))),
             Self::Memory => pods.sort_by_key(|pod| std::cmp::Reverse(pod.memory_bytes)),
             Self::Name => {}
@@ -46,7 +48,7 @@ pub fn table(pods: &[PodUsage]) -> Vec<String> {
     ];
     let row = |usage: &PodUsage| {
         [
-            // Padded, so that the columns keep still as the figures change.
+            // Padded, so that the columns do not move as the values change.
             format!(
                 "{:>6}",
                 usage.cpu_cores.map_or("-".into(), |it| format!("{}m", millicores(it)))
@@ -65,7 +67,7 @@ pub fn table(pods: &[PodUsage]) -> Vec<String> {
 /// The terminal's alternate screen. Dropping it brings back what was there.
 pub struct Screen {
     out: Output,
-    _raw: RawMode,
+    _raw: RawTerminal<File>,
 }
 
 /// What is on the screen.
@@ -75,13 +77,13 @@ pub struct View {
     pub sort: Sort,
     /// How many pods are scrolled off the top.
     pub scroll: usize,
-    /// Why the figures are old.
+    /// Why the last refresh failed.
     pub problem: Option<String>,
 }
 
 impl Screen {
     pub fn enter(out: Output) -> Result<Self> {
-        let screen = Self { out, _raw: RawMode::enter()? };
+        let screen = Self { out, _raw: terminal::raw_mode()? };
         // The alternate screen, with no cursor and no wrapping of long lines.
         out.write(b"\x1b[?1049h\x1b[?25l\x1b[?7l")?;
         Ok(screen)
@@ -93,7 +95,8 @@ impl Screen {
         const REVERSE: &str = "\x1b[7m";
         const RED: &str = "\x1b[31m";
         let (columns, rows) = terminal::size();
-        let (columns, rows) = (usize::from(columns), usize::from(rows));
+        let columns = usize::from(columns);
+        let rows = usize::from(rows);
         let room = rows.saturating_sub(3);
         view.sort.apply(&mut view.pods);
         view.scroll = view.scroll.min(view.pods.len().saturating_sub(room));

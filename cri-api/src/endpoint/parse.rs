@@ -1,30 +1,10 @@
-//! The address of a runtime.
+//! Reading an endpoint from text.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 
-use crate::Error;
-
-/// The Unix socket of a runtime.
-///
-/// It parses from a path or a `unix://` URL, and displays as a URL that parses back to it.
-///
-/// ```
-/// let endpoint: cri_api::Endpoint = "/run/crio/crio.sock".parse()?;
-/// assert_eq!(endpoint.to_string(), "unix:///run/crio/crio.sock");
-/// # Ok::<(), cri_api::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint(Arc<Path>);
-
-impl Endpoint {
-    /// The path of the socket.
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-}
+use super::Endpoint;
+use crate::error::Error;
 
 impl FromStr for Endpoint {
     type Err = Error;
@@ -35,7 +15,8 @@ impl FromStr for Endpoint {
         let path = match trimmed.split_once(':') {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("unix") => {
                 match rest.strip_prefix("//") {
-                    // Go takes the first segment for a host and drops it; neither guess is safe.
+                    // In `unix://run/x.sock`, Go reads `run` as a host and dials `/x.sock`. The
+                    // user may have meant `/run/x.sock` or a relative path, so refuse it.
                     Some(path) if !path.is_empty() && !path.starts_with(['/', '.']) => {
                         return refuse(&format!("lacks a slash: write unix:///{path}"));
                     }
@@ -62,42 +43,12 @@ impl FromStr for Endpoint {
     }
 }
 
-/// A file with such a name can still be written as `./name:1`.
+/// Whether `text` looks like `host:1234`. A socket file with such a name can be given as
+/// `./host:1234`.
 fn is_host_and_port(text: &str) -> bool {
     let address = text.trim_end_matches('/');
     let port = address.rsplit_once(':').map_or("", |(_, port)| port);
     !address.contains('/') && !port.is_empty() && port.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.0.has_root() { "unix://" } else { "unix:" };
-        write!(f, "{scheme}{}", self.0.display())
-    }
-}
-
-impl From<&Path> for Endpoint {
-    fn from(path: &Path) -> Self {
-        Self(path.into())
-    }
-}
-
-impl From<PathBuf> for Endpoint {
-    fn from(path: PathBuf) -> Self {
-        Self(path.into())
-    }
-}
-
-impl From<&PathBuf> for Endpoint {
-    fn from(path: &PathBuf) -> Self {
-        path.as_path().into()
-    }
-}
-
-impl From<&Endpoint> for Endpoint {
-    fn from(endpoint: &Endpoint) -> Self {
-        endpoint.clone()
-    }
 }
 
 impl TryFrom<&str> for Endpoint {

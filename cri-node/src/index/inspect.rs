@@ -12,9 +12,10 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How far a process's start may be from the times that its runtime reports.
 const START_TOLERANCE: Duration = Duration::from_secs(5);
 
-/// What a first process showed while it was certainly alive.
+/// What `/proc` said about a container's first process. The process was still alive after all of it
+/// had been read.
 #[derive(Clone, Debug)]
-pub(super) struct Sighting {
+pub(super) struct FirstProcess {
     pub process: Process,
     pub started_at: SystemTime,
     pub seen_at: SystemTime,
@@ -25,24 +26,25 @@ pub(super) struct Sighting {
 }
 
 /// Gives `None` if there is no process to be found, and an error if it is worth asking again.
-pub(super) async fn probe(
+pub(super) async fn inspect(
     client: &Client,
     host: &Host,
     subject: &Subject,
-) -> Result<Option<Sighting>> {
+) -> Result<Option<FirstProcess>> {
     let Some(pid) = first_pid(client, subject).await? else { return Ok(None) };
-    let (host, id) = (host.clone(), subject.id().to_owned());
-    let sighting = tokio::task::spawn_blocking(move || look(&host, pid, &id)).await;
-    let sighting =
-        sighting.map_err(|error| Error::caused_by(ErrorKind::Internal, "reading /proc", error))?;
-    let Some(sighting) = sighting else { return Ok(None) };
+    let host = host.clone();
+    let id = subject.id().to_owned();
+    let first_process = tokio::task::spawn_blocking(move || read_proc(&host, pid, &id)).await;
+    let first_process = first_process
+        .map_err(|error| Error::caused_by(ErrorKind::Internal, "reading /proc", error))?;
+    let Some(first_process) = first_process else { return Ok(None) };
     // The PID may have passed to another process since the runtime looked, or be one of another PID
     // namespace. A cgroup named after the container rules out both. Without one, the process must
     // have started when the container did, and the runtime must still report it.
-    let is_proven = !sighting.cgroups.is_empty()
-        || (started_with(subject, sighting.started_at)
+    let is_verified = !first_process.cgroups.is_empty()
+        || (started_with(subject, first_process.started_at)
             && first_pid(client, subject).await? == Some(pid));
-    Ok(is_proven.then_some(sighting))
+    Ok(is_verified.then_some(first_process))
 }
 
 async fn first_pid(client: &Client, subject: &Subject) -> Result<Option<u32>> {
@@ -60,7 +62,7 @@ async fn first_pid(client: &Client, subject: &Subject) -> Result<Option<u32>> {
     })
 }
 
-fn look(host: &Host, pid: u32, id: &str) -> Option<Sighting> {
+fn read_proc(host: &Host, pid: u32, id: &str) -> Option<FirstProcess> {
     let (process, _) = host.process(pid)?;
     let seen_at = SystemTime::now();
     let paths = host.cgroups(pid)?;
@@ -71,7 +73,7 @@ fn look(host: &Host, pid: u32, id: &str) -> Option<Sighting> {
     let network_namespace =
         host.network_namespace(pid).filter(|&own| Some(own) != host.network_namespace(1));
     let started_at = process.started_at()?;
-    host.is_alive(process).then_some(Sighting {
+    host.is_alive(process).then_some(FirstProcess {
         process,
         started_at,
         seen_at,
