@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Taint;
 
 use crate::manager::NodeAffinity;
+use crate::spec::is_domain;
 
 /// The Kubernetes release whose kubelet this crate follows.
 const KUBERNETES_VERSION: &str = "v1.34.0";
@@ -92,6 +94,23 @@ impl ClusterConfig {
     pub fn kubelet_version(&self) -> String {
         format!("{KUBERNETES_VERSION}+{}.{}", self.agent_name, self.agent_version)
     }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        ensure!(
+            is_domain(&self.agent_name),
+            "agent_name: must be lower-case letters, digits, dashes and dots"
+        );
+        // A period of zero would have a task send requests with no pause.
+        ensure!(
+            self.node_lease_duration.as_secs() > 0,
+            "node_lease_duration: must be at least 1 s"
+        );
+        ensure!(
+            !self.node_status_update_frequency.is_zero(),
+            "node_status_update_frequency: must not be zero"
+        );
+        Ok(())
+    }
 }
 
 /// The TLS settings of the node's HTTPS server. Files are read again when they change.
@@ -127,6 +146,30 @@ impl Default for ServingConfig {
             server_tls_bootstrap: false,
             require_tls13: false,
             cipher_suites: Vec::new(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_setting_is_named() {
+        let good = || ClusterConfig::new("unread");
+        good().validate().unwrap();
+        for (config, field) in [
+            (ClusterConfig { agent_name: "../etc".into(), ..good() }, "agent_name"),
+            (
+                ClusterConfig { node_lease_duration: Duration::from_millis(999), ..good() },
+                "node_lease",
+            ),
+            (
+                ClusterConfig { node_status_update_frequency: Duration::ZERO, ..good() },
+                "node_status",
+            ),
+        ] {
+            assert!(config.validate().unwrap_err().to_string().starts_with(field));
         }
     }
 }

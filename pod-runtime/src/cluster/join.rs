@@ -82,7 +82,7 @@ impl Cluster {
     ///
     /// # Errors
     ///
-    /// The node's name or one of its labels is not allowed, or a file is unusable.
+    /// The node's name, one of its labels or a setting is not allowed, or a file is unusable.
     pub async fn join(
         runtime: PodRuntime,
         config: ClusterConfig,
@@ -164,6 +164,7 @@ impl Cluster {
 }
 
 async fn wire(mut runtime: PodRuntime, config: ClusterConfig) -> Result<(PodRuntime, Cluster)> {
+    config.validate()?;
     let pods = runtime.pods().clone();
     let host = pods.host();
     let initial = initial_node(&host.name, &config)?;
@@ -218,8 +219,8 @@ async fn wire(mut runtime: PodRuntime, config: ClusterConfig) -> Result<(PodRunt
     let reporter = Arc::new(NodeReporter::new(client.clone(), pods.clone(), node.clone(), config));
     let pod_watch = PodWatch {
         client: client.clone(),
-        running: pods,
-        pods: store.clone(),
+        pods,
+        store: store.clone(),
         mirrors: mirrors.clone(),
         node: node.clone(),
         checkpoint: checkpoint.clone(),

@@ -4,7 +4,6 @@
 //! more requests than a kubelet does.
 
 use std::fmt::Debug;
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -113,7 +112,7 @@ impl<T: Resource + Clone + DeserializeOwned + Debug + Send + 'static> ListWatch<
     async fn begin(&mut self, version: &str) -> Result<Open<T>> {
         sleep_until(self.not_before).await;
         self.not_before = Instant::now() + MIN_GAP;
-        let seconds = MIN_SECONDS + RandomState::new().hash_one(()) % MIN_SECONDS;
+        let seconds = fastrand::u64(MIN_SECONDS..2 * MIN_SECONDS);
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("watch", "true")
             .append_pair("allowWatchBookmarks", "true")

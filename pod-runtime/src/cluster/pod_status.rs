@@ -19,7 +19,7 @@ use crate::spec::{PodExt, list};
 
 pub(super) struct StatusPublisher {
     client: Client,
-    pods: Arc<PodStore>,
+    store: Arc<PodStore>,
     workers: Handle<PodUid, DesiredPod>,
 }
 
@@ -47,15 +47,15 @@ impl Published {
 }
 
 impl StatusPublisher {
-    pub fn new(client: Client, pods: Arc<PodStore>, workers: Handle<PodUid, DesiredPod>) -> Self {
-        Self { client, pods, workers }
+    pub fn new(client: Client, store: Arc<PodStore>, workers: Handle<PodUid, DesiredPod>) -> Self {
+        Self { client, store, workers }
     }
 
     async fn publish(&self, uid: &PodUid, progress: &mut Progress) -> Result<()> {
         // This is read before the status, so that a finished worker's status is known to be its
         // last.
         let has_ended = self.workers.worker(uid).is_some_and(|it| it.phase() == Phase::Finished);
-        let Some(TrackedPod { desired: DesiredPod { pod, .. }, status }) = self.pods.get(uid)
+        let Some(TrackedPod { desired: DesiredPod { pod, .. }, status }) = self.store.get(uid)
         else {
             return Ok(());
         };
@@ -75,7 +75,7 @@ impl StatusPublisher {
             progress.deleted = true;
         } else if progress.awaiting_end.is_empty() {
             let ended = self.workers.finished(uid);
-            let publishers = self.pods.publishers.clone();
+            let publishers = self.store.publishers.clone();
             let uid = uid.clone();
             progress.awaiting_end.spawn(async move {
                 _ = ended.await;

@@ -15,6 +15,7 @@ use super::list_watch::{Change, ListWatch};
 use super::mirror_pods::MirrorPods;
 use super::node_cache::NodeCache;
 use super::pod_store::{PodStore, is_new};
+use crate::pods::Pods;
 use crate::spec::PodExt;
 use crate::static_pods::mirrored_uid;
 use crate::util::{unblock, until_stopped};
@@ -26,8 +27,8 @@ const RESTART_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) struct PodWatch {
     pub client: Client,
-    pub running: crate::pods::Pods,
-    pub pods: Arc<PodStore>,
+    pub pods: Pods,
+    pub store: Arc<PodStore>,
     pub mirrors: Arc<MirrorPods>,
     pub node: Arc<NodeCache>,
     pub checkpoint: Arc<Checkpoint>,
@@ -44,17 +45,17 @@ impl PodWatch {
     async fn run(self: Arc<Self>) -> Result<()> {
         let outcome = self.follow().await;
         if let Err(error) = &outcome {
-            self.pods.connected.send_replace(false);
+            self.store.connected.send_replace(false);
             if !self.checkpoint.has_listed() {
                 self.resume().await;
             }
-            self.pods.to_run.send(Update::failed(format!("{error:#}")));
+            self.store.to_run.send(Update::failed(format!("{error:#}")));
         }
         outcome
     }
 
     async fn follow(&self) -> Result<()> {
-        let fields = format!("spec.nodeName={}", self.running.host().name);
+        let fields = format!("spec.nodeName={}", self.pods.host().name);
         let mut watch = ListWatch::<Pod>::new(Api::all(self.client.clone()), "watch pods", &fields);
         loop {
             match watch.next().await? {
@@ -64,7 +65,7 @@ impl PodWatch {
                     let new = Vec::from_iter(pods.iter().filter(|pod| self.is_unseen(pod)));
                     self.node.refresh_for(&new).await?;
                     self.mirrors.replace(mirrors);
-                    self.pods.replace(pods);
+                    self.store.replace(pods);
                     self.checkpoint.mark_listed();
                 }
                 Change::Applied(pod) if mirrored_uid(&pod).is_some() => self.mirrors.put(pod),
@@ -73,22 +74,22 @@ impl PodWatch {
                     if self.is_unseen(&pod) {
                         self.node.refresh_for(&[&pod]).await?;
                     }
-                    self.pods.put(pod);
+                    self.store.put(pod);
                 }
-                Change::Deleted(pod) => self.pods.remove(&pod),
+                Change::Deleted(pod) => self.store.remove(&pod),
             }
         }
     }
 
     fn is_unseen(&self, pod: &Pod) -> bool {
-        is_new(pod) && self.pods.get(pod.uid()).is_none()
+        is_new(pod) && self.store.get(pod.uid()).is_none()
     }
 
     /// Runs the pods in the checkpoint. They are sent one by one and not as the source's full set,
     /// so that no other pod on the node is removed as an orphan.
     async fn resume(&self) {
         let checkpoint = self.checkpoint.clone();
-        let host = self.running.host().clone();
+        let host = self.pods.host().clone();
         let mut pods = unblock(move || {
             let mut pods = checkpoint.pods();
             // A pod whose directory is gone has ended, under this agent or under a kubelet.
@@ -96,14 +97,14 @@ impl PodWatch {
             pods
         })
         .await;
-        pods.retain(|pod| self.pods.get(pod.uid()).is_none());
+        pods.retain(|pod| self.store.get(pod.uid()).is_none());
         if !pods.is_empty() && self.started.elapsed() < RESTART_AFTER {
-            let ready = self.running.client().sandboxes().ready().await.unwrap_or_default();
+            let ready = self.pods.client().sandboxes().ready().await.unwrap_or_default();
             pods.retain(|pod| ready.iter().any(|sandbox| sandbox.pod.uid.as_str() == pod.uid()));
         }
         for pod in pods {
             tracing::info!(pod = pod.full_name(), "going on from its copy, without the API server");
-            self.pods.resume(pod);
+            self.store.resume(pod);
         }
     }
 }
