@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::scalar::{GoDuration, Parsed};
 
+const DEFAULT_MAX_PODS: usize = 110;
+
 /// An empty path or name means that there is none.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -19,6 +21,7 @@ pub(crate) struct General {
     pub image_service_endpoint: String,
     pub static_pod_path: String,
     pub pod_logs_dir: String,
+    #[serde(deserialize_with = "max_pods")]
     pub max_pods: usize,
     pub pods_per_core: usize,
     pub seccomp_default: bool,
@@ -79,7 +82,7 @@ impl Default for General {
             image_service_endpoint: String::new(),
             static_pod_path: String::new(),
             pod_logs_dir: String::new(),
-            max_pods: 110,
+            max_pods: DEFAULT_MAX_PODS,
             pods_per_core: 0,
             seccomp_default: false,
             allowed_unsafe_sysctls: Vec::new(),
@@ -162,6 +165,11 @@ pub(crate) enum AuthorizationMode {
 pub(crate) struct AuthorizationWebhook {
     #[serde(rename = "cacheAuthorizedTTL", deserialize_with = "duration", skip_serializing)]
     pub cache_authorized_ttl: Duration,
+}
+
+/// In the kubelet's `SetDefaults_KubeletConfiguration`, zero means that the field is not set.
+fn max_pods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    usize::deserialize(deserializer).map(|count| if count == 0 { DEFAULT_MAX_PODS } else { count })
 }
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {

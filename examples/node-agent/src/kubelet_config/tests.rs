@@ -44,6 +44,11 @@ fn an_empty_file_has_the_kubelets_closed_defaults() {
 }
 
 #[test]
+fn zero_pods_means_the_default() {
+    assert_eq!(parse("maxPods: 0").unwrap().general.unwrap().max_pods, 110);
+}
+
+#[test]
 fn a_file_saved_on_windows_or_as_json_reads_the_same() {
     for file in [
         format!("\u{feff}---\r\nkind: {KIND}\r\napiVersion: {API_VERSION}\r\nmaxPods: 7\r\n"),
