@@ -10,7 +10,7 @@ pub(crate) const ABSENT_PODS: usize = 4096;
 pub(crate) const TOMBSTONES: usize = 16_384;
 /// Hints that no list has confirmed yet. Further ones only bring the next relist forward.
 pub(crate) const PENDING_HINTS: usize = 16_384;
-/// Statuses carry annotations of any size, so each queue of them is also held to this many bytes.
+/// A status can carry annotations of any size, so each queue of statuses is also limited in bytes.
 pub(crate) const QUEUE_BYTES: usize = 16 << 20;
 /// Lists in one inspection, when things keep vanishing between list and status.
 pub(crate) const LISTS_PER_INSPECTION: usize = 3;

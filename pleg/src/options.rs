@@ -43,8 +43,9 @@ impl Options {
         self
     }
 
-    /// How many unread events are held before they give way to an [`Update::Lagged`](crate::Update::Lagged).
-    /// The default is 4,096, and the least is 1. They also give way beyond 16 MiB.
+    /// How many unread events are held before they give way to an
+    /// [`Update::Lagged`](crate::Update::Lagged). The default is 4,096, and the least is 1. They
+    /// also give way beyond 16 MiB.
     pub fn buffer(mut self, events: usize) -> Self {
         self.buffer = events.max(1);
         self

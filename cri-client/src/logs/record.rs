@@ -25,7 +25,7 @@ pub struct LogRecord {
     pub content: Bytes,
     /// Whether no newline follows: the line is over a limit, or the output ended without one.
     pub partial: bool,
-    /// The place just after it, from which [`Logs::after`](crate::logs::Logs::after) goes on.
+    /// The place just after it, from which [`Logs::after`](super::Logs::after) goes on.
     pub cursor: Cursor,
 }
 

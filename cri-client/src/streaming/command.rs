@@ -201,7 +201,7 @@ impl IntoFuture for Command {
     }
 }
 
-// Leaves out the command's arguments, which may hold secrets.
+/// Leaves out the command's arguments, which may hold secrets.
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let program = self.command.as_ref().and_then(|command| command.first());
