@@ -18,11 +18,11 @@ use cri_server_kit::{Backend, netns};
 
 use crate::args::Args;
 use crate::container::Containers;
-use crate::dirs;
 use crate::handlers::Handlers;
 use crate::keeper::Keeper;
 use crate::sandbox::Sandboxes;
 use crate::stats::StatsCollector;
+use crate::{cgroup_lock, dirs};
 
 pub const NAME: &str = "oci-shim";
 
@@ -98,6 +98,7 @@ impl Backend for Oci {
     }
 
     async fn run_sandbox(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {
+        cgroup_lock::warm_up();
         self.sandboxes.run(sandbox).await
     }
 
@@ -129,6 +130,7 @@ impl Backend for Oci {
     }
 
     async fn create_container(&self, container: &Container) -> Result<ContainerInfo> {
+        cgroup_lock::warm_up();
         Ok(ContainerInfo::new().with_user(self.containers.create(container).await?))
     }
 

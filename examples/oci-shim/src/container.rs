@@ -127,7 +127,7 @@ impl Containers {
         let launch = Launch {
             id: id.into(),
             bundle: self.bundle(id).dir().into(),
-            runtime: self.handlers.of(sandbox)?.runtime.clone(),
+            runtime: self.handlers.runtime_for(sandbox, config)?.clone(),
             cgroup: self.host.cgroups_path(sandbox.config(), id)?,
             log: log.map(Path::to_owned),
             tty: config.tty,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use cri_api::v1::{RuntimeHandler, RuntimeHandlerFeatures};
+use cri_api::v1::{ContainerConfig, Mount, RuntimeHandler, RuntimeHandlerFeatures};
 use cri_api::{Error, Result};
 use cri_server_kit::backend::Sandbox;
 use cri_server_kit::oci::{Host, Runtime, RuntimeKind};
@@ -12,6 +12,10 @@ pub struct Handlers {
     by_name: BTreeMap<String, Handler>,
     /// The default handler's other runtime, which may still have containers of an earlier shim.
     former_default: Option<Runtime>,
+    /// runc, if the shim chose crun over it and it has recursively read-only and id-mapped mounts.
+    /// Those need `mount_setattr`. A crun that was built with old kernel headers, as conda-forge's
+    /// is, lists both among its features and then fails the start.
+    for_mount_attributes: Option<Runtime>,
 }
 
 pub struct Handler {
@@ -37,12 +41,18 @@ impl Handlers {
         // The default handler's own directory holds runc's state on a node that has been upgraded,
         // so crun gets another. No handler's name has an `@`.
         let mut former_default = find("@crun", "crun".as_ref()).ok();
+        let mut for_mount_attributes = None;
         if !runtimes.contains_key("") {
             let runc = find("", "runc".as_ref());
             let default = match former_default.clone() {
                 Some(crun) if prefers(&crun, runc.as_ref().ok(), host).await => {
                     runtimes.entry("crun".into()).or_insert(find("crun", crun.program())?);
                     former_default = runc.ok();
+                    if let Some(runc) = &former_default
+                        && runc.check(host).await.is_ok()
+                    {
+                        for_mount_attributes = Some(runc.clone());
+                    }
                     crun
                 }
                 _ => runc?,
@@ -57,7 +67,7 @@ impl Handlers {
         for (name, runtime) in runtimes {
             by_name.insert(name, Handler { features: runtime.features().await, runtime });
         }
-        Ok(Self { by_name, former_default })
+        Ok(Self { by_name, former_default, for_mount_attributes })
     }
 
     pub fn of(&self, sandbox: &Sandbox) -> Result<&Handler> {
@@ -65,6 +75,17 @@ impl Handlers {
         self.by_name.get(name).ok_or_else(|| {
             Error::failed_precondition(format!("the handler {name:?} is no longer configured"))
         })
+    }
+
+    /// The runtime that is to start a container.
+    pub fn runtime_for(&self, sandbox: &Sandbox, config: &ContainerConfig) -> Result<&Runtime> {
+        let has_attributes =
+            |mount: &Mount| mount.recursive_read_only || !mount.uid_mappings.is_empty();
+        let is_default = sandbox.runtime_handler().is_empty();
+        match &self.for_mount_attributes {
+            Some(runc) if is_default && config.mounts.iter().any(has_attributes) => Ok(runc),
+            _ => Ok(&self.of(sandbox)?.runtime),
+        }
     }
 
     pub fn describe(&self) -> impl Iterator<Item = RuntimeHandler> {

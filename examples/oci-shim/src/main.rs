@@ -3,6 +3,7 @@
 mod args;
 mod backend;
 mod bundle;
+mod cgroup_lock;
 mod container;
 mod dirs;
 mod error;

@@ -23,6 +23,7 @@ use super::protocol::{
     Ended, LOCK, LOG, Launch, Request, SOCKET, SUBCOMMAND, Started, Status, VERSION,
 };
 use super::record::Record;
+use crate::cgroup_lock;
 use crate::error::Cannot;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
@@ -220,7 +221,8 @@ struct Container {
 #[async_trait]
 impl Process for Container {
     async fn wait(&self) -> Result<Exit> {
-        self.keeper.wait(&self.bundle).await
+        // Most containers that end are restarted.
+        self.keeper.wait(&self.bundle).await.inspect(|_| cgroup_lock::warm_up())
     }
 
     async fn signal(&self, signal: Signal) -> Result<()> {

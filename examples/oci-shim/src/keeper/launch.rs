@@ -128,6 +128,10 @@ impl Launcher {
         if !launch.runtime.state_dir(&launch.id).exists() {
             return Ok(());
         }
+        // With `--force`, runc sleeps for 100 ms even if the container has ended.
+        if call.kind == Some(RuntimeKind::Runc) && call.run_verb(&["delete"]).await.is_ok() {
+            return Ok(());
+        }
         call.run_verb(&["delete", "--force"]).await
     }
 

@@ -1,7 +1,7 @@
 //! Which OCI runtime is the default, and what holds on each.
 
 use cri_api::ErrorKind;
-use cri_api::v1::{KeyValue, LinuxContainerResources};
+use cri_api::v1::{KeyValue, LinuxContainerResources, Mount};
 use cri_e2e::{eventually, oci_runtime_of, sh};
 
 use crate::node::{Node, container, pod, separate_pids};
@@ -16,6 +16,11 @@ async fn the_default_is_crun_where_it_works_and_containers_keep_their_runtime() 
     assert_eq!(oci_runtime_of(&by_name.start(container("idle", IDLE)).await), "runc");
 
     let pod = node.run(pod("default", separate_pids()), "").await.unwrap();
+    let mount = Mount::new().with_host_path("/run/lab").with_container_path("/lab");
+    let mount = mount.with_readonly(true).with_recursive_read_only(true);
+    let id = pod.start(container("read-only", IDLE).with_mounts([mount])).await;
+    assert_eq!(oci_runtime_of(&id), "runc");
+
     let crun = "$(realpath $LAB_HOME/bin/crun)";
     let runc = "$(realpath $LAB_HOME/bin/runc)";
     let controllers = "/sys/fs/cgroup/unified/cgroup.controllers";
