@@ -12,7 +12,7 @@ use std::time::Duration;
 use cri_client::Client;
 use futures::Stream;
 use pod_runtime::k8s_openapi::api::core::v1::{Pod, PodStatus, Volume};
-use pod_runtime::spec::{ParsedPod, PodExt, text};
+use pod_runtime::spec::{ParsedPod, PodExt};
 use pod_runtime::syncloop_core::Update;
 use pod_runtime::volume::{Mounted, SetUp, VolumePlugin};
 use pod_runtime::{BoxError, DesiredPod, PodEvent, PodRuntime, StateDir, StatusSink, async_trait};
@@ -46,7 +46,7 @@ struct Printer;
 
 impl StatusSink for Printer {
     fn status(&self, pod: &ParsedPod, status: &PodStatus) {
-        println!("{:?} is {}", pod.name(), text(&status.phase));
+        println!("{:?} is {}", pod.name(), status.phase.as_deref().unwrap_or_default());
     }
 
     fn event(&self, pod: &ParsedPod, event: &PodEvent) {

@@ -22,14 +22,14 @@ use crate::error::Error;
 use crate::handler::{Cleanup, History, PodHandler};
 use crate::host::Host;
 use crate::images::{self, CredentialProvider, Images};
-use crate::manager::{Cgroups, Fit, Qos, ResourceManager, UserNamespaces};
+use crate::manager::{CgroupSettings, Fit, Qos, ResourceManager, UserNamespaces};
 use crate::observe::Inspector;
 use crate::observer::Observer;
-use crate::pods::{Pods, Signals, Startup};
+use crate::pods::{Pods, SharedState, Startup};
 use crate::probes::Probes;
 use crate::record::Record;
 use crate::sink::StatusSink;
-use crate::spec::{ParsedPod, Problem, SysctlPattern};
+use crate::spec::{FieldError, ParsedPod, SysctlPattern};
 use crate::status_files::StatusFiles;
 use crate::stored::StateDir;
 use crate::tasks::volume_refresh::Refresher;
@@ -38,6 +38,9 @@ use crate::util::{lock, wakes};
 use crate::volume::{EmptyDir, HostPath, ImageVolume, Projected, VolumePlugin, Volumes};
 
 /// Runs Kubernetes Pods on a CRI runtime.
+///
+/// Make one with [`builder`](Self::builder), add one or more [sources](Self::source) of pods, and
+/// [`run`](Self::run) it. The [crate's page](crate) has an example.
 pub struct PodRuntime {
     /// The loop of pods, to add sources and tasks to, or to tune.
     pub sync_loop: SyncLoop<PodHandler>,
@@ -81,12 +84,16 @@ impl PodRuntime {
 
     /// A function that lists what is invalid in a pod, or beyond this node's plugins and managers.
     /// A source can refuse a bad file with it, and keep the pod that it had.
-    pub fn validator(&self) -> impl Fn(&ParsedPod) -> Vec<Problem> + Send + Sync + use<> {
+    pub fn validator(&self) -> impl Fn(&ParsedPod) -> Vec<FieldError> + Send + Sync + use<> {
         let support = self.handler.starter.support.clone();
         move |pod| support.problems(pod)
     }
 
     /// Adds a source of pods. Each item is everything that it wants to run.
+    ///
+    /// A pod that a later item leaves out is stopped and removed. No orphan is removed until every
+    /// source has sent its first item. To send single changes, use the sources and feeds of
+    /// [`sync_loop`](Self::sync_loop).
     #[must_use]
     pub fn source(
         mut self,
@@ -145,6 +152,31 @@ impl Stopped {
 }
 
 /// The settings and plugins of a [`PodRuntime`].
+///
+/// The defaults run pods with their limits, probes and hooks, and with `emptyDir`, `hostPath`,
+/// `image` and the projected kinds of volume. An agent that has the node to itself adds the rest:
+///
+/// ```no_run
+/// use pod_runtime::manager::{CgroupSettings, EvictionManager, EvictionSettings};
+/// use pod_runtime::spec::Quantity;
+/// use pod_runtime::volume::PersistentVolumes;
+/// use pod_runtime::{BoxError, PodRuntime, StateDir};
+///
+/// async fn build() -> Result<PodRuntime, BoxError> {
+///     let mut cgroups = CgroupSettings::default();
+///     cgroups.reserved.set("memory", Quantity::from_units(512 << 20));
+///
+///     let client = pod_runtime::cri_client::Client::discover().await?;
+///     let runtime = PodRuntime::builder(client, StateDir::open("/var/lib/my-agent")?)
+///         .host(|host| host.capacity.pods = 110)
+///         .cgroups(cgroups)
+///         .manager(EvictionManager::new(EvictionSettings::default()))
+///         .volume(PersistentVolumes::new())
+///         .build()
+///         .await?;
+///     Ok(runtime)
+/// }
+/// ```
 #[must_use = "nothing runs until `build` and `run` are called"]
 pub struct Builder {
     client: Client,
@@ -179,7 +211,7 @@ impl Builder {
 
     /// Puts the pods in the kubelet's `kubepods` tree, and reserves resources for the rest of the
     /// node. By default containers are limited, and the runtime chooses their cgroups.
-    pub fn cgroups(mut self, settings: Cgroups) -> Self {
+    pub fn cgroups(mut self, settings: CgroupSettings) -> Self {
         let mut managers = self.support.managers.iter_mut();
         if let Some(qos) = managers.find(|manager| manager.name() == Qos::NAME) {
             *qos = Arc::new(Qos::new(settings));
@@ -246,8 +278,10 @@ impl Builder {
     /// fails.
     pub async fn build(mut self) -> Result<PodRuntime, Error> {
         self.host.runtime = self.client.version().await?.runtime_name;
-        let signals = Arc::<Signals>::default();
-        self.host.reports = Some(signals.node_reports());
+        let shared = Arc::<SharedState>::default();
+        // `Builder::host` may have put in a clone of another runtime's host, which shares its
+        // parts.
+        self.host.node_status = Default::default();
         let Self {
             client,
             state,
@@ -281,7 +315,7 @@ impl Builder {
             inspector,
             workers: sync_loop.handle(),
             records: Arc::default(),
-            signals,
+            shared,
         };
         let plugins = start_plugins(&support, &pods).await?;
         files.inherit(plugins.recovered);
@@ -289,7 +323,7 @@ impl Builder {
         let support = Arc::new(support);
         let volumes = Arc::new(Volumes::new(support.volumes.clone()));
         let (probes, prober) = Probes::new(pods.client.clone(), pods.workers.clone());
-        let Pods { host, client, inspector, workers, records, images, signals } = pods.clone();
+        let Pods { host, client, inspector, workers, records, images, shared } = pods.clone();
         let handler = PodHandler {
             history: History {
                 host: host.clone(),
@@ -299,7 +333,7 @@ impl Builder {
             },
             ledger: Ledger {
                 support: support.clone(),
-                signals: signals.clone(),
+                node_status: host.node_status.clone(),
                 workers: workers.clone(),
                 isolates: host.isolates,
                 fail_fast,
@@ -322,7 +356,7 @@ impl Builder {
                 files: files.clone(),
                 volumes: volumes.clone(),
                 managers: support.managers.clone(),
-                signals,
+                shared,
             }),
             network_fault: network_fault.subscribe(),
             fail_fast,
@@ -387,12 +421,12 @@ fn refresh_volumes(pods: &Pods, volumes: Arc<Volumes>) -> [Manager; 2] {
     };
     let all = manager(Duration::from_secs(30), |pods| pods.records.all());
     let stale = manager(Duration::from_secs(3600), |pods| {
-        let uids = std::mem::take(&mut *lock(&pods.signals.stale_pods));
+        let uids = std::mem::take(&mut *lock(&pods.shared.stale_pods));
         uids.iter().filter_map(|uid| pods.records.get(uid)).collect()
     });
     [
-        all.wake_on(wakes(pods.signals.volumes_stale.clone())),
-        stale.wake_on(wakes(pods.signals.pods_stale.clone())),
+        all.wake_on(wakes(pods.shared.volumes_stale.clone())),
+        stale.wake_on(wakes(pods.shared.pods_stale.clone())),
     ]
 }
 

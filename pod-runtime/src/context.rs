@@ -9,7 +9,7 @@ use cri_client::Client;
 
 use crate::host::Host;
 use crate::source::ObjectSource;
-use crate::spec::{ParsedPod, PodExt, given};
+use crate::spec::{ParsedPod, PodExt, non_empty};
 
 /// What a plugin is told of the pod that it works for.
 #[derive(Clone, Copy)]
@@ -42,7 +42,7 @@ impl<'a> PodContext<'a> {
 
     /// The runtime handler that the pod's RuntimeClass names, or else the default one.
     pub(crate) async fn runtime_handler(&self) -> Result<String> {
-        match given(&self.pod.spec().runtime_class_name) {
+        match non_empty(&self.pod.spec().runtime_class_name) {
             Some(class) => self.objects.runtime_handler(class).await.map_err(Error::from_boxed),
             None => Ok(String::new()),
         }

@@ -56,7 +56,7 @@ impl DesiredPod {
     pub fn deletion_grace(&self) -> Option<Duration> {
         self.pod.metadata.deletion_timestamp.as_ref()?;
         let seconds = self.pod.metadata.deletion_grace_period_seconds;
-        Some(seconds.map_or_else(|| self.pod.grace(), spec::seconds))
+        Some(seconds.map_or_else(|| self.pod.termination_grace_period(), spec::seconds))
     }
 }
 
@@ -70,7 +70,7 @@ impl PartialEq for DesiredPod {
             && ours.metadata.labels == theirs.metadata.labels
             && ours.metadata.annotations == theirs.metadata.annotations
             && self.deletion_grace() == other.deletion_grace()
-            && ours.closed_gates().eq(theirs.closed_gates())
+            && ours.unmet_readiness_gates().eq(theirs.unmet_readiness_gates())
     }
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::ResourceFieldSelector;
 
 use crate::context::PodContext;
-use crate::spec::{PodExt, Quantity, given, subscript};
+use crate::spec::{PodExt, Quantity, non_empty, subscript};
 
 pub(crate) fn field(context: PodContext<'_>, path: &str) -> Result<String> {
     let pod = context.pod;
@@ -35,12 +35,12 @@ pub(crate) fn resource(
     own_name: &str,
     selector: &ResourceFieldSelector,
 ) -> Result<String> {
-    let name = given(&selector.container_name).unwrap_or(own_name);
-    let member =
-        context.pod.member(name).with_context(|| format!("there is no container {name:?}"))?;
+    let name = non_empty(&selector.container_name).unwrap_or(own_name);
+    let container =
+        context.pod.container(name).with_context(|| format!("there is no container {name:?}"))?;
     let (kind, resource) = selector.resource.split_once('.').unwrap_or_default();
     let count = if resource == "cpu" { Quantity::millis } else { Quantity::units };
-    let amount = count(match (kind, member.resources.limits.get(resource)) {
+    let amount = count(match (kind, container.resources.limits.get(resource)) {
         ("limits", Quantity::ZERO) if !resource.starts_with("hugepages-") => {
             match context.pod.pod_level().limits.get(resource) {
                 Quantity::ZERO => context.host.allocatable(resource),
@@ -48,7 +48,7 @@ pub(crate) fn resource(
             }
         }
         ("limits", limit) => limit,
-        _ => member.resources.requests.get(resource),
+        _ => container.resources.requests.get(resource),
     });
     let divisor = selector.divisor.as_ref().and_then(|divisor| divisor.0.parse().ok());
     let divisor =

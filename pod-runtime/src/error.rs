@@ -16,6 +16,7 @@ pub enum Error {
     Runtime(#[from] cri_api::Error),
     /// A file or directory of the agent's state is unusable.
     #[error("cannot use {}", path.display())]
+    #[non_exhaustive]
     State {
         /// The file or directory.
         path: PathBuf,
@@ -27,6 +28,7 @@ pub enum Error {
     Locked(PathBuf),
     /// A later release wrote this file. It is left as it is.
     #[error("{} has format version {version}, which only a newer agent reads", path.display())]
+    #[non_exhaustive]
     NewerFormat {
         /// The file.
         path: PathBuf,
@@ -35,6 +37,7 @@ pub enum Error {
     },
     /// A step failed, in a plugin or in the crate itself.
     #[error("cannot {step}")]
+    #[non_exhaustive]
     Step {
         /// What was being done.
         step: String,

@@ -1,13 +1,11 @@
 //! The node's name, addresses, capacity and directories, fixed at start.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::{Pod, Volume};
-use tokio::sync::watch;
 
-use crate::node_status::NodeStatus;
+use crate::node_status::NodeStatusParts;
 use crate::spec::{PodExt, Quantity};
 use crate::util::fingerprint;
 use crate::{kubelet, node_address};
@@ -67,8 +65,8 @@ pub struct Host {
     /// Whether a container that names no seccomp profile gets the runtime's default one. If not, it
     /// is unconfined. This is the kubelet's `seccompDefault`.
     pub seccomp_default: bool,
-    /// What the managers report of the node. The builder connects it.
-    pub(crate) reports: Option<watch::Receiver<BTreeMap<String, NodeStatus>>>,
+    /// What the managers and volume plugins report of the node.
+    pub(crate) node_status: NodeStatusParts,
 }
 
 /// What a node can hold.
@@ -111,14 +109,13 @@ impl Host {
             isolates: true,
             replaces_kubelet: false,
             seccomp_default: false,
-            reports: None,
+            node_status: NodeStatusParts::default(),
         }
     }
 
     /// What all pods together may have of a resource: the capacity less what is reserved.
     pub(crate) fn allocatable(&self, resource: &str) -> Quantity {
-        let Some(reports) = &self.reports else { return Quantity::ZERO };
-        NodeStatus::sum(reports.borrow().values()).allocatable().get(resource)
+        self.node_status.sum().allocatable().get(resource)
     }
 
     /// The address of this machine that the node's name resolves to, which a kubelet prefers to
@@ -170,13 +167,15 @@ impl Host {
 
     #[cfg(test)]
     pub(crate) fn for_tests(root: &Path) -> Self {
-        let mut status = NodeStatus::default();
+        let mut status = crate::node_status::NodeStatus::default();
         status.capacity.set("cpu", Quantity::from_units(2));
         status.capacity.set("memory", Quantity::from_units(1 << 30));
         status.capacity.set("ephemeral-storage", Quantity::from_units(5000));
         status.reserved.set("memory", Quantity::from_units(24 << 20));
+        let node_status = NodeStatusParts::default();
+        node_status.set("test", status);
         Self {
-            reports: Some(watch::channel([("test".into(), status)].into()).1),
+            node_status,
             name: "node".into(),
             ip: [192, 0, 2, 1].into(),
             owner: "owner".into(),

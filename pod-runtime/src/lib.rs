@@ -13,7 +13,7 @@ mod error;
 mod kubelet;
 mod node_address;
 mod reason;
-pub mod stored;
+mod stored;
 
 pub mod spec;
 
@@ -81,5 +81,4 @@ pub use reason::{Failure, Reason};
 pub use sink::StatusSink;
 pub use source::{NoObjects, ObjectSource};
 pub use stored::StateDir;
-pub use util::fingerprint;
-pub use {cri_api::async_trait, k8s_openapi, syncloop_core};
+pub use {cri_api, cri_api::async_trait, cri_client, k8s_openapi, pleg, syncloop_core};

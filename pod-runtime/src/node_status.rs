@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use futures::Stream;
 use k8s_openapi::api::core::v1::NodeCondition;
 use k8s_openapi::api::storage::v1::CSINodeDriver;
+use tokio::sync::watch;
 
 use crate::spec::Resources;
+use crate::util::changes;
 
 /// One contributor's part of the node's status, or the sum of all parts.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,10 +36,6 @@ impl NodeStatus {
         allocatable
     }
 
-    pub(crate) fn sum<'a>(parts: impl Iterator<Item = &'a Self>) -> Self {
-        parts.fold(Self::default(), Self::merge)
-    }
-
     fn merge(mut self, part: &Self) -> Self {
         self.capacity.add(&part.capacity);
         self.reserved.add(&part.reserved);
@@ -45,5 +44,24 @@ impl NodeStatus {
         self.csi_drivers.extend_from_slice(&part.csi_drivers);
         self.labels.extend(part.labels.clone());
         self
+    }
+}
+
+/// Each contributor's part of the node's status, by its name. Clones share the parts.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeStatusParts(watch::Sender<BTreeMap<String, NodeStatus>>);
+
+impl NodeStatusParts {
+    pub(crate) fn set(&self, contributor: &str, part: NodeStatus) {
+        self.0
+            .send_if_modified(|parts| parts.insert(contributor.into(), part.clone()) != Some(part));
+    }
+
+    pub(crate) fn sum(&self) -> NodeStatus {
+        self.0.borrow().values().fold(NodeStatus::default(), NodeStatus::merge)
+    }
+
+    pub(crate) fn changes(&self) -> impl Stream<Item = ()> + Send + use<> {
+        changes(self.0.subscribe())
     }
 }

@@ -42,7 +42,7 @@ pub(crate) struct Observer {
 
 /// What the observer remembers of one pod.
 #[derive(Default)]
-pub(crate) struct Watch {
+pub(crate) struct ObserverState {
     has_observed: bool,
     /// Runs that have exited and are yet to be reported. They are kept here so that none is lost if
     /// the sync is cancelled.
@@ -54,26 +54,26 @@ pub(crate) struct Watch {
 }
 
 impl Observer {
-    /// Asks the runtime about the pod, and [takes in](Self::take_in) the answer.
+    /// Asks the runtime about the pod, and [processes](Self::process) the answer.
     pub(crate) async fn observe(
         &self,
         record: &Arc<Record>,
-        watch: &mut Watch,
+        watch: &mut ObserverState,
     ) -> Result<pleg::PodStatus> {
-        self.take_in(self.inspector.fresh(&record.uid).await?, record, watch).await
+        self.process(self.inspector.fresh(&record.uid).await?, record, watch).await
     }
 
     /// Brings the record up to date, adjusts the probes, and reports the runs that have ended.
-    pub(crate) async fn take_in(
+    pub(crate) async fn process(
         &self,
-        found: pleg::PodStatus,
+        runtime_status: pleg::PodStatus,
         record: &Arc<Record>,
-        watch: &mut Watch,
+        watch: &mut ObserverState,
     ) -> Result<pleg::PodStatus> {
-        watch.unreported.extend(record.observe(&found));
+        watch.unreported.extend(record.observe(&runtime_status));
         self.probes.update(record, &mut watch.probes, watch.is_ending);
         while let Some(run) = watch.unreported.front().cloned() {
-            let own = self.termination_message(record, &run, &found).await;
+            let own = self.termination_message(record, &run, &runtime_status).await;
             let separator = if run.message.is_empty() || own.is_empty() { "" } else { ": " };
             let message = [&run.message, separator, &own].concat();
             record.mark(&run.id, |run| run.message = message);
@@ -95,19 +95,19 @@ impl Observer {
         }
         // An earlier agent may have been killed after it started a container and before it linked
         // the log.
-        for run in found.containers.iter().filter(|_| !watch.has_observed) {
+        for run in runtime_status.containers.iter().filter(|_| !watch.has_observed) {
             let pod = record.desired().pod;
             logs::link(&record.host, &pod, run.name(), run.id.as_str(), run.attempt()).await;
         }
         watch.has_observed = true;
-        Ok(found)
+        Ok(runtime_status)
     }
 
     /// Starts passing a run's output to the sinks that want it.
     pub(crate) fn follow(
         &self,
         record: &Arc<Record>,
-        watch: &mut Watch,
+        watch: &mut ObserverState,
         name: &str,
         id: &ContainerId,
     ) {
@@ -146,9 +146,9 @@ impl Observer {
         &self,
         record: &Record,
         run: &Instance,
-        found: &pleg::PodStatus,
+        runtime_status: &pleg::PodStatus,
     ) -> String {
-        let container = found.containers.iter().find(|container| container.id == run.id);
+        let container = runtime_status.containers.iter().find(|container| container.id == run.id);
         let mounted = container.and_then(|container| kubelet::message_file(&container.status));
         let own = record.host.message_file(&record.uid, &run.name, run.attempt);
         // Trust the mount only if it is in the agent's own directory. If a volume is mounted there,
@@ -162,7 +162,7 @@ impl Observer {
         });
         let mut bytes = read.await.unwrap_or_default();
         let pod = record.desired().pod;
-        let policy = pod.member(&run.name).map(|it| text(&it.container.termination_message_policy));
+        let policy = pod.container(&run.name).map(|it| text(&it.spec.termination_message_policy));
         if bytes.is_empty()
             && policy == Some("FallbackToLogsOnError")
             && run.exit_code != 0

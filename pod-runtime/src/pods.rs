@@ -1,7 +1,7 @@
 //! The handle through which agents, managers and volume plugins inspect and control the node's
 //! pods.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
@@ -13,7 +13,7 @@ use futures::Stream;
 use k8s_openapi::api::core::v1::{PodCondition, PodStatus};
 use pleg::Pleg;
 use syncloop_core::{Handle, Manager, Stopped};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::cgroup::Placement;
 use crate::desired::DesiredPod;
@@ -26,7 +26,7 @@ use crate::observe::Inspector;
 use crate::reason::Failure;
 use crate::record::Records;
 use crate::spec::ParsedPod;
-use crate::util::{changes, lock};
+use crate::util::lock;
 use crate::volume_usage::{VolumeMeter, VolumeUsage};
 
 /// A handle to inspect and control the pods of a [`PodRuntime`](crate::PodRuntime). It is cheap to
@@ -39,37 +39,28 @@ pub struct Pods {
     pub(crate) workers: Handle<PodUid, DesiredPod>,
     pub(crate) records: Arc<Records>,
     pub(crate) images: Arc<Images>,
-    pub(crate) signals: Arc<Signals>,
+    pub(crate) shared: Arc<SharedState>,
 }
 
 /// The state that the handle shares with the managers and the background tasks.
 #[derive(Default)]
-pub(crate) struct Signals {
+pub(crate) struct SharedState {
     pub volumes_stale: Arc<Notify>,
     /// The pods whose volumes are to be refreshed now, ahead of the periodic refresh.
     pub stale_pods: Mutex<BTreeSet<PodUid>>,
     pub pods_stale: Arc<Notify>,
-    pub spare_orphans: AtomicBool,
+    pub keep_orphans: AtomicBool,
     pub placement: Placement,
     #[cfg(feature = "csi")]
     pub plugin_handlers: Arc<crate::plugin_watcher::PluginHandlers>,
     /// Weak, because a plugin holds a [`Pods`] of its own, which would make a reference cycle.
     volume_meters: Mutex<Vec<Weak<dyn VolumeMeter>>>,
-    node_status: watch::Sender<BTreeMap<String, NodeStatus>>,
 }
 
-impl Signals {
+impl SharedState {
     pub(crate) fn refresh_volumes_of(&self, uid: &PodUid) {
         lock(&self.stale_pods).insert(uid.clone());
         self.pods_stale.notify_one();
-    }
-
-    pub(crate) fn node_status(&self) -> NodeStatus {
-        NodeStatus::sum(self.node_status.borrow().values())
-    }
-
-    pub(crate) fn node_reports(&self) -> watch::Receiver<BTreeMap<String, NodeStatus>> {
-        self.node_status.subscribe()
     }
 }
 
@@ -138,17 +129,17 @@ impl Pods {
 
     /// Brings volumes up to date now, because an object in one has changed.
     pub fn refresh_volumes(&self) {
-        self.signals.volumes_stale.notify_one();
+        self.shared.volumes_stale.notify_one();
     }
 
     /// As [`refresh_volumes`](Self::refresh_volumes), for one pod.
     pub fn refresh_volumes_of(&self, uid: &PodUid) {
-        self.signals.refresh_volumes_of(uid);
+        self.shared.refresh_volumes_of(uid);
     }
 
     /// Measures those volumes of a pod that lie outside its directory.
     pub async fn volume_usage(&self, uid: &str) -> Vec<VolumeUsage> {
-        let meters = lock(&self.signals.volume_meters).clone();
+        let meters = lock(&self.shared.volume_meters).clone();
         let mut usage = Vec::new();
         for meter in meters {
             if let Some(meter) = meter.upgrade() {
@@ -160,25 +151,23 @@ impl Pods {
 
     /// While set, pods that an earlier agent left and no source lists keep running. Set it while a
     /// source is partly unreadable.
-    pub fn spare_orphans(&self, spare: bool) {
-        self.signals.spare_orphans.store(spare, Ordering::Relaxed);
+    pub fn keep_orphans(&self, spare: bool) {
+        self.shared.keep_orphans.store(spare, Ordering::Relaxed);
     }
 
     /// Replaces one contributor's part of the node's status. Admission follows it from now on.
-    pub fn report_node(&self, contributor: &str, part: NodeStatus) {
-        self.signals
-            .node_status
-            .send_if_modified(|parts| parts.insert(contributor.into(), part.clone()) != Some(part));
+    pub fn report_node_status(&self, contributor: &str, part: NodeStatus) {
+        self.host.node_status.set(contributor, part);
     }
 
     /// The sum of all parts of the node's status.
     pub fn node_status(&self) -> NodeStatus {
-        self.signals.node_status()
+        self.host.node_status.sum()
     }
 
     /// An item whenever [`node_status`](Self::node_status) has changed.
     pub fn node_status_changes(&self) -> impl Stream<Item = ()> + Send + use<> {
-        changes(self.signals.node_status.subscribe())
+        self.host.node_status.changes()
     }
 }
 
@@ -208,14 +197,14 @@ impl Startup {
     }
 
     /// Has [`Pods::volume_usage`], and so the node's reports, ask this meter too.
-    pub fn meter(&mut self, meter: &Arc<impl VolumeMeter + 'static>) {
+    pub fn add_volume_meter(&mut self, meter: &Arc<impl VolumeMeter + 'static>) {
         let meter = Arc::downgrade(meter);
-        lock(&self.pods.signals.volume_meters).push(meter);
+        lock(&self.pods.shared.volume_meters).push(meter);
     }
 
     /// Reports that the plugin has found stored state of this pod. If no source lists the pod, it
     /// is cleaned up as an orphan, which calls the plugin's `release` or `tear_down`.
-    pub fn recovered(&mut self, uid: PodUid) {
+    pub fn add_recovered_pod(&mut self, uid: PodUid) {
         self.recovered.push(uid);
     }
 }

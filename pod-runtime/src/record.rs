@@ -15,7 +15,7 @@ use crate::observe::{self, Instance, Observed};
 use crate::sink::StatusSink;
 use crate::spec::{PodExt, container_statuses};
 use crate::start_journal::{Start, StartJournal};
-use crate::status::{self, Notes, Setting};
+use crate::status::{self, Notes, StatusInputs};
 use crate::util::lock;
 
 /// The record of every pod that a source has listed and that has not been removed.
@@ -145,7 +145,7 @@ impl Record {
         own.cloned().unwrap_or_else(|| self.host.ip.to_string())
     }
 
-    /// Puts a start on disk.
+    /// Writes a start to the journal, durably.
     pub(crate) async fn journal(&self, container: &str, start: Start) -> anyhow::Result<()> {
         let mut journal = lock(&self.state).journal.clone();
         journal.containers.insert(container.into(), start);
@@ -154,11 +154,12 @@ impl Record {
         Ok(())
     }
 
-    /// Takes in a fresh inspection, keeping the marks. Returns the runs newly seen to have ended.
-    pub(crate) fn observe(&self, found: &pleg::PodStatus) -> Vec<Instance> {
+    /// Stores a new observation, and carries over what only the agent knows, such as probe results.
+    /// Returns the runs that have exited since the last one.
+    pub(crate) fn observe(&self, runtime_status: &pleg::PodStatus) -> Vec<Instance> {
         let state = &mut *lock(&self.state);
         let now = Instant::now();
-        let mut observed = observe::translate(found, &state.desired.pod, &self.host);
+        let mut observed = observe::translate(runtime_status, &state.desired.pod, &self.host);
         let mut ended = Vec::new();
         for run in &mut observed.instances {
             let start = state.journal.containers.get(&run.name);
@@ -167,10 +168,10 @@ impl Record {
             let before = state.observed.instances.iter().find(|before| before.id == run.id);
             match before {
                 Some(before) => {
-                    run.verdicts = before.verdicts;
+                    run.probe_results = before.probe_results;
                     run.interrupted = before.interrupted;
                 }
-                None => observe::inherit_verdicts(run, &state.status),
+                None => observe::inherit_probe_results(run, &state.status),
             }
             match before.filter(|before| before.has_exited() && run.has_exited()) {
                 Some(before) => {
@@ -197,13 +198,13 @@ impl Record {
     /// Computes the status and, if it has changed, tells the sinks.
     pub(crate) fn publish(&self) {
         let mut state = lock(&self.state);
-        let setting = Setting {
+        let inputs = StatusInputs {
             runtime: &self.host.runtime,
             host_ips: &self.host.pod_ips(&self.host.ips()),
             now: time::now_nanos(),
             previous: &state.status,
         };
-        let status = status::compute(&state.desired.pod, &state.observed, &state.notes, setting);
+        let status = status::compute(&state.desired.pod, &state.observed, &state.notes, inputs);
         if status != state.status || !state.published {
             self.sinks.iter().for_each(|sink| sink.status(&state.desired.pod, &status));
             // Cloning drops the spare `Vec` capacity, which is several KiB for each pod.

@@ -12,6 +12,24 @@ use crate::spec::ParsedPod;
 ///
 /// `status` and `event` are called in the middle of a sync. They must queue their work, and must
 /// not block or call [`Pods`](crate::Pods).
+///
+/// ```
+/// use pod_runtime::k8s_openapi::api::core::v1::PodStatus;
+/// use pod_runtime::spec::{ParsedPod, PodExt};
+/// use pod_runtime::{Builder, StatusSink};
+///
+/// struct LogPhases;
+///
+/// impl StatusSink for LogPhases {
+///     fn status(&self, pod: &ParsedPod, status: &PodStatus) {
+///         tracing::info!(pod = pod.full_name(), phase = status.phase, "status");
+///     }
+/// }
+///
+/// fn add(builder: Builder) -> Builder {
+///     builder.status_sink(LogPhases)
+/// }
+/// ```
 #[async_trait]
 pub trait StatusSink: Send + Sync {
     /// The pod's status has changed. Calls for one pod come in order.

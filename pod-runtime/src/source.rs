@@ -15,6 +15,27 @@ use crate::error::BoxError;
 /// A call may wait or fail: that holds up only its pod, which tries again. Objects in volumes are
 /// asked for at every refresh, so cache them, and call
 /// [`Pods::refresh_volumes`](crate::Pods::refresh_volumes) when one changes.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use pod_runtime::k8s_openapi::api::core::v1::{ConfigMap, Pod};
+/// use pod_runtime::{BoxError, DesiredPod, ObjectSource, async_trait};
+///
+/// /// Serves one ConfigMap, `settings`, in every namespace.
+/// struct Settings(ConfigMap);
+///
+/// #[async_trait]
+/// impl ObjectSource for Settings {
+///     async fn config_map(&self, _: &str, name: &str) -> Result<Option<ConfigMap>, BoxError> {
+///         Ok((name == "settings").then(|| self.0.clone()))
+///     }
+/// }
+///
+/// fn desired(pod: Pod, settings: Arc<Settings>) -> DesiredPod {
+///     DesiredPod::new(pod).with_objects(settings)
+/// }
+/// ```
 #[async_trait]
 pub trait ObjectSource: Send + Sync {
     /// A ConfigMap. `None` means that it does not exist.

@@ -1,7 +1,7 @@
 //! The starts that must be remembered through a crash, in `<root>/starts/<uid>.json`.
 //!
-//! A reboot can make the runtime forget its containers, and status files lag behind. So before a
-//! container that must not run twice is started, or one with a postStart hook, that is put on disk.
+//! A reboot can make the runtime forget its containers, and the status files are not synced. So a
+//! start is written here first, if the container must not run twice or has a postStart hook.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

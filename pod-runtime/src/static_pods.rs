@@ -12,21 +12,25 @@ use serde::{Deserialize, Serialize};
 use crate::error::Error;
 use crate::host::OWNER_LABEL;
 use crate::pods::Pods;
-use crate::spec::{PodExt, Problem, given, list, text};
+use crate::spec::{FieldError, PodExt, derive_uid, list, non_empty, text};
 use crate::stored::{self, VERSION};
-use crate::util::{fingerprint, unblock};
+use crate::util::unblock;
 
-/// Says where the kubelet got a pod from: `file`, `http` or `api`.
+/// The kubelet's `ConfigSourceAnnotationKey`, which says where a pod came from: `file`, `http` or
+/// `api`.
 pub const SOURCE_ANNOTATION: &str = "kubernetes.io/config.source";
+/// The kubelet's `ConfigHashAnnotationKey`.
 const HASH_ANNOTATION: &str = "kubernetes.io/config.hash";
+/// The kubelet's `ConfigFirstSeenAnnotationKey`.
 const SEEN_ANNOTATION: &str = "kubernetes.io/config.seen";
+/// The kubelet's `ConfigMirrorAnnotationKey`.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 /// Turns manifests into static pods.
 ///
 /// A pod's UID is a hash of its manifest. The kubelet hashes a dump of its own Go structs, which no
-/// other program can repeat. So a pod that a kubelet has left keeps the UID that it has, provided that
-/// its manifest is older than its sandbox.
+/// other program can repeat. So a pod that a kubelet has left keeps the UID that it has, provided
+/// that its manifest is older than its sandbox.
 #[derive(Debug)]
 pub struct StaticPods {
     node: String,
@@ -74,18 +78,19 @@ impl StaticPods {
         Ok(Self { node: host.name.clone(), file, left: left.collect(), saved })
     }
 
-    /// Gives a manifest's pod the node's name as a suffix, a UID, the kubelet's annotations, and a
-    /// toleration of every `NoExecute` taint. `modified` is when the manifest was written. This blocks.
+    /// Does what the kubelet's `applyDefaults` does: gives a manifest's pod the node's name as a
+    /// suffix, a UID, the kubelet's annotations, and a toleration of every `NoExecute` taint.
+    /// `modified` is when the manifest was written. This blocks.
     ///
     /// # Errors
     ///
     /// The pod has no name, or refers to an object of the API server.
-    pub fn complete(&mut self, mut pod: Pod, modified: SystemTime) -> Result<Pod, Problem> {
-        let name = given(&pod.metadata.name);
-        let name = name.ok_or_else(|| Problem::invalid("metadata.name", "is required"))?;
+    pub fn complete(&mut self, mut pod: Pod, modified: SystemTime) -> Result<Pod, FieldError> {
+        let name = non_empty(&pod.metadata.name);
+        let name = name.ok_or_else(|| FieldError::invalid("metadata.name", "is required"))?;
         if let Some(field) = api_reference(&pod) {
             let cause = "a static pod cannot refer to an object of the API server";
-            return Err(Problem::invalid(field, cause));
+            return Err(FieldError::invalid(field, cause));
         }
         pod.status = None;
         pod.metadata = ObjectMeta {
@@ -106,7 +111,7 @@ impl StaticPods {
         if !list(&spec.tolerations).contains(&any_no_execute) {
             spec.tolerations.get_or_insert_default().push(any_no_execute);
         }
-        let uid = match given(&pod.metadata.uid) {
+        let uid = match non_empty(&pod.metadata.uid) {
             Some(uid) => uid.to_owned(),
             None => self.uid(&pod, modified),
         };
@@ -121,7 +126,7 @@ impl StaticPods {
 
     fn uid(&mut self, pod: &Pod, modified: SystemTime) -> String {
         let name = pod.full_name();
-        let fingerprint = fingerprint(&serde_json::to_vec(pod).unwrap_or_default());
+        let fingerprint = derive_uid(pod);
         if let Some((uid, created)) = self.left.get(&name)
             && modified <= *created
             && self.saved.adopted.get(&name).is_none_or(|earlier| earlier.uid != *uid)
@@ -157,7 +162,7 @@ pub fn api_reference(pod: &Pod) -> Option<&'static str> {
             || sources.any(|source| source.downward_api.is_none())
     };
     let fields = [
-        ("spec.serviceAccountName", given(&spec.service_account_name).is_some()),
+        ("spec.serviceAccountName", non_empty(&spec.service_account_name).is_some()),
         ("spec.imagePullSecrets", !list(&spec.image_pull_secrets).is_empty()),
         ("spec.containers", takes_variables),
         ("spec.volumes", list(&spec.volumes).iter().any(refers)),

@@ -51,7 +51,7 @@ impl StatusFiles {
                         .file_name()
                         .to_string_lossy()
                         .into_owned();
-                    let uid = name.trim_end_matches(".tmp").trim_end_matches(".json");
+                    let uid = uid_of(&name);
                     if is_uid(uid) && !inherited.contains_key(uid) {
                         let saved =
                             stored::read::<Saved>(&dir.join(format!("{uid}.json")), VERSION)?;
@@ -72,7 +72,7 @@ impl StatusFiles {
         .await
     }
 
-    /// Adds the pods that plugins have found traces of.
+    /// Adds the pods that plugins have found stored state of.
     pub(crate) fn inherit(&self, uids: Vec<PodUid>) {
         uids.into_iter().for_each(|uid| _ = lock(&self.inherited).entry(uid).or_default());
     }
@@ -95,7 +95,8 @@ impl StatusFiles {
     }
 
     pub(crate) async fn remove(self: &Arc<Self>, uid: &PodUid) -> io::Result<()> {
-        let (files, uid) = (self.clone(), uid.clone());
+        let files = self.clone();
+        let uid = uid.clone();
         unblock(move || {
             let _disk = lock(&files.disk);
             lock(&files.unwritten).remove(&uid);
@@ -110,9 +111,10 @@ impl StatusFiles {
             let mut outcome = Ok(());
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             for (uid, json) in batch {
-                // No fsync: what a power cut must not take is in the start journal.
-                if let Err(error) =
-                    stored::replace(&self.dir.join(format!("{uid}.json")), &json, |_| Ok(()))
+                // Not synced, because the start journal has whatever must survive a power cut.
+                if let Err(error) = cri_fs::Replace::new()
+                    .sync(false)
+                    .write(self.dir.join(format!("{uid}.json")), &json)
                 {
                     lock(&self.unwritten).entry(uid).or_insert(json);
                     outcome = Err(error);
@@ -129,6 +131,12 @@ impl StatusFiles {
     }
 }
 
+/// The UID in the name of a pod's directory, of its file, or of a draft of that file.
+fn uid_of(name: &str) -> &str {
+    let stem = |extension: &&str| name.strip_suffix(&format!(".json.{extension}"));
+    stored::DRAFT_EXTENSIONS.iter().find_map(stem).or(name.strip_suffix(".json")).unwrap_or(name)
+}
+
 impl StatusSink for StatusFiles {
     /// Queues a status for writing, in place of any that is still queued.
     fn status(&self, pod: &ParsedPod, status: &PodStatus) {
@@ -143,5 +151,16 @@ impl StatusSink for StatusFiles {
             lock(&self.unwritten).insert(pod.uid().into(), json);
             self.changed.notify_one();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_draft_belongs_to_the_pod_of_its_file() {
+        assert_eq!(["a", "a.json", "a.json.new", "a.json.tmp"].map(uid_of), ["a"; 4]);
+        assert_eq!(uid_of("a.new"), "a.new");
     }
 }

@@ -3,7 +3,7 @@
 //! Everything here blocks.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,8 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
-/// Of the files that this crate itself writes.
+/// The format version that most of the files have.
 pub(crate) const VERSION: u64 = 1;
+
+/// What a crash can leave beside a file: `cri_fs::Replace`'s draft, or that of the first release.
+pub(crate) const DRAFT_EXTENSIONS: [&str; 2] = ["new", "tmp"];
 
 /// A state directory that no other agent is using. It stays locked while a clone exists.
 #[derive(Clone, Debug)]
@@ -33,9 +36,9 @@ impl StateDir {
         #[derive(Deserialize, Serialize)]
         struct Layout {}
 
-        let given = path.as_ref();
-        let path = fs::create_dir_all(given).and_then(|()| given.canonicalize());
-        let path = path.map_err(Error::state(given))?;
+        let requested = path.as_ref();
+        let path = fs::create_dir_all(requested).and_then(|()| requested.canonicalize());
+        let path = path.map_err(Error::state(requested))?;
         let lock = File::create(path.join("lock")).map_err(Error::state(&path))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => Error::Locked(path.clone()),
@@ -47,7 +50,7 @@ impl StateDir {
         if read::<Layout>(&marker, VERSION)?.is_none() {
             write(&marker, VERSION, &Layout {})?;
         }
-        // They hold Secrets, and directories that any container's user can write to.
+        // Only the agent's user may enter these. They hold Secrets, and world-writable volumes.
         for private in ["pods", "starts", "status"].map(|name| path.join(name)) {
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&private);
             made.map_err(Error::state(private))?;
@@ -66,7 +69,7 @@ impl StateDir {
 /// # Errors
 ///
 /// It cannot be read, or its version is above `newest`, so that it must not be written over.
-pub fn read<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<Option<T>, Error> {
+pub(crate) fn read<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<Option<T>, Error> {
     #[derive(Deserialize)]
     struct Head {
         version: u64,
@@ -83,16 +86,14 @@ pub fn read<T: DeserializeOwned>(path: &Path, newest: u64) -> Result<Option<T>, 
     Ok(serde_json::from_str(json).ok())
 }
 
-/// Replaces a file in one step with a struct's fields and a `version`. It then survives a power cut.
+/// Replaces a file in one step with a struct's fields and a `version`. It then survives a power
+/// cut.
 ///
 /// # Errors
 ///
 /// It cannot be written. The old contents are intact then.
-pub fn write(path: &Path, version: u64, content: &impl Serialize) -> Result<(), Error> {
-    let write = || {
-        replace(path, &encode(version, content)?, File::sync_all)?;
-        File::open(path.parent().unwrap_or(path))?.sync_all()
-    };
+pub(crate) fn write(path: &Path, version: u64, content: &impl Serialize) -> Result<(), Error> {
+    let write = || cri_fs::Replace::new().write(path, &encode(version, content)?);
     write().map_err(Error::state(path))
 }
 
@@ -106,20 +107,10 @@ pub(crate) fn encode(version: u64, content: impl Serialize) -> serde_json::Resul
     serde_json::to_vec(&Versioned { version, content })
 }
 
-pub(crate) fn replace(
-    path: &Path,
-    json: &[u8],
-    sync: fn(&File) -> io::Result<()>,
-) -> io::Result<()> {
-    let draft = path.with_added_extension("tmp");
-    let mut file = File::create(&draft)?;
-    file.write_all(json)?;
-    sync(&file)?;
-    fs::rename(draft, path)
-}
-
 /// Removes a file, with any draft of it that a crash left.
 pub(crate) fn remove(path: &Path) -> io::Result<()> {
-    cri_fs::remove_all(path.with_added_extension("tmp"))?;
+    for extension in DRAFT_EXTENSIONS {
+        cri_fs::remove_all(path.with_added_extension(extension))?;
+    }
     cri_fs::remove_all(path)
 }

@@ -51,7 +51,7 @@ pub(crate) fn crypto_provider() -> rustls::crypto::CryptoProvider {
 }
 
 /// 128-bit FNV-1a in hex. Its results are stored, so it must not vary between builds.
-pub fn fingerprint(bytes: &[u8]) -> String {
+pub(crate) fn fingerprint(bytes: &[u8]) -> String {
     const OFFSET: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
     const PRIME: u128 = (1 << 88) + 0x13b;
     let hash = bytes.iter().fold(OFFSET, |hash, b| (hash ^ u128::from(*b)).wrapping_mul(PRIME));

@@ -3,7 +3,7 @@
 use cri_api::async_trait;
 
 /// Measures volumes that lie outside the pod's directory. See
-/// [`Startup::meter`](crate::Startup::meter).
+/// [`Startup::add_volume_meter`](crate::Startup::add_volume_meter).
 #[async_trait]
 pub trait VolumeMeter: Send + Sync {
     /// The volumes of one pod. A report waits for this, so give up within a few seconds.

@@ -6,7 +6,7 @@ use cri_api::rpc::Request;
 use cri_api::{PodUid, v1};
 use cri_server_kit::fake::FakeRuntime;
 use pod_runtime::k8s_openapi::api::core::v1::Pod;
-use pod_runtime::spec::{container_statuses, list};
+use pod_runtime::spec::container_statuses;
 use pod_runtime::syncloop_core::{Feed, Update};
 use pod_runtime::{DesiredPod, PodRuntime, Pods, StateDir};
 use tokio::task::JoinHandle;
@@ -52,7 +52,7 @@ impl Agent {
         let container = cached.container("c").unwrap();
         assert_eq!(container.state(), v1::ContainerState::Running);
         let status = self.pods.list().remove(0).1;
-        let pending = list(&status.conditions).iter().find(|it| it.type_ == "PodResizePending");
+        let pending = status.conditions.iter().flatten().find(|it| it.type_ == "PodResizePending");
         (
             container.status.resources().linux().memory_limit_in_bytes,
             container_statuses(&status).next().unwrap().restart_count,

@@ -10,7 +10,7 @@ use cri_client::Client;
 use futures::FutureExt;
 use k8s_openapi::api::core::v1::PodStatus;
 use pod_runtime::manager::{DeviceManager, NodeAffinity};
-use pod_runtime::spec::{ParsedPod, PodExt, Role, container_statuses, given, text};
+use pod_runtime::spec::{ParsedPod, PodExt, Role, container_statuses};
 use pod_runtime::static_pods::{SOURCE_ANNOTATION, StaticPods};
 use pod_runtime::volume::PersistentVolumes;
 use pod_runtime::{Builder, PodRuntime};
@@ -19,7 +19,7 @@ use sd_notify::NotifyState;
 use crate::cluster;
 use crate::console::{Console, Echo};
 use crate::kubelet_config::providers;
-use crate::manifests::{Audience, Manifests, Rules};
+use crate::manifests::{Manifests, Reporting, Rules};
 use crate::metrics::Metrics;
 use crate::options::Options;
 use crate::root::{KUBELET_DIR, Root};
@@ -72,8 +72,9 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()> + Clone) -
     outcome
 }
 
-/// Whoever can bind a pod to this node could run anything on it as a plain process, past Pod Security
-/// admission. So in a cluster, a runtime with no isolation is never picked unasked.
+/// Finds the node's runtime, and refuses one with no isolation. On such a runtime, whoever can bind
+/// a pod to this node could run anything as a plain process, bypassing Pod Security admission. So
+/// in a cluster it is used only if a flag names it.
 async fn find_runtime() -> Result<Client> {
     const ADVICE: &str =
         "give --runtime-endpoint, or --process-runtime to run pods with no isolation";
@@ -84,7 +85,8 @@ async fn find_runtime() -> Result<Client> {
     Ok(client)
 }
 
-/// With no API server to list them, a cluster's pods would be taken for orphans and removed.
+/// Refuses to start without `--kubeconfig` on a node that has a cluster's pods. No source would
+/// list them, so they would be removed as orphans.
 async fn refuse_to_strand_a_cluster(client: &Client, root: &Path) -> Result<()> {
     let copies = root.join("cluster");
     let mut files = std::fs::read_dir(&copies).into_iter().flatten().flatten();
@@ -161,12 +163,13 @@ impl Agent {
         runtime.sync_loop = sync_loop;
         let (mut runtime, cluster) = cluster::join(runtime, join).await?;
         let mut sync_loop = runtime.sync_loop;
-        let mut audience = Audience { sink: Arc::new(console), census: None };
+        let mut reporting = Reporting { sink: Arc::new(console), on_names: None };
         if let Some(cluster) = cluster.filter(|_| options.is_kubelet()) {
             match options.static_pod_path() {
                 Some(_) => {
-                    audience.sink = cluster.mirror_pod_sink();
-                    audience.census = Some(Box::new(move |names| cluster.set_static_pods(names)));
+                    reporting.sink = cluster.mirror_pod_sink();
+                    reporting.on_names =
+                        Some(Box::new(move |names| cluster.set_static_pods(names)));
                 }
                 None => cluster.set_static_pods(Some(Default::default())),
             }
@@ -176,7 +179,7 @@ impl Agent {
                 rules.static_pods = Some(Mutex::new(StaticPods::open(&pods).await?));
             }
             let manifests =
-                Manifests::open(path, rules, pods, feed, audience, options.once).await?;
+                Manifests::open(path, rules, pods, feed, reporting, options.once).await?;
             if !options.once {
                 sync_loop = sync_loop.manager("manifest-watch", manifests.watch());
             }
@@ -244,7 +247,8 @@ async fn pod_runtime(
                 host.logs = host.root.join("logs");
             }
             host.name = options.node_name.as_ref().unwrap_or(&host.name).clone();
-            // A takeover must leave the node the address that the kubelet gave it.
+            // The kubelet prefers the address that the node's name resolves to. Do the same when
+            // taking over from one, so that the node's address does not change.
             let named = || options.is_kubelet().then(|| host.resolve_name()).flatten();
             host.ip = options.node_ip.first().copied().or_else(named).unwrap_or(host.ip);
             host.secondary_ip = options.node_ip.get(1).copied();
@@ -302,18 +306,24 @@ async fn pod_runtime(
 
 /// Why a pod did not succeed.
 fn failure(pod: &ParsedPod, status: &PodStatus) -> Option<String> {
-    if text(&status.phase) == "Succeeded" {
+    if status.phase.as_deref() == Some("Succeeded") {
         return None;
     }
-    let of_pod = given(&status.reason).map(|reason| format!("{reason}: {}", text(&status.message)));
-    let sidecars: Vec<_> = pod.members().into_iter().filter(|m| m.role == Role::Sidecar).collect();
+    let message = status.message.as_deref().unwrap_or_default();
+    let reason = status.reason.as_deref().filter(|it| !it.is_empty());
+    let of_pod = reason.map(|reason| format!("{reason}: {message}"));
+    let sidecars: Vec<_> =
+        pod.containers().into_iter().filter(|it| it.role == Role::Sidecar).collect();
     let of_container = container_statuses(status).find_map(|container| {
         let end = container.state.as_ref()?.terminated.as_ref().filter(|end| end.exit_code != 0)?;
         if sidecars.iter().any(|sidecar| sidecar.name() == container.name) {
             return None;
         }
-        let (name, code, reason) = (&container.name, end.exit_code, text(&end.reason));
-        let message = given(&end.message).map(|text| format!(": {text}")).unwrap_or_default();
+        let name = &container.name;
+        let code = end.exit_code;
+        let reason = end.reason.as_deref().unwrap_or_default();
+        let message = end.message.as_deref().filter(|it| !it.is_empty());
+        let message = message.map(|text| format!(": {text}")).unwrap_or_default();
         Some(format!("container {name} exited with code {code} ({reason}){message}"))
     });
     let why = of_pod.or(of_container).unwrap_or_else(|| "its sandbox stopped".into());

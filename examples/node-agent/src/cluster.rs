@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use pod_runtime::PodRuntime;
 use pod_runtime::cluster::{Cluster, ClusterConfig};
 use pod_runtime::manager::NodeAffinity;
-use pod_runtime::spec::is_domain;
+use pod_runtime::spec::is_dns_subdomain;
 
 use crate::kubelet_config::{General, KubeletConfig};
 use crate::metrics::Metrics;
@@ -79,7 +79,7 @@ pub(crate) async fn join(
     let Some(kubeconfig) = &options.kubeconfig else { return Ok((runtime, None)) };
     let name = &runtime.pods().host().name;
     ensure!(
-        is_domain(name),
+        is_dns_subdomain(name),
         "{name:?} cannot name a node; give --node-name in lower-case letters, digits, dashes and dots"
     );
     let mut config = default_config(kubeconfig.clone());

@@ -7,13 +7,12 @@ use std::time::SystemTime;
 
 use cri_api::{async_trait, escape_controls};
 use cri_client::logs::LogRecord;
+use examples_common::lock;
 use k8s_openapi::api::core::v1::{Pod, PodStatus};
-use pod_runtime::spec::{ParsedPod, PodExt, list, text};
+use pod_runtime::spec::{ParsedPod, PodExt};
 use pod_runtime::status::is_terminal;
 use pod_runtime::{PodEvent, Reason, StatusSink};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-
-use crate::util::lock;
 
 /// The size of the queue for events, and of that for containers' output. While nobody reads
 /// standard output, further events are dropped and further output waits in its log file.
@@ -70,8 +69,8 @@ impl Console {
 impl StatusSink for Console {
     fn status(&self, pod: &ParsedPod, status: &PodStatus) {
         let ready =
-            list(&status.conditions).iter().any(|c| c.type_ == "Ready" && c.status == "True");
-        let summary = match text(&status.phase) {
+            status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True");
+        let summary = match status.phase.as_deref().unwrap_or_default() {
             "Running" if ready => "pod is Running and ready".into(),
             "Running" => "pod is Running, not ready".into(),
             "Pending" => "pod is Pending".into(),
@@ -79,7 +78,7 @@ impl StatusSink for Console {
         };
         let mut summaries = lock(&self.summaries);
         if summaries.get(pod.uid()) != Some(&summary) {
-            self.print(&subject(pod, None), text(&status.phase) == "Failed", &summary);
+            self.print(&subject(pod, None), status.phase.as_deref() == Some("Failed"), &summary);
         }
         if is_terminal(status) {
             summaries.remove(pod.uid());

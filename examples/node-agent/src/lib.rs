@@ -12,7 +12,6 @@ mod options;
 mod root;
 mod serve;
 mod systemd;
-mod util;
 
 pub use agent::{Agent, run};
 pub use cluster::VERSION;

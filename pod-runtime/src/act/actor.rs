@@ -15,23 +15,25 @@ use super::stop::Stopper;
 use crate::context::PodContext;
 use crate::event::PodEvent;
 use crate::logs;
-use crate::manager::Running;
+use crate::manager::RunningPod;
 use crate::observe::Observed;
-use crate::observer::{Observer, Watch};
+use crate::observer::{Observer, ObserverState};
 use crate::plan::{self, Action, Plan, StopCause};
 use crate::probes::Target;
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
-use crate::spec::{Member, PodExt, list, seconds};
+use crate::spec::{PodContainer, PodExt, list, seconds};
 use crate::start_journal::Start;
 use crate::volume::{Ready, Volumes};
 
-/// How often a pod that waits to pull again looks whether the image has arrived by other means.
+/// While a pull is backing off, how often the pod checks whether the image has arrived by other
+/// means.
 const PULL_RECHECK: Duration = Duration::from_secs(5);
-/// A sandbox that dies at once raises events, and each would bring on another.
+/// The delay between sandboxes. One that dies at once raises a PLEG event, and each event would
+/// otherwise create the next sandbox at once.
 const SANDBOX_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
-/// One pod's recent failures.
+/// One pod's recent sandboxes and failed pulls, for their backoff.
 #[derive(Default)]
 pub(crate) struct Attempts {
     sandboxes: Retries,
@@ -72,8 +74,8 @@ pub(crate) struct Actor<'a> {
     pub record: &'a Arc<Record>,
     pub context: PodContext<'a>,
     pub observed: &'a Observed,
-    pub found: &'a pleg::PodStatus,
-    pub watch: &'a mut Watch,
+    pub runtime_status: &'a pleg::PodStatus,
+    pub watch: &'a mut ObserverState,
     pub attempts: &'a mut Attempts,
     /// Why the pod cannot have a network of its own yet.
     pub network_fault: Option<String>,
@@ -82,7 +84,8 @@ pub(crate) struct Actor<'a> {
 }
 
 impl Actor<'_> {
-    /// An error is the runtime's. What goes wrong for the pod is part of the progress.
+    /// Returns an error only if the runtime has failed. The pod's own failures are part of the
+    /// [`Progress`].
     pub(crate) async fn carry_out(mut self, plan: Plan) -> Result<Progress> {
         let progress = match plan {
             Plan::Finish => Ok(Progress::default()),
@@ -103,13 +106,18 @@ impl Actor<'_> {
             return Ok(Progress::blocked(Failure::new(Reason::NetworkNotReady, message)));
         }
         self.prepare().await?;
-        if !self.found.sandboxes.is_empty() {
+        if !self.runtime_status.sandboxes.is_empty() {
             self.record
                 .event(PodEvent::normal(Reason::SandboxChanged, "replacing the pod's sandbox"));
             for run in self.observed.instances.iter().filter(|run| run.may_be_running()) {
                 self.record.mark(&run.id, |run| run.interrupted = true);
             }
-            self.stopper(self.found, &Grace::fixed(self.context.pod.grace())).pod().await?;
+            self.stopper(
+                self.runtime_status,
+                &Grace::fixed(self.context.pod.termination_grace_period()),
+            )
+            .pod()
+            .await?;
         }
         let made = self.starter.run_sandbox(self.context, attempt).await;
         self.attempts.sandboxes.add();
@@ -118,7 +126,7 @@ impl Actor<'_> {
         Ok(Progress { acted: true, plan_again: true, ..Progress::default() })
     }
 
-    /// Gets ready what the pod needs before anything of it starts.
+    /// Has the managers prepare the pod, and sets up its volumes.
     async fn prepare(&self) -> Result<Ready, Failure> {
         let began = Instant::now();
         for manager in &self.starter.support.managers {
@@ -143,8 +151,8 @@ impl Actor<'_> {
         for action in actions {
             progress.acted |= !matches!(action, Action::BackOff { .. });
             let name = action.container(observed).context("no such run")?;
-            let member = context.pod.member(name).context("no such container")?;
-            if let Err(failure) = self.take(&site, &member, &action, &mut progress).await? {
+            let container = context.pod.container(name).context("no such container")?;
+            if let Err(failure) = self.take(&site, &container, &action, &mut progress).await? {
                 progress.waiting.insert(name.into(), failure);
                 if self.fail_fast {
                     return Ok(progress);
@@ -159,7 +167,7 @@ impl Actor<'_> {
     async fn take(
         &mut self,
         site: &Site<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         action: &Action,
         progress: &mut Progress,
     ) -> Result<Result<(), Failure>> {
@@ -170,7 +178,7 @@ impl Actor<'_> {
                     StopCause::UnknownState => ("its state is unknown".into(), None),
                     StopCause::Failed(kind) => (
                         format!("its {} probe failed", kind.name()),
-                        kind.of(member.container)
+                        kind.of(container.spec)
                             .and_then(|probe| probe.termination_grace_period_seconds),
                     ),
                 };
@@ -183,14 +191,14 @@ impl Actor<'_> {
                 Err(Failure::new(Reason::CrashLoopBackOff, message))
             }
             Action::Run(run) => {
-                let pulls = self.attempts.pulls.entry(member.image().into()).or_default();
-                match self.starter.create_container(site, member, run, pulls).await {
+                let pulls = self.attempts.pulls.entry(container.image().into()).or_default();
+                match self.starter.create_container(site, container, run, pulls).await {
                     Ok((id, attempt)) => {
                         self.record.event(
                             PodEvent::normal(Reason::Created, "created")
-                                .with_container(member.name()),
+                                .with_container(container.name()),
                         );
-                        self.start(member, &id, attempt).await
+                        self.start(container, &id, attempt).await
                     }
                     Err(failure) => {
                         if matches!(failure.reason, Reason::ErrImagePull | Reason::ImagePullBackOff)
@@ -201,16 +209,22 @@ impl Actor<'_> {
                     }
                 }
             }
-            Action::Start { id, attempt } => self.start(member, id, *attempt).await,
-            Action::PostStart { id, attempt } => self.post_start(member, id, *attempt).await,
+            Action::Start { id, attempt } => self.start(container, id, *attempt).await,
+            Action::PostStart { id, attempt } => self.post_start(container, id, *attempt).await,
         })
     }
 
-    /// Lets the managers change running containers. One that fails does not keep the pod from its
-    /// other work, which is done by now.
+    /// Lets the managers update running containers. This comes last, so a failure does not block
+    /// the pod's other actions.
     async fn reconcile(&mut self, progress: &mut Progress) -> Result<()> {
         for manager in &self.starter.support.managers {
-            match manager.reconcile(Running { context: self.context, found: self.found }).await {
+            match manager
+                .reconcile(RunningPod {
+                    context: self.context,
+                    runtime_status: self.runtime_status,
+                })
+                .await
+            {
                 Ok(restarts) => {
                     for id in restarts {
                         self.interrupt(&id, "its resources have changed", None).await?;
@@ -228,63 +242,68 @@ impl Actor<'_> {
 
     async fn start(
         &mut self,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         id: &ContainerId,
         attempt: u32,
     ) -> Result<(), Failure> {
-        let has_hook = member.post_start().is_some();
-        if has_hook || plan::may_run_once(self.context.pod, member) {
-            self.journal(member, id, attempt, has_hook).await?;
+        let has_hook = container.post_start().is_some();
+        if has_hook || plan::may_run_once(self.context.pod, container) {
+            self.journal(container, id, attempt, has_hook).await?;
         }
         let started = self.starter.client.start_container(id).await;
         started.map_err(|error| Failure::new(Reason::RunContainerError, error.message()))?;
         self.record
-            .event(PodEvent::normal(Reason::Started, "started").with_container(member.name()));
-        logs::link(self.context.host, self.context.pod, member.name(), id.as_str(), attempt).await;
-        self.observer.follow(self.record, self.watch, member.name(), id);
-        self.post_start(member, id, attempt).await
+            .event(PodEvent::normal(Reason::Started, "started").with_container(container.name()));
+        logs::link(self.context.host, self.context.pod, container.name(), id.as_str(), attempt)
+            .await;
+        self.observer.follow(self.record, self.watch, container.name(), id);
+        self.post_start(container, id, attempt).await
     }
 
     async fn post_start(
         &mut self,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         id: &ContainerId,
         attempt: u32,
     ) -> Result<(), Failure> {
-        let Some(hook) = member.post_start() else { return Ok(()) };
+        let Some(hook) = container.post_start() else { return Ok(()) };
         let address = &self.record.address();
         let target = Target {
             client: &self.starter.client,
             id,
             address,
-            ports: list(&member.container.ports),
+            ports: list(&container.spec.ports),
         };
         let error = match target.hook(hook).await {
             Ok(warning) => {
                 warning
                     .into_iter()
-                    .for_each(|it| self.record.event(it.with_container(member.name())));
-                return self.journal(member, id, attempt, false).await;
+                    .for_each(|it| self.record.event(it.with_container(container.name())));
+                return self.journal(container, id, attempt, false).await;
             }
             Err(error) => error,
         };
         if let Err(error) = self.interrupt(id, "its postStart hook failed", None).await {
-            tracing::warn!("cannot stop {} after its hook failed: {error:#}", member.name());
+            tracing::warn!("cannot stop {} after its hook failed: {error:#}", container.name());
         }
         Err(Failure::new(Reason::PostStartHookError, error.context("postStart hook failed")))
     }
 
     async fn journal(
         &self,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         id: &ContainerId,
         attempt: u32,
         post_start_pending: bool,
     ) -> Result<(), Failure> {
-        let start =
-            Start { id: id.to_string(), attempt, image: member.image().into(), post_start_pending };
+        let start = Start {
+            id: id.to_string(),
+            attempt,
+            image: container.image().into(),
+            post_start_pending,
+        };
         self.record
-            .journal(member.name(), start)
+            .journal(container.name(), start)
             .await
             .map_err(Failure::of(Reason::RunContainerError))
     }
@@ -296,13 +315,15 @@ impl Actor<'_> {
         why: &str,
         grace: Option<Duration>,
     ) -> Result<()> {
-        let found = self.observer.observe(self.record, self.watch).await?;
-        let Some(container) = found.containers.iter().find(|container| container.id == *id) else {
+        let runtime_status = self.observer.observe(self.record, self.watch).await?;
+        let Some(container) =
+            runtime_status.containers.iter().find(|container| container.id == *id)
+        else {
             return Ok(());
         };
         self.record.mark(id, |run| run.interrupted = true);
-        let grace = Grace::fixed(grace.unwrap_or(self.context.pod.grace()));
-        self.stopper(&found, &grace)
+        let grace = Grace::fixed(grace.unwrap_or(self.context.pod.termination_grace_period()));
+        self.stopper(&runtime_status, &grace)
             .container(container, &format!("stopping: {why}"), async {})
             .await
     }

@@ -1,4 +1,4 @@
-//! Backoff that a trigger does not cut short.
+//! A backoff that holds across syncs. The loop's own backoff ends whenever the pod is triggered.
 
 use std::time::Duration;
 

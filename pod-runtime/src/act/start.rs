@@ -18,7 +18,7 @@ use crate::observe::Sandbox;
 use crate::plan::{self, NewRun};
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
-use crate::spec::{Member, PodExt, Problem, given, list, text};
+use crate::spec::{FieldError, PodContainer, PodExt, list, non_empty, text};
 use crate::util::unblock;
 use crate::volume::{self, Ready, Sources, VolumeImages};
 
@@ -28,7 +28,7 @@ pub(crate) struct Starter {
     pub support: Arc<Support>,
 }
 
-/// Where a container is to run.
+/// The pod, sandbox and volumes that a container is created in.
 pub(super) struct Site<'a> {
     pub record: &'a Record,
     pub context: PodContext<'a>,
@@ -50,32 +50,32 @@ impl Starter {
     pub(super) async fn create_container(
         &self,
         site: &Site<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         run: &NewRun,
         pulls: &mut Retries,
     ) -> Result<(ContainerId, u32), Failure> {
         let Site { record, context, sandbox, .. } = *site;
         let misconfigured = |error: Error| Failure::new(Reason::CreateContainerConfigError, error);
-        self.check_late(context, member).await.map_err(misconfigured)?;
+        self.check_late(context, container).await.map_err(misconfigured)?;
         let sandbox_config =
             self.sandbox_config(context, sandbox.attempt).await.map_err(misconfigured)?;
         let request = Request {
             client: &self.client,
             context,
-            container: member.name(),
-            image: member.image(),
-            policy: given(&member.container.image_pull_policy),
+            container: container.name(),
+            image: container.image(),
+            policy: non_empty(&container.spec.image_pull_policy),
             sandbox: &sandbox_config,
             handler: &context.runtime_handler().await.map_err(misconfigured)?,
             may_pull: pulls.remaining(plan::backoff).is_zero(),
             tell: &|event| record.event(event),
         };
-        let images = self.ensure_images(request, site, member).await;
+        let images = self.ensure_images(request, site, container).await;
         if images.as_ref().is_err_and(|failure| failure.reason == Reason::ErrImagePull) {
             pulls.add();
         }
         let (image, volume_images) = images?;
-        let config = self.container_config(site, member, run, &image, &volume_images).await;
+        let config = self.container_config(site, container, run, &image, &volume_images).await;
         let config = config.map_err(misconfigured)?;
         let attempt = config.metadata().attempt;
         let id = self.client.create_container(&sandbox.id, config, sandbox_config).await;
@@ -90,12 +90,12 @@ impl Starter {
         &self,
         request: Request<'_>,
         site: &Site<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
     ) -> Result<(Image, VolumeImages), Failure> {
         let mut of_volumes = VolumeImages::new();
-        for (name, source) in volume::images_of(site.context.pod, member.container, site.volumes) {
+        for (name, source) in volume::images_of(site.context.pod, container.spec, site.volumes) {
             let image = text(&source.reference);
-            let request = Request { image, policy: given(&source.pull_policy), ..request };
+            let request = Request { image, policy: non_empty(&source.pull_policy), ..request };
             let id = self.images.ensure(request).await?.id;
             let spec = ImageSpec::from(id.as_str()).with_user_specified_image(image);
             of_volumes.insert(name.into(), spec.with_runtime_handler(request.handler));
@@ -106,33 +106,33 @@ impl Starter {
     async fn container_config(
         &self,
         site: &Site<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         run: &NewRun,
         image: &Image,
         volume_images: &VolumeImages,
     ) -> Result<ContainerConfig> {
         let Site { record, context, volumes, .. } = *site;
         let NewRun { attempt, crashes, .. } = *run;
-        let log_dir = context.host.log_dir(context.pod).join(member.name());
+        let log_dir = context.host.log_dir(context.pod).join(container.name());
         let attempt = unblock(move || {
             let made = std::fs::create_dir_all(&log_dir);
             made.map(|()| if attempt == 0 { logs::next_attempt(&log_dir) } else { attempt })
         });
         let attempt = attempt.await.context("cannot make the log directory")?;
-        let env = &Environment::of(context, member.container).await?;
+        let env = &Environment::of(context, container.spec).await?;
         let sources = Sources { volumes, images: volume_images, client: &self.client };
-        let mounts = volume::mounts(context, member.container, attempt, env, sources).await?;
+        let mounts = volume::mounts(context, container.spec, attempt, env, sources).await?;
         let observed = record.observed();
-        let target = member.target.map(|name| {
+        let target = container.target.map(|name| {
             let run = observed.newest(name).filter(|run| run.is_running());
             run.map(|run| run.id.as_str()).with_context(|| format!("{name:?} is not running"))
         });
         let target = target.transpose().context("targetContainerName")?;
-        let run = Run { member, attempt, crashes, image, env, mounts, target };
+        let run = Run { container, attempt, crashes, image, env, mounts, target };
         let mut config = config::container(context.host, context.pod, run)?;
-        config.devices = volume::devices(member.container, volumes)?;
+        config.devices = volume::devices(container.spec, volumes)?;
         for manager in &self.support.managers {
-            let configured = manager.configure_container(context, member, &mut config).await;
+            let configured = manager.configure_container(context, container, &mut config).await;
             configured.map_err(Error::from_boxed).with_context(|| manager.name().to_owned())?;
         }
         Ok(config)
@@ -154,22 +154,26 @@ impl Starter {
         Ok(config)
     }
 
-    /// What admission has not settled: containers added later, the fields of an adopted pod, and what the
-    /// runtime can do.
-    async fn check_late(&self, context: PodContext<'_>, member: &Member<'_>) -> Result<()> {
+    /// Checks what admission did not: ephemeral containers, which are added later, the fields of an
+    /// adopted pod, and the runtime's features.
+    async fn check_late(
+        &self,
+        context: PodContext<'_>,
+        container: &PodContainer<'_>,
+    ) -> Result<()> {
         let spec = context.pod.spec();
         let ephemeral = list(&spec.ephemeral_containers);
-        let index = ephemeral.iter().position(|other| other.name == member.name());
+        let index = ephemeral.iter().position(|other| other.name == container.name());
         let own = index.map(|index| format!("spec.ephemeralContainers[{index}]"));
         let problems = self.support.problems(context.pod);
-        let counts = |it: &&Problem| {
+        let counts = |it: &&FieldError| {
             !it.is_ephemeral() || own.as_ref().is_some_and(|own| it.field.starts_with(own))
         };
         if let Some(problem) = problems.iter().find(counts) {
             bail!("{problem}");
         }
         let policy =
-            spec.security_context.as_ref().and_then(|it| given(&it.supplemental_groups_policy));
+            spec.security_context.as_ref().and_then(|it| non_empty(&it.supplemental_groups_policy));
         if policy == Some("Strict") {
             let supported = self.client.status().await?.features.supplemental_groups_policy;
             ensure!(supported, "supplementalGroupsPolicy: the runtime does not support Strict");

@@ -23,9 +23,10 @@ use crate::observe::Inspector;
 use crate::probes::Target;
 use crate::reason::Reason;
 use crate::record::Record;
-use crate::spec::{Member, Role};
+use crate::spec::{PodContainer, Role};
 
-/// What a container gets between the stop signal and SIGKILL, however little grace is left.
+/// The kubelet's `minimumGracePeriodInSeconds`: the time between the stop signal and SIGKILL,
+/// however little of the grace period is left.
 const MIN_STOP: Duration = Duration::from_secs(2);
 
 pub(crate) struct Stopper<'a> {
@@ -43,8 +44,9 @@ impl Stopper<'_> {
         let spec = self.record.map(|record| record.desired().pod);
         let place = |container: &Container| {
             // A kubelet's containers lack the annotation.
-            let is_it = |it: &Member<'_>| it.role == Role::Sidecar && it.name() == container.name();
-            let by_spec = || spec.as_ref()?.members().iter().position(is_it);
+            let is_it =
+                |it: &PodContainer<'_>| it.role == Role::Sidecar && it.name() == container.name();
+            let by_spec = || spec.as_ref()?.containers().iter().position(is_it);
             annotation::<usize>(container, SIDECAR_ANNOTATION).or_else(by_spec)
         };
         let live = self.pod.containers.iter().filter(|container| {
@@ -66,14 +68,15 @@ impl Stopper<'_> {
             .boxed();
         }
         chain.await?;
-        // Those that are not ready too: they may still hold an address.
+        // Sandboxes that are not ready are stopped too, because they may still hold an IP address.
         for sandbox in &self.pod.sandboxes {
             ignore_missing(self.client.stop_sandbox(&sandbox.id).await)?;
         }
         Ok(())
     }
 
-    /// Runs the preStop hook, waits for `turn`, and stops the container, all within the grace.
+    /// Runs the preStop hook, waits for `turn`, and stops the container, all within the grace
+    /// period: the kubelet's `killContainer`.
     pub(crate) async fn container(
         &self,
         container: &Container,
@@ -87,7 +90,8 @@ impl Stopper<'_> {
             () = self.pre_stop(container).then(|()| turn) => {}
         }
         loop {
-            let (shrunk, left) = (self.grace.shrunk(), self.grace.remaining().max(MIN_STOP));
+            let shrunk = self.grace.shrunk();
+            let left = self.grace.remaining().max(MIN_STOP);
             tokio::select! {
                 stopped = self.client.stop_container(&container.id, left) => {
                     return ignore_missing(stopped);
@@ -116,7 +120,8 @@ impl Stopper<'_> {
         match self.record {
             Some(record) => record.event(event.with_container(container.name())),
             None => {
-                let (pod, container) = (&self.pod.pod.name, container.name());
+                let pod = &self.pod.pod.name;
+                let container = container.name();
                 tracing::info!(pod, container, "no longer wanted: {}", event.message);
             }
         }
@@ -146,7 +151,8 @@ pub(crate) async fn remove_from_runtime(
         ignore_missing(client.remove_sandbox(&sandbox.id).await)?;
     }
     if !pod.is_absent() {
-        // Let the cache see the removals first, or it would remember them for a pod that returns.
+        // Refresh the cache before the pod is forgotten. Otherwise it would see the removals later,
+        // and keep them for a pod that returns with the same UID.
         inspector.fresh(uid).await?;
     }
     inspector.pleg().cache().forget(uid);

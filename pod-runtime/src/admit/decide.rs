@@ -37,7 +37,7 @@ pub(super) fn decide(
     let why = match verdict(&all) {
         Verdict::Admit => return Decision::Admit,
         Verdict::Wait(why) => return Decision::Wait(why),
-        Verdict::Insufficient(why) | Verdict::Refuse(why) => why,
+        Verdict::Insufficient(why) | Verdict::Reject(why) => why,
     };
     let staying: Vec<_> = holders.iter().filter(|it| !it.is_leaving).map(|it| it.pod).collect();
     let fits = |others: &[&ParsedPod]| verdict(others) == Verdict::Admit;

@@ -1,4 +1,4 @@
-//! The list of pods that hold room on the node, or wait for it.
+//! The pods that have been admitted, and those that wait for admission.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,7 +9,7 @@ use super::decide::{Decision, Holder, decide};
 use super::support::{Support, needs_isolation};
 use crate::desired::DesiredPod;
 use crate::manager::{Candidate, Verdict};
-use crate::pods::Signals;
+use crate::node_status::NodeStatusParts;
 use crate::reason::{Failure, Reason};
 use crate::spec::{ParsedPod, PodExt, is_uid};
 use crate::util::lock;
@@ -18,15 +18,15 @@ use crate::util::lock;
 const MAX_PROBLEMS: usize = 8;
 
 pub(crate) enum Admission {
-    /// The pod as it is to run, and why a resize of it is held back: `Deferred` or `Infeasible`.
-    Granted(Arc<ParsedPod>, Option<Failure>),
+    /// The pod as it is to run. If a resize is pending, also why: `Deferred` or `Infeasible`.
+    Admitted(Arc<ParsedPod>, Option<Failure>),
     Waiting(Failure),
     Rejected(Failure),
 }
 
 pub(crate) struct Ledger {
     pub support: Arc<Support>,
-    pub signals: Arc<Signals>,
+    pub node_status: NodeStatusParts,
     pub workers: Handle<PodUid, DesiredPod>,
     pub isolates: bool,
     /// Whether a pod that would have to wait for an unknown time is rejected.
@@ -44,32 +44,32 @@ pub(crate) struct Entry {
 #[derive(Clone, Copy, PartialEq)]
 enum Claim {
     Waiting,
-    /// Later pods must leave the room free that is being made for it.
+    /// Pods are being stopped to make room for it, which later pods must not take.
     Promised,
-    Granted,
-    /// Granted, and waiting for room to grow.
+    Admitted,
+    /// Admitted, with a resize that does not fit yet.
     Resizing,
 }
 
 impl Ledger {
-    /// Judges a pod, or looks up what it was granted. One that `has_run` under an earlier agent keeps
-    /// its room however full the node is.
+    /// Decides on a new or resized pod, or returns the earlier decision. A pod that `has_run` under
+    /// an earlier agent is admitted however full the node is.
     pub(crate) fn admit(&self, pod: &Arc<ParsedPod>, has_run: bool) -> Admission {
         let mut entries = lock(&self.entries);
         let place = entries.iter().position(|entry| entry.uid.as_str() == pod.uid());
         let held = place.map(|place| &entries[place]);
-        let granted = held.filter(|it| matches!(it.claim, Claim::Granted | Claim::Resizing));
-        let granted = granted.map(|entry| entry.pod.clone());
+        let allocated = held.filter(|it| matches!(it.claim, Claim::Admitted | Claim::Resizing));
+        let allocated = allocated.map(|entry| entry.pod.clone());
         let place = place.unwrap_or(entries.len());
 
-        let (claim, admission) = match granted {
-            Some(granted) if !pod.resizes(&granted) => {
-                (Claim::Granted, Admission::Granted(pod.clone(), None))
+        let (claim, admission) = match allocated {
+            Some(allocated) if !pod.resizes(&allocated) => {
+                (Claim::Admitted, Admission::Admitted(pod.clone(), None))
             }
-            Some(granted) => self.resize(pod, &granted, &entries, place),
+            Some(allocated) => self.resize(pod, &allocated, &entries, place),
             None => self.enter(pod, has_run, &entries, place),
         };
-        let held = if let Admission::Granted(granted, _) = &admission { granted } else { pod };
+        let held = if let Admission::Admitted(allocated, _) = &admission { allocated } else { pod };
         let entry = Entry { uid: pod.uid().into(), pod: held.clone(), claim };
         match entries.get_mut(place) {
             Some(old) => *old = entry,
@@ -78,11 +78,11 @@ impl Ledger {
         admission
     }
 
-    /// Frees the room of a pod that has stopped, and has those that wait judged again.
+    /// Frees the resources of a pod that has stopped, and triggers the pods that are waiting.
     pub(crate) fn leave(&self, uid: &PodUid) {
         let mut entries = lock(&self.entries);
         entries.retain(|entry| entry.uid != *uid);
-        for entry in entries.iter().filter(|entry| entry.claim != Claim::Granted) {
+        for entry in entries.iter().filter(|entry| entry.claim != Claim::Admitted) {
             self.workers.trigger(&entry.uid);
         }
     }
@@ -94,13 +94,14 @@ impl Ledger {
         entries: &[Entry],
         place: usize,
     ) -> (Claim, Admission) {
-        // A kubelet may run what this agent cannot. Such a pod keeps its containers, and gets no new ones.
+        // A kubelet may have started a pod with fields that this agent does not support. Such a pod
+        // keeps its running containers, but gets no new ones.
         let is_spared = |it: &Decision| has_run && self.isolates && matches!(it, Decision::Wait(_));
         let unsupported = self.unsupported(pod).filter(|decision| !is_spared(decision));
         let decision =
             unsupported.unwrap_or_else(|| self.judge(pod, None, has_run, entries, place));
         match decision {
-            Decision::Admit => (Claim::Granted, Admission::Granted(pod.clone(), None)),
+            Decision::Admit => (Claim::Admitted, Admission::Admitted(pod.clone(), None)),
             Decision::Promise(why, victims) => {
                 let message = format!("preempted to admit the critical pod {}", pod.full_name());
                 for victim in victims {
@@ -113,7 +114,8 @@ impl Ledger {
                 (Claim::Promised, Admission::Waiting(why))
             }
             Decision::Wait(why) if !self.fail_fast => (Claim::Waiting, Admission::Waiting(why)),
-            // Nothing would replace a static pod. Any other is better off on another node.
+            // No controller would replace a rejected static pod, so it waits. Any other pod is
+            // rejected, so that it can be placed on another node.
             Decision::Full(why) if pod.is_static() && !self.fail_fast => {
                 (Claim::Waiting, Admission::Waiting(why))
             }
@@ -126,29 +128,29 @@ impl Ledger {
     fn resize(
         &self,
         pod: &Arc<ParsedPod>,
-        granted: &ParsedPod,
+        allocated: &ParsedPod,
         entries: &[Entry],
         place: usize,
     ) -> (Claim, Admission) {
-        let (state, why) = match self.judge(pod, Some(granted), false, entries, place) {
-            Decision::Admit => return (Claim::Granted, Admission::Granted(pod.clone(), None)),
+        let (state, why) = match self.judge(pod, Some(allocated), false, entries, place) {
+            Decision::Admit => return (Claim::Admitted, Admission::Admitted(pod.clone(), None)),
             Decision::Never(why) => ("Infeasible", why),
             Decision::Promise(why, _) | Decision::Wait(why) | Decision::Full(why) => {
                 ("Deferred", why)
             }
         };
-        let unchanged = Arc::new(pod.with_resources_of(granted));
+        let unchanged = Arc::new(pod.with_resources_of(allocated));
         (
             Claim::Resizing,
-            Admission::Granted(unchanged, Some(Failure::new(state.into(), why.message))),
+            Admission::Admitted(unchanged, Some(Failure::new(state.into(), why.message))),
         )
     }
 
-    /// Asks the managers and, if the pod is admitted, has them reserve its room.
+    /// Asks the managers and, if the pod is admitted, has them reserve its resources.
     fn judge(
         &self,
         pod: &ParsedPod,
-        granted: Option<&ParsedPod>,
+        allocated: Option<&ParsedPod>,
         has_run: bool,
         entries: &[Entry],
         place: usize,
@@ -156,31 +158,33 @@ impl Ledger {
         let counts = |(index, entry): &(usize, &Entry)| match entry.claim {
             Claim::Waiting => false,
             Claim::Promised => *index < place,
-            Claim::Granted | Claim::Resizing => *index != place,
+            Claim::Admitted | Claim::Resizing => *index != place,
         };
         let holders = entries.iter().enumerate().filter(counts).map(|(_, entry)| Holder {
             pod: &entry.pod,
             is_leaving: self.workers.worker(&entry.uid).is_none_or(|it| it.cause().is_some()),
         });
         let holders: Vec<_> = holders.collect();
-        let allocatable = &self.signals.node_status().allocatable();
+        let allocatable = &self.node_status.sum().allocatable();
         let managers = &self.support.managers;
         let verdict = |others: &[&ParsedPod]| {
-            let candidate = Candidate { pod, others, allocatable, granted };
+            let candidate = Candidate { pod, others, allocatable, allocated };
             let mut verdicts = managers.iter().map(|manager| manager.admit(&candidate));
             verdicts.find(|verdict| *verdict != Verdict::Admit).unwrap_or(Verdict::Admit)
         };
         let decision = if has_run { Decision::Admit } else { decide(pod, &holders, verdict) };
         if decision == Decision::Admit {
             let others = &Vec::from_iter(holders.iter().map(|holder| holder.pod));
-            let candidate = Candidate { pod, others, allocatable, granted };
+            let candidate = Candidate { pod, others, allocatable, allocated };
             managers.iter().for_each(|manager| manager.reserve(&candidate));
         }
         decision
     }
 
-    /// A controller replaces a failed pod at once, and would do so without end. So its pod waits,
-    /// unless the kubelet rejects it too.
+    /// The decision on a pod with invalid or unsupported fields.
+    ///
+    /// If it were rejected, its controller would create another at once, without end. So it waits,
+    /// unless the kubelet would reject it too.
     fn unsupported(&self, pod: &ParsedPod) -> Option<Decision> {
         // A faulty ephemeral container fails alone, and must not take a running pod with it.
         let mut problems = self.support.problems(pod);

@@ -1,10 +1,10 @@
 //! Decides which pods may run on this node.
 
+mod allocated;
 mod decide;
-mod granted;
 mod ledger;
 mod support;
 
-pub(crate) use granted::last_granted;
+pub(crate) use allocated::last_allocated;
 pub(crate) use ledger::{Admission, Ledger};
 pub(crate) use support::Support;

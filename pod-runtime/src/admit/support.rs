@@ -5,7 +5,9 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Volume;
 
 use crate::manager::ResourceManager;
-use crate::spec::{self, ParsedPod, PodExt, Problem, Role, SysctlPattern, given, list, sysctl};
+use crate::spec::{
+    self, FieldError, ParsedPod, PodExt, Role, SysctlPattern, list, non_empty, sysctl,
+};
 use crate::volume::VolumePlugin;
 
 pub(crate) struct Support {
@@ -15,7 +17,7 @@ pub(crate) struct Support {
 }
 
 impl Support {
-    pub(crate) fn problems(&self, pod: &ParsedPod) -> Vec<Problem> {
+    pub(crate) fn problems(&self, pod: &ParsedPod) -> Vec<FieldError> {
         let mut problems = spec::validate(pod);
         problems.retain(|problem| {
             !problem.is_unsupported
@@ -25,7 +27,7 @@ impl Support {
             if !self.volumes.iter().any(|plugin| plugin.handles(volume)) {
                 let known: Vec<_> = self.volumes.iter().map(|plugin| plugin.name()).collect();
                 let cause = format!("is not supported; use {}", known.join(", "));
-                problems.push(Problem::unsupported(
+                problems.push(FieldError::unsupported(
                     format!("spec.volumes[{index}].{}", kind(volume)),
                     cause,
                 ));
@@ -36,7 +38,7 @@ impl Support {
             if !sysctl::is_allowed(&wanted.name, &self.unsafe_sysctls) {
                 let field = format!("spec.securityContext.sysctls[{index}].name");
                 let cause = format!("{:?} is neither safe nor allowed on this node", wanted.name);
-                problems.push(Problem::unsupported(field, cause));
+                problems.push(FieldError::unsupported(field, cause));
             }
         }
         problems
@@ -59,13 +61,13 @@ pub(super) fn needs_isolation(pod: &ParsedPod) -> Option<String> {
     let of_pod = first(&[
         ("securityContext", is_set(&spec.security_context)),
         ("hostUsers", spec.host_users == Some(false)),
-        ("hostname", given(&spec.hostname).is_some()),
+        ("hostname", non_empty(&spec.hostname).is_some()),
         ("hostAliases", is_set(&spec.host_aliases)),
         ("dnsConfig", is_set(&spec.dns_config)),
     ]);
     of_pod.map(|field| format!("spec.{field}")).or_else(|| {
-        pod.members().iter().filter(|member| member.role != Role::Ephemeral).find_map(|member| {
-            let container = &member.container;
+        pod.containers().iter().filter(|it| it.role != Role::Ephemeral).find_map(|it| {
+            let container = it.spec;
             let mut ports = list(&container.ports).iter();
             let field = first(&[
                 ("securityContext", is_set(&container.security_context)),

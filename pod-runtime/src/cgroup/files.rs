@@ -102,7 +102,8 @@ impl Files {
         };
         let top = |tree: PathBuf| tree.join(cgroup.trim_start_matches('/'));
         let mut dirs = Vec::from_iter(trees.into_iter().map(top));
-        // A list and not recursion, because a container can nest cgroups as deep as it likes.
+        // Iterates and does not recurse, because a container can nest cgroups deeply enough to
+        // overflow the stack.
         let mut next = 0;
         while let Some(dir) = dirs.get(next) {
             let below = subdirectories(dir);

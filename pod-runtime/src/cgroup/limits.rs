@@ -3,6 +3,15 @@
 /// Lifts a limit, here as in the CRI and in cgroup v1.
 pub(crate) const NO_LIMIT: i64 = -1;
 
+/// The kubelet's `MinShares` and `MaxShares`.
+const MIN_SHARES: i64 = 2;
+pub(crate) const MAX_SHARES: i64 = 262_144;
+
+/// The kubelet's `MilliCPUToShares`.
+pub(crate) fn shares(cpu_millis: i64) -> i64 {
+    (cpu_millis.saturating_mul(1024) / 1000).clamp(MIN_SHARES, MAX_SHARES)
+}
+
 /// Settings of one cgroup. What is absent is left as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Limits {
@@ -14,7 +23,7 @@ pub(crate) struct Limits {
     pub huge_pages: Vec<(String, u64)>,
 }
 
-/// So many microseconds of CPU time in each period.
+/// The CFS quota: microseconds of CPU time in each period.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Quota {
     pub micros: i64,

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, OnceLock};
 
 pub use cpu_set::{CpuSet, ParseCpuSetError};
-pub(crate) use limits::{Limits, NO_LIMIT, Quota};
+pub(crate) use limits::{Limits, MAX_SHARES, NO_LIMIT, Quota, shares};
 pub(crate) use tree::Tree;
 
 use crate::util::lock;
@@ -18,7 +18,7 @@ use crate::util::lock;
 /// The CPUs that containers have to themselves, by pod UID and container name.
 pub(crate) type Assignments = BTreeMap<String, BTreeMap<String, CpuSet>>;
 
-/// Where the managers have put the pods.
+/// The cgroups and CPUs that the managers have given to pods.
 #[derive(Default)]
 pub(crate) struct Placement {
     /// Empty if pods have no cgroups of their own.

@@ -1,4 +1,5 @@
-//! Tells systemd of a slice and its limits. It writes over what it was not told at each reload.
+//! Creates slices and sets their limits through systemd. Writing only the cgroup files is not
+//! enough, because systemd resets them at each reload.
 
 use anyhow::Result;
 

@@ -12,7 +12,7 @@ use crate::spec::QosClass;
 use crate::util::{fingerprint, unblock};
 
 const MOUNT: &str = "/sys/fs/cgroup";
-/// Leaves room for the rest of a name, which can have 255 bytes.
+/// The longest UID that is used as it is. A cgroup's whole name can have 255 bytes.
 const MAX_UID_BYTES: usize = 128;
 
 /// Cgroups are named by their path from the root of the hierarchy, which is what runtimes take.
@@ -47,7 +47,8 @@ impl Tree {
     }
 
     pub(crate) fn pod(&self, class: QosClass, uid: &str) -> String {
-        // A manifest can set its own UID, and runtimes take any name that ends in `.slice` for one.
+        // A manifest can set any UID. One with a dot is hashed, because runtimes treat a name that
+        // ends in `.slice` as a systemd slice.
         let is_plain = uid.len() <= MAX_UID_BYTES && !uid.contains('.');
         let uid = if is_plain { uid.into() } else { fingerprint(uid.as_bytes()) };
         self.path(class, Some(&format!("pod{uid}")))
@@ -68,8 +69,8 @@ impl Tree {
         (1..=parts.len()).map(|depth| format!("/{}.slice", parts[..depth].join("-"))).collect()
     }
 
-    /// The cgroup, to read figures from. This blocks.
-    pub(crate) fn figures(&self, cgroup: &str) -> Option<Cgroup> {
+    /// The cgroup, to read stats from. This blocks.
+    pub(crate) fn cgroup(&self, cgroup: &str) -> Option<Cgroup> {
         self.files.hierarchy().cgroup(cgroup).ok()
     }
 
@@ -106,7 +107,8 @@ impl Tree {
         self.on_files(cgroup, move |files, cgroup| files.set(cgroup, &limits)).await
     }
 
-    /// Fails while a process is in it, and kills none: it may be another agent's.
+    /// Fails while a process is in the cgroup. The process is not killed, because it may be another
+    /// agent's.
     pub(crate) async fn remove(&self, cgroup: &str) -> Result<()> {
         if let Some(slice) = self.unit(cgroup) {
             let tasks = |files: &Files, cgroup: &str| {

@@ -18,6 +18,7 @@ use serde_json::Value;
 use syncloop_core::Manager;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use weak_table::WeakValueHashMap;
 
 use super::ttl_cache::PodRefs;
 use crate::spec::{PodExt, list};
@@ -46,7 +47,7 @@ pub(super) struct Checkpoint {
     /// `None` if there is no tmpfs for it.
     memory: Option<PathBuf>,
     /// The files that some pod uses, each with the fingerprint of its contents.
-    held: Mutex<HashMap<PathBuf, Weak<Mutex<String>>>>,
+    held: Mutex<WeakValueHashMap<PathBuf, Weak<Mutex<String>>>>,
     unwritten: Mutex<HashMap<PathBuf, Value>>,
     changed: Arc<Notify>,
     first_list: OnceLock<Instant>,
@@ -154,8 +155,7 @@ impl Checkpoint {
     async fn flush(self: Arc<Self>) -> Result<()> {
         let may_sweep = self.first_list.get().is_some_and(|at| at.elapsed() >= SWEEP_PERIOD);
         unblock(move || {
-            let is_held =
-                |path: &Path| lock(&self.held).get(path).is_some_and(|it| it.strong_count() > 0);
+            let is_held = |path: &Path| lock(&self.held).contains_key(path);
             let mut outcome = Ok(());
             let batch = std::mem::take(&mut *lock(&self.unwritten));
             for (path, value) in batch.into_iter().filter(|(path, _)| is_held(path)) {

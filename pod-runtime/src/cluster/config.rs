@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Taint;
 
 use crate::manager::NodeAffinity;
-use crate::spec::is_domain;
+use crate::spec::is_dns_subdomain;
 
 /// The Kubernetes release whose kubelet this crate follows.
 const KUBERNETES_VERSION: &str = "v1.34.0";
@@ -97,7 +97,7 @@ impl ClusterConfig {
 
     pub(super) fn validate(&self) -> Result<()> {
         ensure!(
-            is_domain(&self.agent_name),
+            is_dns_subdomain(&self.agent_name),
             "agent_name: must be lower-case letters, digits, dashes and dots"
         );
         // A period of zero would have a task send requests with no pause.

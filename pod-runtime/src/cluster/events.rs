@@ -109,7 +109,7 @@ impl EventRecorder {
 
     fn first(&self, pod: &ParsedPod, event: &PodEvent) -> Event {
         let field_path = event.container.as_deref().map(|name| {
-            let role = pod.members().iter().find(|it| it.name() == name).map(|it| it.role);
+            let role = pod.containers().iter().find(|it| it.name() == name).map(|it| it.role);
             let list = match role {
                 Some(Role::Init | Role::Sidecar) => "initContainers",
                 Some(Role::Ephemeral) => "ephemeralContainers",

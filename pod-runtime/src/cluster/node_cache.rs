@@ -14,7 +14,7 @@ use super::api::{call, version};
 use super::config::ClusterConfig;
 use super::list_watch::{Change, ListWatch};
 use crate::manager::NodeAffinity;
-use crate::spec::is_domain;
+use crate::spec::is_dns_subdomain;
 use crate::util::{changes, until_stopped};
 
 /// cloud-provider's `TaintExternalCloudProvider`, which the cloud's controller removes.
@@ -82,7 +82,7 @@ impl NodeCache {
     /// may have placed the pod by a label that the watch has not delivered yet.
     pub async fn refresh_for(&self, new_pods: &[&Pod]) -> Result<()> {
         let is_known = self.seen.borrow().is_known;
-        if new_pods.iter().any(|pod| !is_known || self.affinity.objection(pod).is_some())
+        if new_pods.iter().any(|pod| !is_known || self.affinity.rejection(pod).is_some())
             && let Some(node) =
                 call("get the node", self.api.get_opt(&self.initial.name_any())).await?
         {
@@ -122,7 +122,7 @@ impl NodeCache {
 /// The Node to register: the kubelet's `initialNode`.
 pub(super) fn initial_node(name: &str, config: &ClusterConfig) -> Result<Node> {
     ensure!(
-        is_domain(name),
+        is_dns_subdomain(name),
         "{name:?} cannot name a node; use lower-case letters, digits, dashes and dots"
     );
     let hostname = name[..name.floor_char_boundary(63)].trim_end_matches(['.', '-']);

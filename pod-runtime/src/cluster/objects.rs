@@ -28,7 +28,7 @@ use super::ttl_cache::{PodRefs, TtlCache};
 use super::watch_cache::{Items, OnChange, WatchCache};
 use crate::error::BoxError;
 use crate::source::ObjectSource;
-use crate::spec::{self, PodExt, given, list};
+use crate::spec::{self, PodExt, list, non_empty};
 
 /// How long a RuntimeClass is used before it is fetched again.
 const TTL: Duration = Duration::from_secs(20);
@@ -120,7 +120,7 @@ impl PodObjects {
         for name in secrets {
             _ = self.secret(pod.namespace(), name).await;
         }
-        if let Some(class) = given(&spec.runtime_class_name) {
+        if let Some(class) = non_empty(&spec.runtime_class_name) {
             _ = self.runtime_handler(class).await;
         }
         _ = self.service_env(&pod).await;
@@ -224,7 +224,7 @@ impl ObjectSource for PodObjects {
         projection: &ServiceAccountTokenProjection,
     ) -> Result<TokenRequestStatus, BoxError> {
         let seconds = projection.expiration_seconds.unwrap_or(DEFAULT_TOKEN_SECONDS);
-        let audience = given(&projection.audience);
+        let audience = non_empty(&projection.audience);
         let fetch = async {
             let bound = BoundObjectReference {
                 api_version: Some("v1".into()),
@@ -240,7 +240,7 @@ impl ObjectSource for PodObjects {
                 ..Default::default()
             };
             let request = TokenRequest { spec: spec.into(), ..Default::default() };
-            let account = given(&pod.spec().service_account_name).unwrap_or("default");
+            let account = non_empty(&pod.spec().service_account_name).unwrap_or("default");
             let api =
                 Api::<ServiceAccount>::namespaced(self.shared.client.clone(), pod.namespace());
             let params = PostParams::default();

@@ -2,13 +2,15 @@
 
 use k8s_openapi::api::core::v1::Service;
 
-use crate::spec::{given, list};
+use crate::spec::{list, non_empty};
 
 /// The kubelet's `envvars.FromServices`: Kubernetes' own variables, then those in the style of
 /// Docker's links. A headless Service has none.
 pub(super) fn variables(name: &str, service: &Service) -> Vec<(String, String)> {
     let Some(spec) = &service.spec else { return Vec::new() };
-    let Some(ip) = given(&spec.cluster_ip).filter(|ip| *ip != "None") else { return Vec::new() };
+    let Some(ip) = non_empty(&spec.cluster_ip).filter(|ip| *ip != "None") else {
+        return Vec::new();
+    };
     let to_env_name = |name: &str| name.to_uppercase().replace('-', "_");
     let prefix = to_env_name(name);
     let mut variables = Vec::new();
@@ -17,14 +19,14 @@ pub(super) fn variables(name: &str, service: &Service) -> Vec<(String, String)> 
     set("SERVICE_HOST", ip);
     for (index, port) in list(&spec.ports).iter().enumerate() {
         let number = port.port.to_string();
-        let protocol = given(&port.protocol).unwrap_or("TCP");
+        let protocol = non_empty(&port.protocol).unwrap_or("TCP");
         let host = if ip.contains(':') { format!("[{ip}]") } else { ip.to_owned() };
         let url = format!("{}://{host}:{number}", protocol.to_lowercase());
         if index == 0 {
             set("SERVICE_PORT", &number);
             set("PORT", &url);
         }
-        if let Some(name) = given(&port.name) {
+        if let Some(name) = non_empty(&port.name) {
             set(&format!("SERVICE_PORT_{}", to_env_name(name)), &number);
         }
         let link = format!("PORT_{number}_{protocol}");

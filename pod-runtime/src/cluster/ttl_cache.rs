@@ -2,13 +2,13 @@
 //! used it.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, timeout};
+use weak_table::WeakValueHashMap;
 
 use crate::util::lock;
 
@@ -26,7 +26,7 @@ struct Cached<T> {
 /// Locked during a request, so that pods that ask together share it.
 type Entry<T> = tokio::sync::Mutex<Option<Cached<T>>>;
 
-pub(super) struct TtlCache<T>(Mutex<HashMap<String, Weak<Entry<T>>>>);
+pub(super) struct TtlCache<T>(Mutex<WeakValueHashMap<String, Weak<Entry<T>>>>);
 
 /// One pod's strong references to the cache entries that it has used. The caches keep only weak
 /// ones, so an entry is freed with its last pod.
@@ -43,17 +43,11 @@ impl PodRefs {
     /// Returns the entry under `key`, which is created if it is missing, and keeps it alive.
     pub fn hold<K: Eq + Hash, E: Send + Sync + 'static>(
         &self,
-        entries: &Mutex<HashMap<K, Weak<E>>>,
+        entries: &Mutex<WeakValueHashMap<K, Weak<E>>>,
         key: K,
         new: impl FnOnce() -> E,
     ) -> Arc<E> {
-        let mut entries = lock(entries);
-        let entry = entries.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            entries.retain(|_, entry| entry.strong_count() > 0);
-            let entry = Arc::new(new());
-            entries.insert(key, Arc::downgrade(&entry));
-            entry
-        });
+        let entry = lock(entries).entry(key).or_insert_with(|| Arc::new(new()));
         let mut held = lock(&self.entries);
         if !held.iter().any(|it| std::ptr::addr_eq(Arc::as_ptr(it), Arc::as_ptr(&entry))) {
             held.push(entry.clone());

@@ -1,7 +1,7 @@
 //! The ConfigMaps, Secrets and Services that pods refer to, each kept current by one watch for all
 //! the pods that use it. This is the kubelet's `objectCache`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -15,6 +15,7 @@ use syncloop_core::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use weak_table::WeakValueHashMap;
 
 use super::api::{TIMEOUT, path_segment};
 use super::list_watch::{Change, ListWatch};
@@ -40,7 +41,7 @@ pub(super) struct WatchCache<T> {
     is_immutable: fn(&T) -> bool,
     on_change: OnChange,
     /// Kept alive by the [`PodRefs`] of the pods that use them.
-    entries: Mutex<HashMap<Key, Weak<Entry<T>>>>,
+    entries: Mutex<WeakValueHashMap<Key, Weak<Entry<T>>>>,
 }
 
 struct Entry<T> {

@@ -5,7 +5,7 @@ use cri_api::v1::DnsConfig;
 use k8s_openapi::api::core::v1::Pod;
 
 use crate::host::Host;
-use crate::spec::{PodExt, given, list, text};
+use crate::spec::{PodExt, list, non_empty, text};
 
 /// Kubernetes' `MaxDNSNameservers`. The C library reads no more than this.
 const MAX_SERVERS: usize = 3;
@@ -20,12 +20,13 @@ fe00::2\tip6-allrouters
 
 /// Cut to the length of a DNS label, as in the kubelet's `truncatePodHostnameIfNeeded`.
 fn hostname(pod: &Pod) -> String {
-    let name: String = given(&pod.spec().hostname).unwrap_or(pod.name()).chars().take(63).collect();
+    let name: String =
+        non_empty(&pod.spec().hostname).unwrap_or(pod.name()).chars().take(63).collect();
     name.trim_end_matches(['-', '.']).into()
 }
 
 fn qualified_name(host: &Host, pod: &Pod) -> Option<String> {
-    let subdomain = given(&pod.spec().subdomain)?;
+    let subdomain = non_empty(&pod.spec().subdomain)?;
     Some(format!("{}.{subdomain}.{}.svc.{}", hostname(pod), pod.namespace(), host.cluster_domain))
 }
 
@@ -60,7 +61,8 @@ pub(crate) fn resolver(host: &Host, pod: &Pod, node_conf: &str) -> DnsConfig {
         for option in list(&extra.options) {
             let name = text(&option.name);
             dns.options.retain(|old| old.split(':').next() != Some(name));
-            dns.options.push(given(&option.value).map_or(name.into(), |v| format!("{name}:{v}")));
+            dns.options
+                .push(non_empty(&option.value).map_or(name.into(), |v| format!("{name}:{v}")));
         }
     }
     dns.servers.truncate(MAX_SERVERS);

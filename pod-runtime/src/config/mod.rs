@@ -21,11 +21,11 @@ use crate::host::{
     VOLUME_IMAGES_ANNOTATION,
 };
 use crate::kubelet;
-use crate::spec::{Member, ParsedPod, PodExt, Role, given, list, sysctl, text};
+use crate::spec::{ParsedPod, PodContainer, PodExt, Role, list, non_empty, sysctl, text};
 
 /// The inputs of one container's config.
 pub(crate) struct Run<'a> {
-    pub member: &'a Member<'a>,
+    pub container: &'a PodContainer<'a>,
     pub attempt: u32,
     pub crashes: u32,
     pub image: &'a Image,
@@ -69,13 +69,13 @@ pub(crate) fn sandbox(
 }
 
 pub(crate) fn container(host: &Host, pod: &ParsedPod, run: Run<'_>) -> Result<ContainerConfig> {
-    let container = run.member.container;
+    let container = run.container.spec;
     let budget = &mut Budget::new();
     let envs = run.env.iter().map(|(key, value)| KeyValue::new().with_key(key).with_value(value));
     let mut labels = identity(host, pod);
     labels.insert(labels::CONTAINER_NAME.into(), container.name.clone());
     let image =
-        ImageSpec::from(run.image.id.as_str()).with_user_specified_image(run.member.image());
+        ImageSpec::from(run.image.id.as_str()).with_user_specified_image(run.container.image());
     let mut config = ContainerConfig::new()
         .with_metadata(
             ContainerMetadata::new().with_name(&container.name).with_attempt(run.attempt),
@@ -91,12 +91,18 @@ pub(crate) fn container(host: &Host, pod: &ParsedPod, run: Run<'_>) -> Result<Co
         .with_stdin(container.stdin == Some(true))
         .with_stdin_once(container.stdin_once == Some(true))
         .with_tty(container.tty == Some(true));
-    if let Some(signal) = container.lifecycle.as_ref().and_then(|hooks| given(&hooks.stop_signal)) {
+    if let Some(signal) =
+        container.lifecycle.as_ref().and_then(|hooks| non_empty(&hooks.stop_signal))
+    {
         config.stop_signal = signal.parse()?;
     }
     if host.isolates {
         let linux = LinuxContainerConfig::new().with_security_context(security::container(
-            host, pod, run.member, run.image, run.target,
+            host,
+            pod,
+            run.container,
+            run.image,
+            run.target,
         )?);
         config = config.with_linux(linux);
     }
@@ -116,20 +122,27 @@ fn identity(host: &Host, pod: &ParsedPod) -> BTreeMap<String, String> {
 /// The annotations from which a later agent or a kubelet can adopt the container, or stop it
 /// gracefully when it has no spec.
 fn container_annotations(pod: &ParsedPod, run: &Run<'_>) -> Result<Vec<(&'static str, String)>> {
-    let container = &run.member.container;
-    let message_path = given(&container.termination_message_path).unwrap_or("/dev/termination-log");
-    let message_policy = given(&container.termination_message_policy).unwrap_or("File");
+    let container = &run.container.spec;
+    let message_path =
+        non_empty(&container.termination_message_path).unwrap_or("/dev/termination-log");
+    let message_policy = non_empty(&container.termination_message_policy).unwrap_or("File");
     let mut pairs = vec![
-        (IMAGE_ANNOTATION, run.member.image().to_owned()),
+        (IMAGE_ANNOTATION, run.container.image().to_owned()),
         (CRASHES_ANNOTATION, run.crashes.to_string()),
-        (annotations::CONTAINER_HASH, kubelet::container_hash(&container.name, run.member.image())),
+        (
+            annotations::CONTAINER_HASH,
+            kubelet::container_hash(&container.name, run.container.image()),
+        ),
         (annotations::TERMINATION_MESSAGE_PATH, message_path.into()),
         (annotations::TERMINATION_MESSAGE_POLICY, message_policy.into()),
         (annotations::RESTART_COUNT, run.attempt.to_string()),
-        (annotations::TERMINATION_GRACE_PERIOD, pod.grace().as_secs().to_string()),
+        (
+            annotations::TERMINATION_GRACE_PERIOD,
+            pod.termination_grace_period().as_secs().to_string(),
+        ),
     ];
-    if run.member.role == Role::Sidecar {
-        let place = pod.members().iter().position(|member| member.name() == container.name);
+    if run.container.role == Role::Sidecar {
+        let place = pod.containers().iter().position(|it| it.name() == container.name);
         pairs.push((SIDECAR_ANNOTATION, place.unwrap_or(0).to_string()));
     }
     let mounted = Vec::from_iter(run.mounts.iter().flat_map(|it| &it.image).map(|it| &*it.image));

@@ -9,7 +9,7 @@ use cri_client::Image;
 use k8s_openapi::api::core::v1::{PodSecurityContext, SELinuxOptions};
 
 use crate::host::Host;
-use crate::spec::{Member, ParsedPod, PodExt, list, text};
+use crate::spec::{ParsedPod, PodContainer, PodExt, list, text};
 
 /// Kubernetes' `defaultMaskedPaths`, for `procMount: Default`.
 const MASKED_PATHS: [&str; 12] = [
@@ -32,8 +32,8 @@ const READONLY_PATHS: [&str; 5] =
 
 pub(super) fn sandbox(pod: &ParsedPod) -> LinuxSandboxSecurityContext {
     let shared = pod.spec().security_context.clone().unwrap_or_default();
-    let privileged = pod.members().iter().any(|member| {
-        member.container.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))
+    let privileged = pod.containers().iter().any(|container| {
+        container.spec.security_context.as_ref().is_some_and(|own| own.privileged == Some(true))
     });
     let mut context = LinuxSandboxSecurityContext::new()
         .with_namespace_options(namespaces(pod))
@@ -52,12 +52,12 @@ pub(super) fn sandbox(pod: &ParsedPod) -> LinuxSandboxSecurityContext {
 pub(super) fn container(
     host: &Host,
     pod: &ParsedPod,
-    member: &Member<'_>,
+    container: &PodContainer<'_>,
     image: &Image,
     target: Option<&str>,
 ) -> Result<LinuxContainerSecurityContext> {
     let shared = pod.spec().security_context.clone().unwrap_or_default();
-    let own = member.container.security_context.clone().unwrap_or_default();
+    let own = container.spec.security_context.clone().unwrap_or_default();
     let mut namespaces = namespaces(pod);
     if let Some(target) = target {
         namespaces = namespaces.with_pid(NamespaceMode::Target).with_target_id(target);

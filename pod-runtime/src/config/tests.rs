@@ -26,11 +26,11 @@ async fn build(fields: &str, image: &Image) -> Result<ContainerConfig> {
     let host = Host::for_tests(Path::new("/state"));
     let context =
         PodContext { host: &host, pod: &pod, objects: &Objects, ips: &["10.0.0.7".into()] };
-    let member = &pod.members()[0];
-    let env = &Environment::of(context, member.container).await?;
+    let container = &pod.containers()[0];
+    let env = &Environment::of(context, container.spec).await?;
     let image = &image.clone().with_id("id").with_size(1).try_into()?;
-    let run = Run { member, attempt: 2, crashes: 1, image, env, mounts: vec![], target: None };
-    container(&host, &pod, run)
+    let run = Run { container, attempt: 2, crashes: 1, image, env, mounts: vec![], target: None };
+    super::container(&host, &pod, run)
 }
 
 #[tokio::test]

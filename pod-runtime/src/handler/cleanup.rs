@@ -16,7 +16,7 @@ use crate::desired::DesiredPod;
 use crate::host::Host;
 use crate::manager::ResourceManager;
 use crate::observe::Inspector;
-use crate::pods::Signals;
+use crate::pods::SharedState;
 use crate::record::Records;
 use crate::spec::{ParsedPod, PodExt, is_uid};
 use crate::start_journal::StartJournal;
@@ -35,13 +35,14 @@ pub(crate) struct Cleanup {
     pub files: Arc<StatusFiles>,
     pub volumes: Arc<Volumes>,
     pub managers: Vec<Arc<dyn ResourceManager>>,
-    pub signals: Arc<Signals>,
+    pub shared: Arc<SharedState>,
 }
 
 impl Cleanup {
     /// Frees a stopped pod's allocations and volumes. A failure of one does not hold up the others.
     pub(super) async fn release(&self, uid: &PodUid) -> Result<()> {
-        // A UID that admission refused as a file name has neither.
+        // An invalid UID was rejected at admission, so the pod has neither, and the UID is not safe
+        // in a path.
         if !is_uid(uid) {
             return Ok(());
         }
@@ -81,16 +82,18 @@ impl Cleanup {
         join_all(uids.iter().map(|uid| self.purge(uid))).await.into_iter().collect()
     }
 
-    /// Hands every known pod to the loop, which passes over those that have a worker.
+    /// Offers every known pod to the loop as an orphan. The loop ignores those that have a worker.
+    /// This is the kubelet's `HandlePodCleanups`.
     pub(super) async fn find_orphans(&self) -> Result<()> {
         for record in self.records.all() {
             self.workers.terminate_orphan(record.uid.clone(), Duration::ZERO);
         }
-        if self.signals.spare_orphans.load(Ordering::Relaxed) {
+        if self.shared.keep_orphans.load(Ordering::Relaxed) {
             return Ok(());
         }
         let unclaimed = self.files.unclaimed();
-        // Without a fresh look, a pod that is not yet in the cache would lose its grace period.
+        // Refresh the cache first. A running pod that is not in it yet would be stopped below with
+        // no grace period.
         if !unclaimed.is_empty() {
             self.inspector.pleg().cache().fresh_snapshot().await?;
         }
@@ -103,15 +106,18 @@ impl Cleanup {
         Ok(())
     }
 
-    /// This covers a manifest that was edited while no agent ran, whose old pod no source has listed.
+    /// Stops any other pod with this name, and waits for it. If a manifest was edited while no
+    /// agent ran, its old pod is still running and no source lists it.
     pub(super) async fn wait_for_old_pod_with_same_name(&self, pod: &ParsedPod) -> Result<()> {
         for old in self.inspector.cached() {
             let same_name = old.pod.name == pod.name() && old.pod.namespace == pod.namespace();
             if same_name && old.uid().as_str() != pod.uid() {
-                let (uid, grace) = (old.uid().clone(), recorded_grace(&old));
+                let uid = old.uid().clone();
+                let grace = recorded_grace(&old);
                 let sources =
                     old.sandboxes.iter().map(|it| it.status.annotations.get(SOURCE_ANNOTATION));
-                // The edit may be what mends the API server, so it cannot wait for that source.
+                // An orphan is stopped only once every source is ready. An old static pod cannot
+                // wait for that, because the edit may be what repairs the API server.
                 if pod.is_static() && sources.flatten().any(|source| source == "file") {
                     self.workers.terminate_superseded(uid, grace);
                 } else {

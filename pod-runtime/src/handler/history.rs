@@ -1,19 +1,19 @@
-//! What became of a pod before this agent met it.
+//! What is known of a pod from before this agent started.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::PodStatus;
 
-use crate::admit::last_granted;
+use crate::admit::last_allocated;
 use crate::desired::DesiredPod;
 use crate::host::Host;
 use crate::reason::Reason;
 use crate::record::{Record, Records};
 use crate::sink::StatusSink;
-use crate::spec::{ParsedPod, PodExt, container_statuses, given, is_uid};
+use crate::spec::{ParsedPod, PodExt, is_uid, non_empty};
 use crate::start_journal::StartJournal;
-use crate::status::is_terminal;
+use crate::status::{has_run, is_terminal};
 use crate::status_files::StatusFiles;
 
 pub(crate) struct History {
@@ -32,9 +32,10 @@ impl History {
         has_run(&self.last_status(desired))
     }
 
-    /// The pod as it is first entered in the ledger. Its first sync has any resize judged.
-    pub(super) fn as_last_granted(&self, desired: &DesiredPod) -> Arc<ParsedPod> {
-        let earlier = last_granted(&desired.pod, &self.last_status(desired));
+    /// The pod with the resources that it was last allocated. Any resize is then checked in its
+    /// first sync.
+    pub(super) fn as_last_allocated(&self, desired: &DesiredPod) -> Arc<ParsedPod> {
+        let earlier = last_allocated(&desired.pod, &self.last_status(desired));
         earlier.map_or_else(|| desired.pod.clone(), Arc::new)
     }
 
@@ -54,20 +55,17 @@ impl History {
     fn last_status(&self, desired: &DesiredPod) -> PodStatus {
         let listed = desired.pod.status.as_ref();
         let saved = self.files.inherited(desired.pod.uid());
-        // Nothing replaces a static pod, so an earlier agent's refusal of it is not kept.
-        let saved = saved.filter(|saved| !desired.pod.is_static() || !was_refused(saved));
+        // No controller replaces a static pod, so one that an earlier agent rejected gets another
+        // try.
+        let saved = saved.filter(|saved| !desired.pod.is_static() || !was_rejected(saved));
         let ended = listed.filter(|status| is_terminal(status));
         ended.cloned().or(saved).or_else(|| listed.cloned()).unwrap_or_default()
     }
 }
 
-fn has_run(status: &PodStatus) -> bool {
-    container_statuses(status).any(|container| container.container_id.is_some())
-}
-
-fn was_refused(status: &PodStatus) -> bool {
-    let reason = given(&status.reason).map(Reason::from);
-    // The node's shutdown ends with the next boot.
+fn was_rejected(status: &PodStatus) -> bool {
+    let reason = non_empty(&status.reason).map(Reason::from);
+    // `Terminated` comes from a node shutdown, which is over now that the node has booted.
     reason == Some(Reason::Terminated)
         || (!has_run(status) && reason.is_some_and(|reason| reason != Reason::DeadlineExceeded))
 }

@@ -1,4 +1,4 @@
-//! The pod worker: what `syncloop-core` calls for each pod. When it calls is the loop's business.
+//! The pod worker: the `Handler` that `syncloop-core` calls for each pod.
 
 mod cleanup;
 mod history;

@@ -1,4 +1,4 @@
-//! From how far a sync got to the pod's events, its notes, and the time of the next sync.
+//! Turns the result of a sync into events, status notes, and the time of the next sync.
 
 use std::time::Duration;
 
@@ -48,7 +48,8 @@ pub(super) fn fail(record: &Record, why: Failure) -> Next {
 /// Leaves the pod Pending, with the reason on each container, which is where kubectl shows it.
 pub(super) fn wait_for_admission(record: &Record, why: Failure) -> Next {
     let pod = record.desired().pod;
-    let waiting = pod.members().iter().map(|member| (member.name().into(), why.clone())).collect();
+    let waiting =
+        pod.containers().iter().map(|container| (container.name().into(), why.clone())).collect();
     if record.note(|notes| std::mem::replace(&mut notes.waiting, waiting) != notes.waiting) {
         record.event(PodEvent::from(&why));
     }
@@ -56,7 +57,8 @@ pub(super) fn wait_for_admission(record: &Record, why: Failure) -> Next {
     Next::Again(RECHECK)
 }
 
-/// Reports what did not work. An error leaves the timing to the loop's backoff.
+/// Records the sync's failures and raises their events. Returning an error leaves the time of the
+/// retry to the loop's backoff.
 pub(super) fn note(record: &Record, progress: &Progress, fail_fast: bool) -> Result<Next> {
     let known =
         record.note(|notes| std::mem::replace(&mut notes.waiting, progress.waiting.clone()));

@@ -16,7 +16,7 @@ use super::next::{self, Next};
 use crate::act::{Actor, Attempts, Starter, Stopper};
 use crate::admit::{Admission, Ledger};
 use crate::desired::DesiredPod;
-use crate::observer::{Observer, Watch};
+use crate::observer::{Observer, ObserverState};
 use crate::plan::{Plan, plan};
 use crate::reason::{Failure, Reason};
 use crate::record::Record;
@@ -40,7 +40,7 @@ pub struct PodHandler {
 #[derive(Default)]
 pub struct WorkerState {
     record: Option<Arc<Record>>,
-    watch: Watch,
+    watch: ObserverState,
     attempts: Attempts,
     /// The moment that `activeDeadlineSeconds` counts from.
     began: Option<Instant>,
@@ -57,9 +57,9 @@ impl PodHandler {
     ) -> Result<Next> {
         let desired = step.spec();
         let desired = match self.ledger.admit(&desired.pod, false) {
-            Admission::Granted(pod, held_resize) => {
+            Admission::Admitted(pod, held_resize) => {
                 record.note(|notes| {
-                    notes.granted = held_resize.is_some().then(|| pod.clone());
+                    notes.allocated = held_resize.is_some().then(|| pod.clone());
                     notes.hold_resize(held_resize);
                 });
                 DesiredPod { pod, ..desired.clone() }
@@ -69,7 +69,8 @@ impl PodHandler {
         };
         self.volumes.track(&record.uid);
 
-        let mut found = self.observe(record, &desired, step.is_resync(), &mut state.watch).await?;
+        let mut runtime_status =
+            self.observe(record, &desired, step.is_resync(), &mut state.watch).await?;
         loop {
             let observed = record.observed();
             let plan = plan(&desired.pod, &observed);
@@ -88,7 +89,7 @@ impl PodHandler {
                 record,
                 context: record.context(&desired, &observed.ips),
                 observed: &observed,
-                found: &found,
+                runtime_status: &runtime_status,
                 watch: &mut state.watch,
                 attempts: &mut state.attempts,
                 network_fault,
@@ -98,32 +99,34 @@ impl PodHandler {
             let next = next::note(record, &progress, self.fail_fast);
             if progress.acted {
                 // Whatever this finds changed comes back as an event, which triggers the next sync.
-                found = self.observer.observe(record, &mut state.watch).await?;
+                runtime_status = self.observer.observe(record, &mut state.watch).await?;
             }
             if !progress.plan_again {
                 record.publish();
-                // An adopted pod's objects may have changed, and so may a new pod's while it had no sandbox.
+                // Refresh the volumes once. The objects may have changed while no agent ran, or
+                // while the pod had no sandbox and the periodic refresh skipped it.
                 if observed.usable_sandbox().is_some()
                     && !mem::replace(&mut state.has_refreshed, true)
                 {
-                    self.cleanup.signals.refresh_volumes_of(&record.uid);
+                    self.cleanup.shared.refresh_volumes_of(&record.uid);
                 }
                 return next;
             }
         }
     }
 
-    /// A periodic resync nearly always finds nothing to do, which the PLEG's cache can tell with no
-    /// call to the runtime. Anything that is done rests on a fresh look.
+    /// A periodic resync nearly always finds nothing to do, and the PLEG's cache can show that with
+    /// no call to the runtime. If there is something to do, the pod is inspected again, so that no
+    /// action is based on stale data.
     async fn observe(
         &self,
         record: &Arc<Record>,
         desired: &DesiredPod,
         is_resync: bool,
-        watch: &mut Watch,
+        watch: &mut ObserverState,
     ) -> Result<pleg::PodStatus> {
         if is_resync && let Some(cached) = self.observer.inspector.last_seen(&record.uid) {
-            let cached = self.observer.take_in(cached, record, watch).await?;
+            let cached = self.observer.process(cached, record, watch).await?;
             if plan(&desired.pod, &record.observed()) == Plan::Containers(Vec::new()) {
                 return Ok(cached);
             }
@@ -135,11 +138,12 @@ impl PodHandler {
     async fn record(&self, desired: &DesiredPod, state: &mut WorkerState) -> Result<Arc<Record>> {
         if let Some(record) = &state.record {
             if record.set_desired(desired) {
-                self.cleanup.signals.refresh_volumes_of(&record.uid);
+                self.cleanup.shared.refresh_volumes_of(&record.uid);
             }
             return Ok(record.clone());
         }
-        // It finished, left its source and came back before housekeeping noticed.
+        // An old record exists if the pod finished, left its source and came back before
+        // housekeeping ran.
         if self.history.records.get(desired.pod.uid()).is_some() {
             self.cleanup.purge(&desired.uid()).await?;
         }
@@ -163,11 +167,11 @@ impl Handler for PodHandler {
     }
 
     fn grace_period(desired: &DesiredPod) -> Option<Duration> {
-        Some(desired.pod.grace())
+        Some(desired.pod.termination_grace_period())
     }
 
-    /// The loop calls this in order of arrival, which syncs do not keep. A pod that has to wait is
-    /// judged again by each sync.
+    /// Admission happens here because the loop calls this in order of arrival, while syncs run
+    /// concurrently. A pod that has to wait is checked again by each sync.
     fn admit(
         &self,
         candidate: &syncloop_core::Admission<'_, Self>,
@@ -176,7 +180,7 @@ impl Handler for PodHandler {
         if !self.history.is_over(desired)
             && let Admission::Rejected(why) = self
                 .ledger
-                .admit(&self.history.as_last_granted(desired), self.history.has_run(desired))
+                .admit(&self.history.as_last_allocated(desired), self.history.has_run(desired))
         {
             return Err(why.into());
         }
@@ -232,7 +236,8 @@ impl Handler for PodHandler {
             if let Some(run) = record.observed().instances.iter().find(|run| run.is_running()) {
                 bail!("container {} is still running", run.name);
             }
-            // First, because the scheduler gives the room away once it sees the last status.
+            // Free the resources before the final status is published. The scheduler may place
+            // another pod here as soon as it sees that status.
             self.ledger.leave(ending.key());
             record.note(|notes| notes.stopped = true);
             record.publish();

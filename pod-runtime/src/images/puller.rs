@@ -37,7 +37,7 @@ pub(crate) struct Images {
     turns: Mutex<WeakValueHashMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
-/// A container's need for an image: its own, or that of a volume.
+/// A request for a container's image, or for that of one of its volumes.
 #[derive(Clone, Copy)]
 pub(crate) struct Request<'a> {
     pub client: &'a Client,
@@ -47,7 +47,7 @@ pub(crate) struct Request<'a> {
     pub policy: Option<&'a str>,
     pub sandbox: &'a PodSandboxConfig,
     pub handler: &'a str,
-    /// False while an earlier failure is being waited out.
+    /// False while the pull is backing off.
     pub may_pull: bool,
     pub tell: &'a (dyn Fn(PodEvent) + Sync),
 }
@@ -65,7 +65,7 @@ impl Images {
         Ok(Self { file, providers, pulled, saving: Default::default(), turns: Mutex::default() })
     }
 
-    /// Finds or pulls the image, as its pull policy says.
+    /// Finds or pulls the image, as its pull policy says: the kubelet's `EnsureImageExists`.
     pub(crate) async fn ensure(&self, request: Request<'_>) -> Result<Image, Failure> {
         let name = request.image;
         let reference: ImageRef =

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 
 use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 
-use super::seam::{Candidate, ResourceManager, Verdict};
+use super::resource_manager::{Candidate, ResourceManager, Verdict};
 use crate::reason::{Failure, Reason};
-use crate::spec::{PodExt, given, list, node_selector, text};
+use crate::spec::{PodExt, list, node_selector, non_empty, text};
 use crate::static_pods::SOURCE_ANNOTATION;
 use crate::util::lock;
 
@@ -44,7 +44,7 @@ impl NodeAffinity {
 
     /// Why the pod would be rejected, if it would. A source can call this first, and fetch the Node
     /// again before it hands over such a pod.
-    pub fn objection(&self, pod: &Pod) -> Option<Failure> {
+    pub fn rejection(&self, pod: &Pod) -> Option<Failure> {
         let node = lock(&self.0);
         let spec = pod.spec();
         let mut selector = spec.node_selector.iter().flatten();
@@ -73,11 +73,11 @@ impl ResourceManager for NodeAffinity {
         "node-affinity"
     }
 
-    fn admit(&self, &Candidate { pod, granted, .. }: &Candidate<'_>) -> Verdict {
+    fn admit(&self, &Candidate { pod, allocated, .. }: &Candidate<'_>) -> Verdict {
         let has_source =
             pod.metadata.annotations.iter().any(|it| it.contains_key(SOURCE_ANNOTATION));
-        match self.objection(pod).filter(|_| granted.is_none()) {
-            Some(why) if !pod.is_static() => Verdict::Refuse(why),
+        match self.rejection(pod).filter(|_| allocated.is_none()) {
+            Some(why) if !pod.is_static() => Verdict::Reject(why),
             Some(why) if has_source => Verdict::Wait(why),
             _ => Verdict::Admit,
         }
@@ -86,8 +86,8 @@ impl ResourceManager for NodeAffinity {
 
 /// Kubernetes' `ToleratesTaint`.
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    given(&toleration.effect).is_none_or(|effect| effect == taint.effect)
-        && given(&toleration.key).is_none_or(|key| key == taint.key)
+    non_empty(&toleration.effect).is_none_or(|effect| effect == taint.effect)
+        && non_empty(&toleration.key).is_none_or(|key| key == taint.key)
         && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
 }
 
@@ -103,7 +103,7 @@ mod tests {
         affinity.set_node(&serde_saphyr::from_str(node).unwrap());
         let reason = |spec: &str| {
             let pod = serde_saphyr::from_str(&format!("spec: {{containers: [], {spec}}}")).unwrap();
-            affinity.objection(&pod).map(|why| why.reason.to_string()).unwrap_or_default()
+            affinity.rejection(&pod).map(|why| why.reason.to_string()).unwrap_or_default()
         };
         assert_eq!(reason("nodeSelector: {rack: r8}"), "NodeAffinity");
         assert_eq!(reason("nodeSelector: {rack: r7}"), "TaintToleration");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cri_api::async_trait;
 
-use super::seam::{Candidate, ResourceManager, Verdict};
+use super::resource_manager::{Candidate, ResourceManager, Verdict};
 use crate::error::BoxError;
 use crate::node_status::NodeStatus;
 use crate::pods::Startup;
@@ -32,13 +32,13 @@ impl ResourceManager for Fit {
         status.capacity.set("pods", Quantity::from_units(host.capacity.pods as u64));
         let storage = disk.f_blocks.saturating_mul(disk.f_frsize);
         status.capacity.set("ephemeral-storage", Quantity::from_units(storage));
-        startup.pods().report_node(self.name(), status);
+        startup.pods().report_node_status(self.name(), status);
         Ok(())
     }
 
     fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
         let shortage = || shortage(candidate).map(Verdict::Insufficient);
-        port_conflict(candidate).map(Verdict::Refuse).or_else(shortage).unwrap_or(Verdict::Admit)
+        port_conflict(candidate).map(Verdict::Reject).or_else(shortage).unwrap_or(Verdict::Admit)
     }
 }
 

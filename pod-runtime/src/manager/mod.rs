@@ -9,7 +9,7 @@ mod eviction;
 mod fit;
 mod pids;
 mod qos;
-mod seam;
+mod resource_manager;
 mod shutdown;
 mod user_namespaces;
 
@@ -17,11 +17,13 @@ pub use affinity::NodeAffinity;
 pub use cpu::{CpuManager, ReservedCpus};
 #[cfg(feature = "devices")]
 pub use devices::DeviceManager;
-pub use eviction::{Amount, Eviction, EvictionSettings, ParseThresholdError, Signal, Threshold};
+pub use eviction::{
+    EvictionManager, EvictionSettings, ParseThresholdError, Signal, Threshold, ThresholdValue,
+};
 pub(crate) use fit::Fit;
-pub use qos::Cgroups;
+pub use qos::CgroupSettings;
 pub(crate) use qos::Qos;
-pub use seam::{Candidate, ResourceManager, Running, Verdict};
+pub use resource_manager::{Candidate, ResourceManager, RunningPod, Verdict};
 pub use shutdown::NodeShutdown;
 pub(crate) use user_namespaces::UserNamespaces;
 

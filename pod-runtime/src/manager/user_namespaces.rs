@@ -11,11 +11,11 @@ use cri_api::v1::{ContainerConfig, IdMapping, NamespaceMode, PodSandboxConfig, U
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use super::seam::ResourceManager;
+use super::resource_manager::ResourceManager;
 use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::pods::{Pods, Startup};
-use crate::spec::{Member, PodExt};
+use crate::spec::{PodContainer, PodExt};
 use crate::stored::{self, VERSION};
 use crate::util::unblock;
 
@@ -44,7 +44,7 @@ impl ResourceManager for UserNamespaces {
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
         let file = file(self.pods.get_or_init(|| startup.pods().clone()));
         let saved: Saved = unblock(move || stored::read(&file, VERSION)).await?.unwrap_or_default();
-        saved.pods.keys().for_each(|uid| startup.recovered(uid.as_str().into()));
+        saved.pods.keys().for_each(|uid| startup.add_recovered_pod(uid.as_str().into()));
         *self.saved.lock().await = saved;
         Ok(())
     }
@@ -64,7 +64,7 @@ impl ResourceManager for UserNamespaces {
     async fn configure_container(
         &self,
         context: PodContext<'_>,
-        _: &Member<'_>,
+        _: &PodContainer<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
         let Some(namespace) = self.namespace(context).await? else { return Ok(()) };

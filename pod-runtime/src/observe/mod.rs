@@ -8,4 +8,4 @@ pub(crate) use inspector::Inspector;
 #[cfg(test)]
 pub(crate) use observed::{Enforced, scene};
 pub(crate) use observed::{Instance, Observed, Sandbox};
-pub(crate) use translate::{inherit_verdicts, remembered, translate, vanished};
+pub(crate) use translate::{inherit_probe_results, remembered, translate, vanished};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use cri_api::v1::{ContainerState, LinuxContainerUser};
 use cri_api::{ContainerId, SandboxId, reasons};
 
-use crate::spec::{Member, ProbeKind};
+use crate::spec::{PodContainer, ProbeKind};
 
 /// A pod's sandboxes and containers, dead ones included.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,7 +19,7 @@ pub struct Observed {
     pub ips: Vec<String>,
 }
 
-/// One attempt at giving the pod its namespaces.
+/// One of the pod's sandboxes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sandbox {
     /// The runtime's id.
@@ -68,16 +68,16 @@ pub struct Instance {
     /// Whether its postStart hook has yet to run to its end.
     pub post_start_pending: bool,
     /// The latest results of its probes.
-    pub verdicts: Verdicts,
+    pub probe_results: ProbeResults,
     /// Its cgroup's settings, if the runtime reports them.
     pub enforced: Option<Enforced>,
-    /// Whom its first process runs as, if the runtime reports that.
+    /// The user of its first process, if the runtime reports that.
     pub user: Option<LinuxContainerUser>,
     /// Whether the runtime made any of its mounts read-only with all that is below them.
     pub has_recursive_read_only: bool,
 }
 
-/// The cgroup settings that a status tells of. Zero means none.
+/// The cgroup settings that the runtime reports for a container. Zero means none.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Enforced {
     pub cpu_shares: i64,
@@ -88,9 +88,9 @@ pub struct Enforced {
 
 /// The result of each kind of probe, `None` until a threshold is reached.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdicts([Option<bool>; 3]);
+pub struct ProbeResults([Option<bool>; 3]);
 
-impl Verdicts {
+impl ProbeResults {
     /// Whether the probe passed.
     pub fn get(&self, kind: ProbeKind) -> Option<bool> {
         self.0[kind as usize]
@@ -153,7 +153,7 @@ impl Instance {
             message: String::new(),
             interrupted: false,
             post_start_pending: false,
-            verdicts: Verdicts::default(),
+            probe_results: ProbeResults::default(),
             enforced: None,
             user: None,
             has_recursive_read_only: false,
@@ -181,30 +181,31 @@ impl Instance {
     }
 
     /// Whether it runs and is past its startup probe.
-    pub fn has_started(&self, member: &Member<'_>) -> bool {
-        self.is_running() && !self.post_start_pending && self.passes(ProbeKind::Startup, member)
+    pub fn has_started(&self, container: &PodContainer<'_>) -> bool {
+        self.is_running() && !self.post_start_pending && self.passes(ProbeKind::Startup, container)
     }
 
     /// Whether it has started and passes its readiness probe.
-    pub fn is_ready(&self, member: &Member<'_>) -> bool {
-        self.has_started(member) && self.passes(ProbeKind::Readiness, member)
+    pub fn is_ready(&self, container: &PodContainer<'_>) -> bool {
+        self.has_started(container) && self.passes(ProbeKind::Readiness, container)
     }
 
-    fn passes(&self, kind: ProbeKind, member: &Member<'_>) -> bool {
-        kind.of(member.container).is_none() || self.verdicts.get(kind) == Some(true)
+    fn passes(&self, kind: ProbeKind, container: &PodContainer<'_>) -> bool {
+        kind.of(container.spec).is_none() || self.probe_results.get(kind) == Some(true)
     }
 }
 
 /// Builds an observation from a table row such as `"S0:dead init:exit0 S1 app#2:running"`.
 ///
-/// `S<attempt>` opens a sandbox. A container is `name[#attempt]:fact[,fact]...`.
+/// `S<attempt>` opens a sandbox. A container is `name[#attempt]:property[,property]...`.
 #[cfg(test)]
 pub(crate) fn scene(row: &str) -> Observed {
     let mut observed = Observed::default();
     for word in row.split_whitespace() {
-        let (subject, facts) = word.split_once(':').unwrap_or((word, ""));
+        let (subject, properties) = word.split_once(':').unwrap_or((word, ""));
         if let Some(attempt) = subject.strip_prefix('S') {
-            let (ready, lost_address) = (facts != "dead", facts == "noip");
+            let ready = properties != "dead";
+            let lost_address = properties == "noip";
             let attempt = attempt.parse().unwrap();
             observed.sandboxes.push(Sandbox { id: subject.into(), attempt, ready, lost_address });
             continue;
@@ -212,10 +213,11 @@ pub(crate) fn scene(row: &str) -> Observed {
         let (name, attempt) = subject.split_once('#').unwrap_or((subject, "0"));
         let sandbox = observed.sandboxes.last().unwrap().id.clone();
         let mut run = Instance::new(subject.into(), sandbox, name);
-        (run.attempt, run.image) = (attempt.parse().unwrap(), "i".into());
-        for fact in facts.split(',') {
-            let key = fact.trim_end_matches(char::is_numeric);
-            let number: u32 = fact[key.len()..].parse().unwrap_or(0);
+        run.attempt = attempt.parse().unwrap();
+        run.image = "i".into();
+        for property in properties.split(',') {
+            let key = property.trim_end_matches(char::is_numeric);
+            let number: u32 = property[key.len()..].parse().unwrap_or(0);
             match key {
                 "created" => {}
                 "running" => run.state = ContainerState::Running,
@@ -228,10 +230,12 @@ pub(crate) fn scene(row: &str) -> Observed {
                 "oldimage" => run.image = "old".into(),
                 "hook" => run.post_start_pending = true,
                 "interrupted" => run.interrupted = true,
-                "started" | "nostart" => run.verdicts.set(ProbeKind::Startup, key == "started"),
-                "dead" => run.verdicts.set(ProbeKind::Liveness, false),
-                "ready" => run.verdicts.set(ProbeKind::Readiness, true),
-                _ => panic!("unknown fact {fact}"),
+                "started" | "nostart" => {
+                    run.probe_results.set(ProbeKind::Startup, key == "started")
+                }
+                "dead" => run.probe_results.set(ProbeKind::Liveness, false),
+                "ready" => run.probe_results.set(ProbeKind::Readiness, true),
+                _ => panic!("unknown property {property}"),
             }
         }
         observed.instances.push(run);

@@ -25,7 +25,8 @@ pub(crate) fn translate(pod: &pleg::PodStatus, spec: &ParsedPod, host: &Host) ->
             lost_address: own_network && status.network.as_ref().is_some_and(|n| n.ip.is_empty()),
         }
     });
-    // Someone else removed the latest run. It still counts, or a run-once container would rerun.
+    // If someone else has removed a container's latest run, that run still counts. Otherwise a
+    // container that must run only once would be started again.
     let vanished = pod.removed.iter().filter(|gone| {
         pod.container(gone.name()).is_none_or(|there| there.attempt() < gone.attempt())
     });
@@ -44,8 +45,8 @@ fn instance(container: &pleg::Container, spec: &ParsedPod) -> Instance {
     let ended = time::from_nanos(status.finished_at).and_then(|time| time.elapsed().ok());
     let resources = status.resources.as_ref().and_then(|resources| resources.linux.as_ref());
     let kubelets_image = || {
-        let member = spec.member(container.name());
-        kubelet::image_of(status, member.as_ref().map_or("", |it| it.image()))
+        let wanted = spec.container(container.name());
+        kubelet::image_of(status, wanted.as_ref().map_or("", |it| it.image()))
     };
     Instance {
         attempt: container.attempt(),
@@ -73,20 +74,21 @@ fn instance(container: &pleg::Container, spec: &ParsedPod) -> Instance {
 
 /// An adopted container keeps the results that it had, so that it is neither taken out of service
 /// nor put through its startup probe again.
-pub(crate) fn inherit_verdicts(run: &mut Instance, previous: &PodStatus) {
+pub(crate) fn inherit_probe_results(run: &mut Instance, previous: &PodStatus) {
     let same = |id: &str| id.split_once("://").is_some_and(|(_, id)| id == run.id.as_str());
     let Some(old) = container_statuses(previous).find(|old| same(text(&old.container_id))) else {
         return;
     };
     if old.started == Some(true) {
-        run.verdicts.set(ProbeKind::Startup, true);
+        run.probe_results.set(ProbeKind::Startup, true);
     }
     if old.ready {
-        run.verdicts.set(ProbeKind::Readiness, true);
+        run.probe_results.set(ProbeKind::Readiness, true);
     }
 }
 
-/// A run that is gone, with the end that the kubelet reports when it did not see the real one.
+/// A run that the runtime no longer has. If its exit was never seen, it gets code 137 and
+/// `ContainerStatusUnknown`, as with the kubelet.
 pub(crate) fn vanished(run: Instance) -> Instance {
     if run.has_exited() {
         return run;
@@ -100,7 +102,7 @@ pub(crate) fn vanished(run: Instance) -> Instance {
     }
 }
 
-/// The latest run that a published status tells of, as it counts if the runtime has lost it.
+/// The latest run in a published status, for use if the runtime has lost that run.
 pub(crate) fn remembered(status: &ContainerStatus) -> Option<Instance> {
     let nanos = |time: &Option<Time>| time.as_ref().map_or(0, |it| time::to_nanos(it.0.into()));
     let (_, id) = text(&status.container_id).split_once("://")?;

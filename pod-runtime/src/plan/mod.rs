@@ -11,7 +11,7 @@ use cri_api::v1::ContainerState;
 use k8s_openapi::api::core::v1::Container;
 
 use crate::observe::{Instance, Observed};
-use crate::spec::{Member, ParsedPod, PodExt, ProbeKind, Role, given};
+use crate::spec::{ParsedPod, PodContainer, PodExt, ProbeKind, Role, non_empty};
 
 /// The kubelet's `containerBackOffPeriod` and `imageBackOffPeriod`.
 const FIRST_BACKOFF: Duration = Duration::from_secs(10);
@@ -97,30 +97,30 @@ pub enum StopCause {
 
 /// Decides how to bring a pod closer to its spec.
 pub fn plan(pod: &ParsedPod, observed: &Observed) -> Plan {
-    let members = pod.members();
-    if is_over(pod, &members, observed) {
+    let containers = pod.containers();
+    if is_over(pod, &containers, observed) {
         return Plan::Finish;
     }
     if observed.usable_sandbox().is_none() {
         let has_run = observed.instances.iter().any(|run| run.state != ContainerState::Created);
-        if has_run && given(&pod.spec().restart_policy) == Some("Never") {
+        if has_run && non_empty(&pod.spec().restart_policy) == Some("Never") {
             return Plan::Finish;
         }
         let attempt = observed.newest_sandbox().map_or(0, |last| last.attempt.saturating_add(1));
         return Plan::NewSandbox { attempt };
     }
 
-    let pending = pending_init(&members, observed);
+    let pending = pending_init(&containers, observed);
     let mut actions = Vec::new();
-    for (index, member) in members.iter().enumerate() {
-        let due = match member.role {
+    for (index, container) in containers.iter().enumerate() {
+        let due = match container.role {
             Role::Init => pending == Some(index),
             Role::Sidecar => pending.is_none_or(|pending| index <= pending),
             Role::Regular => pending.is_none(),
             Role::Ephemeral => true,
         };
         if due {
-            actions.extend(steps(pod, member, observed));
+            actions.extend(steps(pod, container, observed));
         }
     }
     Plan::Containers(actions)
@@ -129,27 +129,28 @@ pub fn plan(pod: &ParsedPod, observed: &Observed) -> Plan {
 /// The index of the init container that the pod waits for, or `None` once it is initialised.
 ///
 /// Only the latest sandbox counts, so that a new one goes through the whole order again.
-pub fn pending_init(members: &[Member<'_>], observed: &Observed) -> Option<usize> {
-    let reached = |member: &Member<'_>| {
-        member.role != Role::Ephemeral && observed.current(member.name()).is_some()
+pub fn pending_init(containers: &[PodContainer<'_>], observed: &Observed) -> Option<usize> {
+    let reached = |container: &PodContainer<'_>| {
+        container.role != Role::Ephemeral && observed.current(container.name()).is_some()
     };
-    let frontier = members.iter().rposition(reached).unwrap_or(0);
-    let passed = |member: &Member<'_>| {
-        observed.current(member.name()).is_some_and(|run| match member.role {
-            Role::Sidecar => run.has_started(member),
+    let frontier = containers.iter().rposition(reached).unwrap_or(0);
+    let passed = |container: &PodContainer<'_>| {
+        observed.current(container.name()).is_some_and(|run| match container.role {
+            Role::Sidecar => run.has_started(container),
             _ => run.succeeded(),
         })
     };
-    (frontier..members.len()).find(|&index| members[index].is_init() && !passed(&members[index]))
+    (frontier..containers.len())
+        .find(|&index| containers[index].is_init() && !passed(&containers[index]))
 }
 
 /// Whether the restart policy asks for another run after this one, which has ended: the kubelet's
 /// `ShouldContainerBeRestarted`.
-pub fn restarts(pod: &ParsedPod, member: &Member<'_>, run: &Instance) -> bool {
-    match (member.role, restart_policy(pod, member)) {
+pub fn restarts(pod: &ParsedPod, container: &PodContainer<'_>, run: &Instance) -> bool {
+    match (container.role, restart_policy(pod, container)) {
         (Role::Ephemeral, _) => false,
         (Role::Init, _) if run.succeeded() => false,
-        _ if a_rule_restarts(member.container, run.exit_code) => true,
+        _ if a_rule_restarts(container.spec, run.exit_code) => true,
         (_, Some("Never")) => false,
         (_, Some("OnFailure")) => !run.succeeded() || run.interrupted,
         _ => true,
@@ -158,13 +159,13 @@ pub fn restarts(pod: &ParsedPod, member: &Member<'_>, run: &Instance) -> bool {
 
 /// Whether the container's policy can forbid a restart, so that it must not be run twice by
 /// accident.
-pub fn may_run_once(pod: &ParsedPod, member: &Member<'_>) -> bool {
-    member.role == Role::Ephemeral
-        || matches!(restart_policy(pod, member), Some("Never" | "OnFailure"))
+pub fn may_run_once(pod: &ParsedPod, container: &PodContainer<'_>) -> bool {
+    container.role == Role::Ephemeral
+        || matches!(restart_policy(pod, container), Some("Never" | "OnFailure"))
 }
 
-fn restart_policy<'a>(pod: &'a ParsedPod, member: &Member<'a>) -> Option<&'a str> {
-    given(&member.container.restart_policy).or(given(&pod.spec().restart_policy))
+fn restart_policy<'a>(pod: &'a ParsedPod, container: &PodContainer<'a>) -> Option<&'a str> {
+    non_empty(&container.spec.restart_policy).or(non_empty(&pod.spec().restart_policy))
 }
 
 k8s_openapi::k8s_if_ge_1_34! {
@@ -182,17 +183,19 @@ k8s_openapi::k8s_if_le_1_33! {
     }
 }
 
-fn is_over(pod: &ParsedPod, members: &[Member<'_>], observed: &Observed) -> bool {
-    let last_run = |member: &Member<'_>| {
-        observed.newest(member.name()).filter(|run| run.has_exited() && !restarts(pod, member, run))
+fn is_over(pod: &ParsedPod, containers: &[PodContainer<'_>], observed: &Observed) -> bool {
+    let last_run = |container: &PodContainer<'_>| {
+        observed
+            .newest(container.name())
+            .filter(|run| run.has_exited() && !restarts(pod, container, run))
     };
-    let with_role = |role| members.iter().filter(move |member| member.role == role);
+    let with_role = |role| containers.iter().filter(move |container| container.role == role);
     with_role(Role::Init).filter_map(last_run).any(|run| !run.succeeded())
-        || with_role(Role::Regular).all(|member| last_run(member).is_some())
+        || with_role(Role::Regular).all(|container| last_run(container).is_some())
 }
 
-fn steps(pod: &ParsedPod, member: &Member<'_>, observed: &Observed) -> Vec<Action> {
-    let name = member.name().to_owned();
+fn steps(pod: &ParsedPod, container: &PodContainer<'_>, observed: &Observed) -> Vec<Action> {
+    let name = container.name().to_owned();
     let Some(run) = observed.newest(&name) else {
         return vec![Action::Run(NewRun { name, attempt: 0, crashes: 0 })];
     };
@@ -200,17 +203,17 @@ fn steps(pod: &ParsedPod, member: &Member<'_>, observed: &Observed) -> Vec<Actio
     let again = |crashes| Action::Run(NewRun { name: name.clone(), attempt, crashes });
     let stop = |cause| Action::Stop { id: run.id.clone(), cause };
     let current = observed.current(&name).is_some();
-    let same_image = run.image == member.image();
+    let same_image = run.image == container.image();
     let failed = [ProbeKind::Startup, ProbeKind::Liveness]
         .into_iter()
-        .find(|kind| run.verdicts.get(*kind) == Some(false));
+        .find(|kind| run.probe_results.get(*kind) == Some(false));
 
     match run.state {
         ContainerState::Created if current && same_image => {
             vec![Action::Start { id: run.id.clone(), attempt: run.attempt }]
         }
         ContainerState::Created => vec![again(run.crashes)],
-        ContainerState::Running if !same_image && member.role != Role::Init => {
+        ContainerState::Running if !same_image && container.role != Role::Init => {
             vec![stop(StopCause::ImageChanged), again(0)]
         }
         ContainerState::Running if run.post_start_pending && failed.is_none() => {
@@ -218,8 +221,8 @@ fn steps(pod: &ParsedPod, member: &Member<'_>, observed: &Observed) -> Vec<Actio
         }
         // The restart follows from the next plan, under the policy and the backoff.
         ContainerState::Running => failed.map(StopCause::Failed).map(stop).into_iter().collect(),
-        ContainerState::Exited if member.role == Role::Init && run.succeeded() => vec![again(0)],
-        ContainerState::Exited if !restarts(pod, member, run) => Vec::new(),
+        ContainerState::Exited if container.role == Role::Init && run.succeeded() => vec![again(0)],
+        ContainerState::Exited if !restarts(pod, container, run) => Vec::new(),
         ContainerState::Exited => {
             let stable =
                 run.started_at > 0 && run.finished_at.saturating_sub(run.started_at) >= STABLE_RUN;
@@ -232,7 +235,7 @@ fn steps(pod: &ParsedPod, member: &Member<'_>, observed: &Observed) -> Vec<Actio
         }
         // The state is unknown. The container may have completed, so one that must not run twice is
         // stopped and not replaced.
-        _ if !restarts(pod, member, run) => vec![stop(StopCause::UnknownState)],
+        _ if !restarts(pod, container, run) => vec![stop(StopCause::UnknownState)],
         _ => vec![stop(StopCause::UnknownState), again(run.crashes)],
     }
 }

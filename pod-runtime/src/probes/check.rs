@@ -14,7 +14,7 @@ use super::{connection, grpc};
 use crate::environment::{Budget, Environment};
 use crate::event::PodEvent;
 use crate::reason::Reason;
-use crate::spec::{given, list, seconds, text};
+use crate::spec::{list, non_empty, seconds, text};
 
 /// How much of a failed command's output is quoted.
 const MAX_QUOTED: usize = 1024;
@@ -88,7 +88,7 @@ impl Target<'_> {
                 Err(error) => Err(error),
             }
         } else if let Some(action) = &probe.tcp_socket {
-            let host = given(&action.host).unwrap_or(self.address);
+            let host = non_empty(&action.host).unwrap_or(self.address);
             let connect = timeout_at(deadline, connection::tcp(host, self.port(&action.port)?));
             connect.await.unwrap_or_else(|_| Err(timed_out())).map(drop)
         } else {

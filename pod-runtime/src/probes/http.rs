@@ -14,7 +14,7 @@ use tokio::io::{AsyncWriteExt, BufReader};
 use super::connection::{self, SchemeMismatch, Stream};
 use super::http1::{self, Framing};
 use super::url::Url;
-use crate::spec::{given, list};
+use crate::spec::{list, non_empty};
 
 /// Servers and service meshes tell probes from other requests by this.
 pub(super) const PROBE_AGENT: &str = "kube-probe/1.34";
@@ -56,9 +56,9 @@ enum Body {
 impl Request {
     /// The kubelet's `NewRequestForHTTPGetAction`.
     pub(super) fn new(purpose: Purpose, action: &HTTPGetAction, address: &str, port: u16) -> Self {
-        let scheme = given(&action.scheme).unwrap_or("http");
-        let host = given(&action.host).unwrap_or(address);
-        let url = Url::new(scheme, host, port, given(&action.path).unwrap_or("/"));
+        let scheme = non_empty(&action.scheme).unwrap_or("http");
+        let host = non_empty(&action.host).unwrap_or(address);
+        let url = Url::new(scheme, host, port, non_empty(&action.path).unwrap_or("/"));
         let headers = list(&action.http_headers).iter();
         let headers = headers.map(|it| (canonical(&it.name), it.value.trim_matches(' ').into()));
         let mut request = Self { purpose, url, host: None, headers: headers.collect() };

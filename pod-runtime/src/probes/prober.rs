@@ -99,17 +99,17 @@ impl Probes {
         let pod = record.desired().pod;
         let observed = record.observed();
         let mut wanted = HashSet::new();
-        for member in pod.members() {
-            let Some(run) = observed.newest(member.name()).filter(|run| run.is_running()) else {
+        for container in pod.containers() {
+            let Some(run) = observed.newest(container.name()).filter(|run| run.is_running()) else {
                 continue;
             };
             for kind in ProbeKind::ALL {
-                let Some(probe) = kind.of(member.container) else { continue };
-                let due = match (kind, run.verdicts.get(kind)) {
-                    (ProbeKind::Readiness, _) => run.has_started(&member),
+                let Some(probe) = kind.of(container.spec) else { continue };
+                let due = match (kind, run.probe_results.get(kind)) {
+                    (ProbeKind::Readiness, _) => run.has_started(&container),
                     _ if ending => false,
                     (ProbeKind::Startup, verdict) => verdict.is_none(),
-                    (_, verdict) => run.has_started(&member) && verdict != Some(false),
+                    (_, verdict) => run.has_started(&container) && verdict != Some(false),
                 };
                 let key = (run.id.clone(), kind);
                 if due && wanted.insert(key.clone()) && !active.contains(&key) {
@@ -155,7 +155,7 @@ impl Handler for Prober {
             return Ok(Outcome::after(schedule.first_after));
         }
         let pod = record.desired().pod;
-        let container = pod.member(name).map(|member| member.container);
+        let container = pod.container(name).map(|container| container.spec);
         let Some((container, probe)) = container.and_then(|c| Some((c, kind.of(c)?))) else {
             return Ok(Outcome::finished());
         };
@@ -195,7 +195,7 @@ impl Handler for Prober {
         if streak.length != u64::from(threshold.unsigned_abs()) {
             return Ok(next());
         }
-        record.mark(id, |run| run.verdicts.set(*kind, passed));
+        record.mark(id, |run| run.probe_results.set(*kind, passed));
         match (kind, passed) {
             // Published here and not by the pod's worker, which may be busy with a pull or a hook.
             (ProbeKind::Readiness, _) => record.publish(),

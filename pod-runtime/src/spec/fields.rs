@@ -9,7 +9,9 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodSpec, PodStatus};
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 
 /// Accessors that spare callers the `Option` around nearly every field of a Pod.
-pub trait PodExt {
+///
+/// It is implemented for [`Pod`] alone, so that methods can be added.
+pub trait PodExt: sealed::Sealed {
     /// The spec, or an empty one.
     fn spec(&self) -> &PodSpec;
     /// The name.
@@ -21,11 +23,18 @@ pub trait PodExt {
     /// `namespace/name`.
     fn full_name(&self) -> String;
     /// `terminationGracePeriodSeconds`, or its default of 30.
-    fn grace(&self) -> Duration;
+    fn termination_grace_period(&self) -> Duration;
     /// Whether the pod shares the node's network.
     fn host_network(&self) -> bool;
     /// The readiness gates whose condition is not yet true.
-    fn closed_gates(&self) -> impl Iterator<Item = &str>;
+    fn unmet_readiness_gates(&self) -> impl Iterator<Item = &str>;
+}
+
+mod sealed {
+    #[allow(unnameable_types)]
+    pub trait Sealed {}
+
+    impl Sealed for k8s_openapi::api::core::v1::Pod {}
 }
 
 impl PodExt for Pod {
@@ -39,7 +48,7 @@ impl PodExt for Pod {
     }
 
     fn namespace(&self) -> &str {
-        given(&self.metadata.namespace).unwrap_or("default")
+        non_empty(&self.metadata.namespace).unwrap_or("default")
     }
 
     fn uid(&self) -> &str {
@@ -50,7 +59,7 @@ impl PodExt for Pod {
         format!("{}/{}", self.namespace(), self.name())
     }
 
-    fn grace(&self) -> Duration {
+    fn termination_grace_period(&self) -> Duration {
         self.spec().termination_grace_period_seconds.map_or(DEFAULT_GRACE, seconds)
     }
 
@@ -58,7 +67,7 @@ impl PodExt for Pod {
         self.spec().host_network == Some(true)
     }
 
-    fn closed_gates(&self) -> impl Iterator<Item = &str> {
+    fn unmet_readiness_gates(&self) -> impl Iterator<Item = &str> {
         let conditions = self.status.as_ref().map_or(&[][..], |status| list(&status.conditions));
         list(&self.spec().readiness_gates)
             .iter()
@@ -68,22 +77,22 @@ impl PodExt for Pod {
 }
 
 /// An optional list as a slice.
-pub fn list<T>(field: &Option<Vec<T>>) -> &[T] {
+pub(crate) fn list<T>(field: &Option<Vec<T>>) -> &[T] {
     field.as_deref().unwrap_or_default()
 }
 
 /// An optional string, empty if absent.
-pub fn text(field: &Option<String>) -> &str {
+pub(crate) fn text(field: &Option<String>) -> &str {
     field.as_deref().unwrap_or_default()
 }
 
 /// An optional string, where empty means absent as it does in Go.
-pub fn given(field: &Option<String>) -> Option<&str> {
+pub(crate) fn non_empty(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|value| !value.is_empty())
 }
 
 /// A count of seconds from a spec, held to a range that is safe to add to an `Instant`.
-pub fn seconds(count: impl Into<i64>) -> Duration {
+pub(crate) fn seconds(count: impl Into<i64>) -> Duration {
     Duration::from_secs(count.into().clamp(0, i32::MAX.into()).unsigned_abs())
 }
 

@@ -1,7 +1,7 @@
 //! A Pod, checked and typed. Nothing here does I/O.
 
+mod container;
 mod fields;
-mod member;
 mod names;
 pub(crate) mod node_selector;
 mod parsed;
@@ -10,20 +10,24 @@ mod resources;
 mod rules;
 pub(crate) mod sysctl;
 mod totals;
+mod uid;
 mod validate;
 
-pub use fields::{PodExt, container_statuses, given, list, seconds, text};
-pub use member::{Member, ProbeKind, Role};
-pub use names::is_domain;
+pub(crate) use container::ProbeKind;
+pub use container::{PodContainer, Role};
+pub use fields::{PodExt, container_statuses};
+pub(crate) use fields::{list, non_empty, seconds, text};
+pub use names::is_dns_subdomain;
 #[cfg(any(feature = "csi", feature = "devices"))]
 pub(crate) use names::is_label_value;
-pub(crate) use names::{is_domain as is_uid, is_file, is_relative, subscript};
+pub(crate) use names::{is_dns_subdomain as is_uid, is_file, is_relative, subscript};
 pub(crate) use parsed::CRITICAL_PRIORITY;
 pub use parsed::ParsedPod;
 pub use quantity::{ParseQuantityError, Quantity};
 pub use resources::{QosClass, Requirements, Resources};
 pub use sysctl::{ParseSysctlPatternError, SysctlPattern};
-pub use validate::{Problem, validate};
+pub use uid::derive_uid;
+pub use validate::{FieldError, validate};
 
 /// A pod named `web` around a spec written in YAML.
 #[cfg(test)]

@@ -8,12 +8,12 @@ fn is_name(text: &str) -> bool {
 }
 
 /// Kubernetes' `IsDNS1123Label`.
-pub(crate) fn is_label(text: &str) -> bool {
+pub(crate) fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && is_name(text)
 }
 
 /// Kubernetes' `IsDNS1123Subdomain`, which the names of pods and nodes must pass.
-pub fn is_domain(text: &str) -> bool {
+pub fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_name)
 }
 

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use cri_api::v1::{PortMapping, Protocol};
 use k8s_openapi::api::core::v1::{Container, EphemeralContainer, Pod};
 
-use super::fields::{PodExt, given, list, text};
-use super::member::{Member, Role};
+use super::container::{PodContainer, Role};
+use super::fields::{PodExt, list, non_empty, text};
 use super::resources::{QosClass, Requirements, Resources};
 
 /// `scheduling.SystemCriticalPriority`, the priority of `system-cluster-critical`.
@@ -20,7 +20,7 @@ const NODE_CRITICAL_CLASS: &str = "system-node-critical";
 pub struct ParsedPod {
     pod: Arc<Pod>,
     ephemeral: Vec<Container>,
-    /// In the order of [`Self::members`].
+    /// In the order of [`Self::containers`].
     requirements: Vec<Requirements>,
     requests: Resources,
     qos_class: QosClass,
@@ -55,7 +55,7 @@ impl ParsedPod {
     }
 
     /// Init, regular and ephemeral containers, in that order.
-    pub fn members(&self) -> Vec<Member<'_>> {
+    pub fn containers(&self) -> Vec<PodContainer<'_>> {
         let spec = self.spec();
         let init = list(&spec.init_containers).iter().map(|container| {
             let is_sidecar = text(&container.restart_policy) == "Always";
@@ -64,12 +64,12 @@ impl ParsedPod {
         let regular = spec.containers.iter().map(|container| (Role::Regular, container, None));
         let ephemeral = self.ephemeral.iter().zip(list(&spec.ephemeral_containers));
         let ephemeral = ephemeral.map(|(container, original)| {
-            (Role::Ephemeral, container, given(&original.target_container_name))
+            (Role::Ephemeral, container, non_empty(&original.target_container_name))
         });
         let all = init.chain(regular).chain(ephemeral).zip(&self.requirements);
-        all.map(|((role, container, target), resources)| Member {
+        all.map(|((role, container, target), resources)| PodContainer {
             role,
-            container,
+            spec: container,
             target,
             resources,
         })
@@ -77,8 +77,8 @@ impl ParsedPod {
     }
 
     /// The container of this name.
-    pub fn member(&self, name: &str) -> Option<Member<'_>> {
-        self.members().into_iter().find(|member| member.name() == name)
+    pub fn container(&self, name: &str) -> Option<PodContainer<'_>> {
+        self.containers().into_iter().find(|container| container.name() == name)
     }
 
     /// The most that the pod requests at any stage of its life, with its overhead: Kubernetes'
@@ -119,8 +119,9 @@ impl ParsedPod {
 
     /// Every declared port. On the node's network, each is a host port.
     pub fn port_mappings(&self) -> Vec<PortMapping> {
-        let lasting = self.members().into_iter().filter(|member| member.role != Role::Init);
-        let mappings = lasting.flat_map(|member| list(&member.container.ports)).map(|port| {
+        let lasting =
+            self.containers().into_iter().filter(|container| container.role != Role::Init);
+        let mappings = lasting.flat_map(|container| list(&container.spec.ports)).map(|port| {
             let protocol = match text(&port.protocol) {
                 "UDP" => Protocol::Udp,
                 "SCTP" => Protocol::Sctp,
@@ -149,8 +150,8 @@ impl ParsedPod {
         let spec = pod.spec.get_or_insert_default();
         spec.resources.clone_from(&earlier.spec().resources);
         let containers = spec.init_containers.iter_mut().flatten().chain(&mut spec.containers);
-        for (container, old) in containers.zip(earlier.members()) {
-            container.resources.clone_from(&old.container.resources);
+        for (container, old) in containers.zip(earlier.containers()) {
+            container.resources.clone_from(&old.spec.resources);
         }
         Self::new(pod)
     }
@@ -158,11 +159,11 @@ impl ParsedPod {
     pub(crate) fn peak_requests(&self) -> Resources {
         let mut lasting = Resources::default();
         let mut peak = Resources::default();
-        for member in self.members() {
+        for container in self.containers() {
             let mut total = lasting.clone();
-            total.add(&member.resources.requests);
+            total.add(&container.resources.requests);
             peak.raise_to(&total);
-            if member.role != Role::Init {
+            if container.role != Role::Init {
                 lasting = total;
             }
         }

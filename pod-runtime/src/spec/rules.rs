@@ -4,7 +4,9 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::names::{is_domain, is_field, is_file, is_label, is_quantity, is_relative, is_resource};
+use super::names::{
+    is_dns_label, is_dns_subdomain, is_field, is_file, is_quantity, is_relative, is_resource,
+};
 use super::resources::MAX_RESOURCES;
 use super::sysctl;
 
@@ -23,8 +25,9 @@ pub(super) enum Rule {
 
 use Rule::{Choice, OneOf, Port, Range, Required, Resources, Text, Unsupported};
 
-const LABEL: Rule = Text(is_label, "at most 63 lower-case letters, digits and inner dashes");
-const DOMAIN: Rule = Text(is_domain, "at most 253 lower-case letters, digits, dashes and dots");
+const LABEL: Rule = Text(is_dns_label, "at most 63 lower-case letters, digits and inner dashes");
+const DOMAIN: Rule =
+    Text(is_dns_subdomain, "at most 253 lower-case letters, digits, dashes and dots");
 const RELATIVE: Rule = Text(is_relative, "a relative path without `..`");
 const FILE: Rule = Text(is_file, "a relative path that neither holds nor starts with `..`");
 const ADDRESS: Rule = Text(|text| text.parse::<IpAddr>().is_ok(), "an IP address");

@@ -1,7 +1,7 @@
 //! The limits of a pod as a whole.
 
+use super::container::Role;
 use super::fields::PodExt;
-use super::member::Role;
 use super::parsed::ParsedPod;
 use super::quantity::Quantity;
 use super::resources::{Requirements, Resources};
@@ -25,10 +25,10 @@ impl ParsedPod {
         }
         let mut lasting = Quantity::ZERO;
         let mut peak = Quantity::ZERO;
-        for member in self.members() {
-            let total = lasting.saturating_add(member.resources.limits.get(resource));
+        for container in self.containers() {
+            let total = lasting.saturating_add(container.resources.limits.get(resource));
             peak = peak.max(total);
-            if member.role != Role::Init {
+            if container.role != Role::Init {
                 lasting = total;
             }
         }
@@ -45,8 +45,8 @@ impl ParsedPod {
 
     /// Whether [`limit`](Self::limit) covers every container.
     pub(crate) fn is_limited(&self, resource: &str) -> bool {
-        let mut declared = self.members().into_iter().filter(|it| it.role != Role::Ephemeral);
+        let mut declared = self.containers().into_iter().filter(|it| it.role != Role::Ephemeral);
         self.pod_level().limits.get(resource) > Quantity::ZERO
-            || declared.all(|member| member.resources.limits.get(resource) > Quantity::ZERO)
+            || declared.all(|container| container.resources.limits.get(resource) > Quantity::ZERO)
     }
 }

@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde_json::Value;
 
-use super::member::Role;
+use super::container::Role;
 use super::parsed::ParsedPod;
 use super::quantity::Quantity;
 use super::rules::{CONTAINER, FILES, POD, Rule, SECURITY};
@@ -17,7 +17,7 @@ use super::sysctl;
 /// A field that is invalid or unsupported.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Problem {
+pub struct FieldError {
     /// Its path, such as `spec.volumes[0].nfs`.
     pub field: String,
     /// What is wrong with it.
@@ -26,7 +26,7 @@ pub struct Problem {
     pub is_unsupported: bool,
 }
 
-impl Problem {
+impl FieldError {
     pub(crate) fn invalid(field: impl Into<String>, cause: impl Into<String>) -> Self {
         Self { field: field.into(), cause: cause.into(), is_unsupported: false }
     }
@@ -41,7 +41,7 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.field, self.cause)
     }
@@ -58,7 +58,7 @@ const CONTAINERS: &str = "spec.initContainers|containers|ephemeralContainers";
 /// Lists every field of the pod that is invalid or that this crate cannot honour. Volume kinds and
 /// unsafe sysctls are left to [`PodRuntime::validator`](crate::PodRuntime::validator), which knows
 /// the node.
-pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
+pub fn validate(pod: &ParsedPod) -> Vec<FieldError> {
     let json = serde_json::to_value(&**pod).unwrap_or_default();
     let root = Field { path: String::new(), value: &json };
     if let Some(problem) = too_large(&root) {
@@ -69,7 +69,7 @@ pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
         for (pattern, rule) in rules {
             for field in scope.select(pattern) {
                 let is_unsupported = matches!(rule, Rule::Unsupported);
-                let problem = |cause| Problem { is_unsupported, ..field.problem(cause) };
+                let problem = |cause| FieldError { is_unsupported, ..field.problem(cause) };
                 problems.extend(rule.check(field.value).map(problem));
             }
         }
@@ -90,7 +90,7 @@ pub fn validate(pod: &ParsedPod) -> Vec<Problem> {
     problems
 }
 
-fn check_namespaces(root: &Field<'_>, problems: &mut Vec<Problem>) {
+fn check_namespaces(root: &Field<'_>, problems: &mut Vec<FieldError>) {
     let spec = &root.value["spec"];
     for name in root.present("spec.securityContext.sysctls.name") {
         let flag = sysctl::shared_by(&sysctl::dotted(name.text()));
@@ -110,10 +110,10 @@ fn check_namespaces(root: &Field<'_>, problems: &mut Vec<Problem>) {
     }
 }
 
-fn too_large(root: &Field<'_>) -> Option<Problem> {
+fn too_large(root: &Field<'_>) -> Option<FieldError> {
     let size = |field: &Field<'_>| field.value.to_string().len();
     if root.present("spec").any(|spec| size(&spec) > MAX_POD_BYTES) {
-        return Some(Problem::invalid("spec", "is larger than 3 MiB"));
+        return Some(FieldError::invalid("spec", "is larger than 3 MiB"));
     }
     let content = |map: &Field<'_>| -> usize {
         let entries = map.value.as_object().into_iter().flatten();
@@ -129,7 +129,7 @@ fn too_large(root: &Field<'_>) -> Option<Problem> {
     Some(extra.problem(format!("is beyond the limit of {MAX_ITEMS}")))
 }
 
-fn check_volumes(root: &Field<'_>, problems: &mut Vec<Problem>) {
+fn check_volumes(root: &Field<'_>, problems: &mut Vec<FieldError>) {
     let names = unique_names(root, "spec.volumes.name", problems);
     for volume in root.present("spec.volumes") {
         let keys = volume.value.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
@@ -139,11 +139,9 @@ fn check_volumes(root: &Field<'_>, problems: &mut Vec<Problem>) {
         }
         if volume.value["emptyDir"]["medium"] != "Memory" {
             let limits = volume.present("emptyDir.sizeLimit");
-            problems.extend(
-                limits.map(|f| {
-                    Problem::unsupported(f.path, "is supported only with `medium: Memory`")
-                }),
-            );
+            problems.extend(limits.map(|f| {
+                FieldError::unsupported(f.path, "is supported only with `medium: Memory`")
+            }));
         }
     }
     for mount in root.present(&format!("{CONTAINERS}.volumeMounts|volumeDevices.name")) {
@@ -153,16 +151,16 @@ fn check_volumes(root: &Field<'_>, problems: &mut Vec<Problem>) {
     }
 }
 
-fn check_containers(pod: &ParsedPod, root: &Field<'_>, problems: &mut Vec<Problem>) {
+fn check_containers(pod: &ParsedPod, root: &Field<'_>, problems: &mut Vec<FieldError>) {
     unique_names(root, &format!("{CONTAINERS}.name"), problems);
-    for (member, field) in pod.members().iter().zip(root.present(CONTAINERS)) {
-        if matches!(member.role, Role::Init | Role::Ephemeral) {
+    for (container, field) in pod.containers().iter().zip(root.present(CONTAINERS)) {
+        if matches!(container.role, Role::Init | Role::Ephemeral) {
             let misplaced = field.present("startupProbe|livenessProbe|readinessProbe|lifecycle");
             problems.extend(misplaced.map(|f| f.problem("needs a regular container or a sidecar")));
         }
         for resource in ["cpu", "memory"] {
-            let limit = member.resources.limits.get(resource);
-            if limit > Quantity::ZERO && member.resources.requests.get(resource) > limit {
+            let limit = container.resources.limits.get(resource);
+            if limit > Quantity::ZERO && container.resources.requests.get(resource) > limit {
                 let requests = field.present(&format!("resources.requests.{resource}"));
                 problems.extend(requests.map(|request| request.problem("is above the limit")));
             }
@@ -186,7 +184,11 @@ fn check_containers(pod: &ParsedPod, root: &Field<'_>, problems: &mut Vec<Proble
     }
 }
 
-fn unique_names<'a>(root: &Field<'a>, at: &str, problems: &mut Vec<Problem>) -> BTreeSet<&'a str> {
+fn unique_names<'a>(
+    root: &Field<'a>,
+    at: &str,
+    problems: &mut Vec<FieldError>,
+) -> BTreeSet<&'a str> {
     let mut names = BTreeSet::new();
     for name in root.present(at) {
         if !names.insert(name.text()) {
@@ -231,8 +233,8 @@ impl<'a> Field<'a> {
         self.value.as_str().unwrap_or_default()
     }
 
-    fn problem(&self, cause: impl Into<String>) -> Problem {
-        Problem::invalid(&self.path, cause)
+    fn problem(&self, cause: impl Into<String>) -> FieldError {
+        FieldError::invalid(&self.path, cause)
     }
 }
 

@@ -64,8 +64,8 @@ impl DirUsage {
             Some((VolumeStats { name: volume.name.clone(), fs, pvc_ref: None }, is_ephemeral))
         });
         let log_dir = host.log_dir(pod);
-        let logs = pod.members().into_iter().filter_map(|member| {
-            Some((member.name().to_owned(), tree(&log_dir.join(member.name()))?))
+        let logs = pod.containers().into_iter().filter_map(|container| {
+            Some((container.name().to_owned(), tree(&log_dir.join(container.name()))?))
         });
         Self { volumes: volumes.collect(), logs: logs.collect() }
     }

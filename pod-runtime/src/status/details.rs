@@ -5,17 +5,16 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity as Text;
 
+use crate::cgroup::{MAX_SHARES, shares};
 use crate::observe::Instance;
-use crate::spec::{Member, Quantity, list, text};
+use crate::spec::{PodContainer, Quantity, list, text};
 
 /// The kubelet's `MinMilliCPULimit`: the kernel enforces no smaller limit.
 const MIN_CPU_LIMIT_MILLIS: i64 = 10;
-/// The kubelet's `MinShares` and `MaxShares`.
-const SHARES: (i64, i64) = (2, 262_144);
 
 /// The container's allocated resources. A request that the spec leaves out equals its limit.
-pub(super) fn allocated(member: &Member<'_>) -> ResourceRequirements {
-    let mut resources = member.container.resources.clone().unwrap_or_default();
+pub(super) fn allocated(container: &PodContainer<'_>) -> ResourceRequirements {
+    let mut resources = container.spec.resources.clone().unwrap_or_default();
     for (name, limit) in resources.limits.iter().flatten() {
         resources.requests.get_or_insert_default().entry(name.clone()).or_insert(limit.clone());
     }
@@ -24,11 +23,11 @@ pub(super) fn allocated(member: &Member<'_>) -> ResourceRequirements {
 
 /// The allocated resources, except where the runtime reports that the container still runs with
 /// other values, as in the middle of a resize.
-pub(super) fn resources(member: &Member<'_>, run: &Instance) -> ResourceRequirements {
-    let mut resources = allocated(member);
+pub(super) fn resources(container: &PodContainer<'_>, run: &Instance) -> ResourceRequirements {
+    let mut resources = allocated(container);
     let Some(actual) = run.enforced.filter(|_| run.is_running()) else { return resources };
     let cpu = |millis: i64| Text(Quantity::from_millis(millis.unsigned_abs()).to_string());
-    let asked = member.resources;
+    let asked = container.resources;
 
     let cpu_limit =
         actual.cpu_quota.saturating_mul(1000).checked_div(actual.cpu_period).unwrap_or(0);
@@ -39,10 +38,9 @@ pub(super) fn resources(member: &Member<'_>, run: &Instance) -> ResourceRequirem
         let bytes = Text(Quantity::from_units(actual.memory_limit.unsigned_abs()).to_string());
         resources.limits.as_mut().map(|limits| limits.insert("memory".into(), bytes));
     }
-    let shares =
-        (asked.requests.cpu_millis().saturating_mul(1024) / 1000).clamp(SHARES.0, SHARES.1);
-    if actual.cpu_shares > 0 && actual.cpu_shares != shares {
-        let millis = (actual.cpu_shares.min(SHARES.1) * 1000 + 1023) / 1024;
+
+    if actual.cpu_shares > 0 && actual.cpu_shares != shares(asked.requests.cpu_millis()) {
+        let millis = (actual.cpu_shares.min(MAX_SHARES) * 1000 + 1023) / 1024;
         resources.requests.as_mut().map(|requests| requests.insert("cpu".into(), cpu(millis)));
     }
     resources
@@ -55,8 +53,11 @@ pub(super) fn user(run: &Instance) -> Option<ContainerUser> {
     Some(ContainerUser { linux: Some(linux) })
 }
 
-pub(super) fn volume_mounts(member: &Member<'_>, run: Option<&Instance>) -> Vec<VolumeMountStatus> {
-    let mounts = list(&member.container.volume_mounts).iter().map(|mount| {
+pub(super) fn volume_mounts(
+    container: &PodContainer<'_>,
+    run: Option<&Instance>,
+) -> Vec<VolumeMountStatus> {
+    let mounts = list(&container.spec.volume_mounts).iter().map(|mount| {
         let read_only = mount.read_only.filter(|read_only| *read_only);
         let is_recursive = match text(&mount.recursive_read_only) {
             "IfPossible" => run.is_some_and(|run| run.has_recursive_read_only),

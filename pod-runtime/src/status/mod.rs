@@ -19,7 +19,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::observe::{Instance, Observed};
 use crate::plan::{pending_init, restarts};
 use crate::reason::{Failure, Reason};
-use crate::spec::{Member, ParsedPod, PodExt, Role, list, text};
+use crate::spec::{ParsedPod, PodContainer, PodExt, Role, list, text};
 
 pub(crate) use self::condition::{disruption_target, now, true_condition};
 
@@ -38,7 +38,7 @@ pub(crate) struct Notes {
     /// Conditions beyond the five that every pod has.
     pub conditions: Vec<PodCondition>,
     /// While a resize is pending, the pod with the resources that it was last allocated.
-    pub granted: Option<Arc<ParsedPod>>,
+    pub allocated: Option<Arc<ParsedPod>>,
 }
 
 impl Notes {
@@ -63,7 +63,7 @@ impl Notes {
 
 /// The other inputs of [`compute`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Setting<'a> {
+pub(crate) struct StatusInputs<'a> {
     /// The runtime's name, which prefixes container ids.
     pub runtime: &'a str,
     /// The node's addresses.
@@ -80,7 +80,6 @@ pub fn is_terminal(status: &PodStatus) -> bool {
 }
 
 /// Whether any container has been created.
-#[cfg(feature = "cluster")]
 pub(crate) fn has_run(status: &PodStatus) -> bool {
     crate::spec::container_statuses(status).any(|container| container.container_id.is_some())
 }
@@ -90,17 +89,18 @@ pub(crate) fn compute(
     pod: &ParsedPod,
     observed: &Observed,
     notes: &Notes,
-    setting: Setting<'_>,
+    inputs: StatusInputs<'_>,
 ) -> PodStatus {
-    if is_terminal(setting.previous) {
-        return setting.previous.clone();
+    if is_terminal(inputs.previous) {
+        return inputs.previous.clone();
     }
-    let members = notes.granted.as_deref().unwrap_or(pod).members();
-    let pending = pending_init(&members, observed);
-    let view = View { pod, members: &members, observed, notes, setting, pending };
+    let containers = notes.allocated.as_deref().unwrap_or(pod).containers();
+    let pending = pending_init(&containers, observed);
+    let view = View { pod, containers: &containers, observed, notes, inputs, pending };
     let statuses = |wanted: &[Role]| {
-        let chosen = members.iter().enumerate().filter(|(_, m)| wanted.contains(&m.role));
-        let mut statuses: Vec<_> = chosen.map(|(i, member)| view.container(i, member)).collect();
+        let chosen = containers.iter().enumerate().filter(|(_, m)| wanted.contains(&m.role));
+        let mut statuses: Vec<_> =
+            chosen.map(|(i, container)| view.container(i, container)).collect();
         // Clients are used to the kubelet's order, which is by name except for init containers.
         if !wanted.contains(&Role::Init) {
             statuses.sort_by(|a, b| a.name.cmp(&b.name));
@@ -108,7 +108,7 @@ pub(crate) fn compute(
         non_empty(statuses)
     };
     let phase = view.phase();
-    let ips = if pod.host_network() { setting.host_ips } else { &observed.ips };
+    let ips = if pod.host_network() { inputs.host_ips } else { &observed.ips };
     let failure = notes.failure.as_ref().filter(|_| notes.stopped);
     PodStatus {
         phase: Some(phase.into()),
@@ -118,12 +118,12 @@ pub(crate) fn compute(
         init_container_statuses: statuses(&[Role::Init, Role::Sidecar]),
         container_statuses: statuses(&[Role::Regular]),
         ephemeral_container_statuses: statuses(&[Role::Ephemeral]),
-        host_ip: setting.host_ips.first().cloned(),
-        host_ips: non_empty(setting.host_ips.iter().map(|ip| HostIP { ip: ip.clone() }).collect()),
+        host_ip: inputs.host_ips.first().cloned(),
+        host_ips: non_empty(inputs.host_ips.iter().map(|ip| HostIP { ip: ip.clone() }).collect()),
         pod_ip: ips.first().cloned(),
         pod_ips: non_empty(ips.iter().map(|ip| PodIP { ip: ip.clone() }).collect()),
         qos_class: Some(pod.qos_class().to_string()),
-        start_time: setting.previous.start_time.clone().or_else(|| time(setting.now)),
+        start_time: inputs.previous.start_time.clone().or_else(|| time(inputs.now)),
         observed_generation: pod.metadata.generation,
         ..PodStatus::default()
     }
@@ -131,63 +131,70 @@ pub(crate) fn compute(
 
 struct View<'a> {
     pod: &'a ParsedPod,
-    members: &'a [Member<'a>],
+    containers: &'a [PodContainer<'a>],
     observed: &'a Observed,
     notes: &'a Notes,
-    setting: Setting<'a>,
+    inputs: StatusInputs<'a>,
     pending: Option<usize>,
 }
 
 impl View<'_> {
     /// The kubelet's `getPhase`.
     fn phase(&self) -> &'static str {
-        let mut regular = self.members.iter().filter(|member| member.role == Role::Regular);
+        let mut regular =
+            self.containers.iter().filter(|container| container.role == Role::Regular);
         if self.notes.stopped {
             let succeeded = |run: &Instance| run.has_exited() && run.exit_code == 0;
             let all = regular.all(|m| self.observed.newest(m.name()).is_some_and(succeeded));
             return if all && self.notes.failure.is_none() { "Succeeded" } else { "Failed" };
         }
-        let has_run = |member: &Member<'_>| {
-            self.observed.history(member.name()).iter().any(|run| run.state != RunState::Created)
+        let has_run = |container: &PodContainer<'_>| {
+            self.observed.history(container.name()).iter().any(|run| run.state != RunState::Created)
         };
         if self.pending.is_none() && regular.all(has_run) { "Running" } else { "Pending" }
     }
 
-    fn container(&self, index: usize, member: &Member<'_>) -> ContainerStatus {
-        let history = self.observed.history(member.name());
+    fn container(&self, index: usize, container: &PodContainer<'_>) -> ContainerStatus {
+        let history = self.observed.history(container.name());
         let newest = history.first().copied();
-        let state = self.state(index, member, newest);
+        let state = self.state(index, container, newest);
         // While it waits, the run that has just ended is the last state.
         let earlier = history.iter().skip(usize::from(state.waiting.is_none()));
         let last = earlier.copied().find(|run| run.has_exited());
         ContainerStatus {
-            name: member.name().into(),
-            image: newest.map_or(member.image(), |run| &run.image).into(),
+            name: container.name().into(),
+            image: newest.map_or(container.image(), |run| &run.image).into(),
             image_id: newest.map(|run| run.image_ref.clone()).unwrap_or_default(),
             container_id: newest.map(|run| self.id(run)),
             restart_count: newest.map_or(0, |run| run.attempt.try_into().unwrap_or(i32::MAX)),
-            ready: self.is_ready(member),
-            started: Some(newest.is_some_and(|run| run.has_started(member))),
+            ready: self.is_ready(container),
+            started: Some(newest.is_some_and(|run| run.has_started(container))),
             state: Some(state),
             last_state: Some(last.map(|run| self.terminated(run)).unwrap_or_default()),
-            allocated_resources: newest.and_then(|_| details::allocated(member).requests),
-            resources: newest.map(|run| details::resources(member, run)),
+            allocated_resources: newest.and_then(|_| details::allocated(container).requests),
+            resources: newest.map(|run| details::resources(container, run)),
             user: newest.and_then(details::user),
-            volume_mounts: non_empty(details::volume_mounts(member, newest)),
+            volume_mounts: non_empty(details::volume_mounts(container, newest)),
             ..ContainerStatus::default()
         }
     }
 
-    fn state(&self, index: usize, member: &Member<'_>, run: Option<&Instance>) -> ContainerState {
-        let failure = self.notes.waiting.get(member.name());
-        let held_back = member.role != Role::Ephemeral && self.pending.is_some_and(|p| index > p);
+    fn state(
+        &self,
+        index: usize,
+        container: &PodContainer<'_>,
+        run: Option<&Instance>,
+    ) -> ContainerState {
+        let failure = self.notes.waiting.get(container.name());
+        let held_back =
+            container.role != Role::Ephemeral && self.pending.is_some_and(|p| index > p);
         match run {
             Some(run) if run.is_running() => {
                 let running = ContainerStateRunning { started_at: time(run.started_at) };
                 return ContainerState { running: Some(running), ..ContainerState::default() };
             }
             Some(run) if run.has_exited() => {
-                let again = member.role == Role::Init || restarts(self.pod, member, run);
+                let again = container.role == Role::Init || restarts(self.pod, container, run);
                 if self.notes.stopped || !again || (failure.is_none() && !held_back) {
                     return self.terminated(run);
                 }
@@ -202,7 +209,7 @@ impl View<'_> {
             }
             _ => {}
         }
-        let has_init = self.members.first().is_some_and(Member::is_init);
+        let has_init = self.containers.first().is_some_and(PodContainer::is_init);
         let usual = if has_init { "PodInitializing" } else { "ContainerCreating" };
         let waiting = ContainerStateWaiting {
             reason: Some(failure.map_or(usual.into(), |failure| failure.reason.to_string())),
@@ -212,7 +219,7 @@ impl View<'_> {
     }
 
     fn terminated(&self, run: &Instance) -> ContainerState {
-        let share = MAX_MESSAGES_BYTES / self.members.len().max(1);
+        let share = MAX_MESSAGES_BYTES / self.containers.len().max(1);
         let message = &run.message[..run.message.floor_char_boundary(share)];
         terminated_state(ContainerStateTerminated {
             container_id: Some(self.id(run)),
@@ -226,13 +233,13 @@ impl View<'_> {
     }
 
     fn id(&self, run: &Instance) -> String {
-        format!("{}://{}", self.setting.runtime, run.id)
+        format!("{}://{}", self.inputs.runtime, run.id)
     }
 
-    fn is_ready(&self, member: &Member<'_>) -> bool {
-        self.observed.current(member.name()).is_some_and(|run| match member.role {
+    fn is_ready(&self, container: &PodContainer<'_>) -> bool {
+        self.observed.current(container.name()).is_some_and(|run| match container.role {
             Role::Init => run.succeeded(),
-            Role::Sidecar | Role::Regular => run.is_ready(member),
+            Role::Sidecar | Role::Regular => run.is_ready(container),
             Role::Ephemeral => false,
         })
     }
@@ -245,21 +252,24 @@ impl View<'_> {
         };
         let no_sandbox =
             self.observed.usable_sandbox().is_none().then(|| Failure::new("".into(), ""));
-        let incomplete = self.members.iter().skip(self.pending.unwrap_or(usize::MAX));
-        let incomplete = incomplete.filter(|member| member.is_init()).map(Member::name).collect();
+        let incomplete = self.containers.iter().skip(self.pending.unwrap_or(usize::MAX));
+        let incomplete =
+            incomplete.filter(|container| container.is_init()).map(PodContainer::name).collect();
         let uninitialised =
             because("ContainersNotInitialized", "containers with incomplete status", incomplete);
-        let serving = |member: &&Member<'_>| matches!(member.role, Role::Sidecar | Role::Regular);
-        let unready = self.members.iter().filter(serving).filter(|member| !self.is_ready(member));
+        let serving =
+            |container: &&PodContainer<'_>| matches!(container.role, Role::Sidecar | Role::Regular);
+        let unready =
+            self.containers.iter().filter(serving).filter(|container| !self.is_ready(container));
         let unready = match phase {
             "Succeeded" => Some(Failure::new("PodCompleted".into(), "")),
             "Failed" => Some(Failure::new("PodFailed".into(), "")),
             _ => {
-                let names = unready.map(Member::name).collect();
+                let names = unready.map(PodContainer::name).collect();
                 because("ContainersNotReady", "containers with unready status", names)
             }
         };
-        let gates = self.pod.closed_gates().collect();
+        let gates = self.pod.unmet_readiness_gates().collect();
         let gated = because("ReadinessGatesNotReady", "readiness gates that are not true", gates);
         let mut initialised = self.condition("Initialized", uninitialised);
         if phase == "Succeeded" {
@@ -276,7 +286,7 @@ impl View<'_> {
 
     fn condition(&self, kind: &str, against: Option<Failure>) -> PodCondition {
         let status = if against.is_none() { "True" } else { "False" };
-        let before = list(&self.setting.previous.conditions).iter();
+        let before = list(&self.inputs.previous.conditions).iter();
         let since = before.filter(|old| old.type_ == kind && old.status == status);
         let since = since.filter_map(|old| old.last_transition_time.clone()).next();
         let word = |text: &str| (!text.is_empty()).then(|| text.to_owned());
@@ -285,7 +295,7 @@ impl View<'_> {
             status: status.into(),
             reason: against.as_ref().and_then(|failure| word(&failure.reason.to_string())),
             message: against.as_ref().and_then(|failure| word(&failure.message)),
-            last_transition_time: since.or_else(|| time(self.setting.now)),
+            last_transition_time: since.or_else(|| time(self.inputs.now)),
             ..PodCondition::default()
         }
     }

@@ -9,8 +9,8 @@ const INIT: &str =
 
 fn status_at(second: i64, spec: &str, row: &str, notes: &Notes, previous: &PodStatus) -> PodStatus {
     let now = second * 1_000_000_000;
-    let setting = Setting { runtime: "fake", host_ips: &["192.0.2.1".into()], now, previous };
-    compute(&test_pod(spec), &scene(row), notes, setting)
+    let inputs = StatusInputs { runtime: "fake", host_ips: &["192.0.2.1".into()], now, previous };
+    compute(&test_pod(spec), &scene(row), notes, inputs)
 }
 
 /// The phase, `ready` if the pod is, and each container as `state<last state`.
@@ -108,9 +108,9 @@ fn containers_share_the_room_for_termination_messages() {
     let pod = test_pod(&format!("containers: [{}]", "{name: app},".repeat(4)));
     let mut observed = scene("S0 app:exit1");
     observed.instances[0].message = "x".repeat(4096);
-    let setting =
-        Setting { runtime: "fake", host_ips: &[], now: 1, previous: &PodStatus::default() };
-    let status = compute(&pod, &observed, &stopped(), setting);
+    let inputs =
+        StatusInputs { runtime: "fake", host_ips: &[], now: 1, previous: &PodStatus::default() };
+    let status = compute(&pod, &observed, &stopped(), inputs);
     let end = status.container_statuses.unwrap().remove(0).state.unwrap().terminated.unwrap();
     assert_eq!(text(&end.message).len(), 3072);
 }
@@ -122,9 +122,9 @@ fn resources_are_those_that_the_container_runs_with() {
         let mut observed = scene("S0 app:running");
         observed.instances[0].enforced =
             Some(Enforced { cpu_shares, cpu_quota, cpu_period: 100_000, memory_limit });
-        let setting =
-            Setting { runtime: "", host_ips: &[], now: 1, previous: &PodStatus::default() };
-        let status = compute(&pod, &observed, &Notes::default(), setting);
+        let inputs =
+            StatusInputs { runtime: "", host_ips: &[], now: 1, previous: &PodStatus::default() };
+        let status = compute(&pod, &observed, &Notes::default(), inputs);
         let container = status.container_statuses.unwrap().remove(0);
         assert_eq!(container.allocated_resources.unwrap()["cpu"].0, "100m");
         let resources = container.resources.unwrap();

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, PersistentVolumeSpec, Vo
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::context::PodContext;
-use crate::spec::{PodExt, given, is_domain, list, node_selector, text};
+use crate::spec::{PodExt, is_dns_subdomain, list, node_selector, non_empty, text};
 
 /// `PVCProtectionFinalizer`, which keeps a deleted claim for as long as a pod uses it.
 const PROTECTION_FINALIZER: &str = "kubernetes.io/pvc-protection";
@@ -56,9 +56,9 @@ impl Bound {
         ensure!(volume.ephemeral.is_none() || is_own, "it was not made for this pod");
 
         let is_bound = claim.status.as_ref().is_some_and(|status| text(&status.phase) == "Bound");
-        let name = claim.spec.as_ref().and_then(|spec| given(&spec.volume_name));
+        let name = claim.spec.as_ref().and_then(|spec| non_empty(&spec.volume_name));
         let name = name.filter(|_| is_bound).context("it is not bound yet")?.to_owned();
-        ensure!(is_domain(&name), "{name:?} is not the name of a PersistentVolume");
+        ensure!(is_dns_subdomain(&name), "{name:?} is not the name of a PersistentVolume");
         let found = context.objects.persistent_volume(&name).await.map_err(Error::from_boxed)?;
         let found = found.with_context(|| format!("its PersistentVolume {name} does not exist"))?;
         let spec = found.spec.unwrap_or_default();
@@ -85,8 +85,8 @@ impl Bound {
     }
 
     fn check_mode(&self, context: PodContext<'_>, volume: &Volume) -> Result<()> {
-        for member in context.pod.members() {
-            let container = member.container;
+        for container in context.pod.containers() {
+            let container = container.spec;
             if self.is_block() {
                 let mounts = list(&container.volume_mounts).iter().any(|it| it.name == volume.name);
                 ensure!(!mounts, "its volumeMode is Block, so it belongs in volumeDevices");

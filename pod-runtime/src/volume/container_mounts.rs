@@ -15,7 +15,7 @@ use super::set::Ready;
 use crate::config::dns;
 use crate::context::PodContext;
 use crate::environment::Environment;
-use crate::spec::{PodExt, given, is_relative, list, text};
+use crate::spec::{PodExt, is_relative, list, non_empty, text};
 use crate::util::unblock;
 
 const HOSTS: &str = "/etc/hosts";
@@ -68,7 +68,8 @@ pub(crate) async fn mounts(
         let readonly = security.is_some_and(|own| own.read_only_root_filesystem == Some(true));
         all.push(bind(&hosts, HOSTS).with_readonly(readonly));
     }
-    let message_path = given(&container.termination_message_path).unwrap_or("/dev/termination-log");
+    let message_path =
+        non_empty(&container.termination_message_path).unwrap_or("/dev/termination-log");
     all.push(bind(&message, message_path));
     let node_hosts = match context.pod.host_network() {
         true => tokio::fs::read_to_string(HOSTS).await.unwrap_or_default(),
@@ -98,7 +99,7 @@ async fn volume_mount(
     let volume = sources.volumes.get(&mount.name);
     let volume = volume.with_context(|| format!("there is no volume {:?}", mount.name))?;
     let mut source = volume.path.clone();
-    let expanded = given(&mount.sub_path_expr).map(|template| env.expand_sub_path(template));
+    let expanded = non_empty(&mount.sub_path_expr).map(|template| env.expand_sub_path(template));
     let expanded = expanded.transpose().context("subPathExpr")?;
     let sub_path = expanded.unwrap_or_else(|| text(&mount.sub_path).into());
     ensure!(is_relative(&sub_path), "subPathExpr gives an absolute path or one with `..`");

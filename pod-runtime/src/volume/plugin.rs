@@ -15,6 +15,40 @@ use crate::spec::PodExt;
 ///
 /// A call that waits or fails holds up its pod alone. It may be dropped at any await and made
 /// again, also by the next agent or after a reboot, so each works from what it finds on the node.
+///
+/// A Pod's spec has a fixed list of volume kinds, so a new kind takes a driver's name under `csi`:
+///
+/// ```
+/// use pod_runtime::k8s_openapi::api::core::v1::Volume;
+/// use pod_runtime::volume::{Mounted, SetUp, VolumePlugin};
+/// use pod_runtime::{BoxError, Builder, async_trait};
+///
+/// /// A directory with the node's name in the file `name`.
+/// struct NodeName;
+///
+/// #[async_trait]
+/// impl VolumePlugin for NodeName {
+///     fn name(&self) -> &str {
+///         "node-name.example.com"
+///     }
+///
+///     fn handles(&self, volume: &Volume) -> bool {
+///         volume.csi.as_ref().is_some_and(|csi| csi.driver == self.name())
+///     }
+///
+///     async fn set_up(&self, request: SetUp<'_>) -> Result<Mounted, BoxError> {
+///         tokio::fs::create_dir_all(request.dir).await?;
+///         tokio::fs::write(request.dir.join("name"), &request.context.host.name).await?;
+///         let mut mounted = Mounted::at(request.dir);
+///         mounted.read_only = true;
+///         Ok(mounted)
+///     }
+/// }
+///
+/// fn add(builder: Builder) -> Builder {
+///     builder.volume(NodeName)
+/// }
+/// ```
 #[async_trait]
 pub trait VolumePlugin: Send + Sync {
     /// The kind as a Pod's spec names it, such as `emptyDir`.
@@ -53,7 +87,12 @@ pub struct SetUp<'a> {
     pub dir: &'a Path,
 }
 
-impl SetUp<'_> {
+impl<'a> SetUp<'a> {
+    /// A request as the runtime makes it, for a plugin's own tests.
+    pub fn new(context: PodContext<'a>, volume: &'a Volume, dir: &'a Path) -> Self {
+        Self { context, volume, dir }
+    }
+
     /// The group that should own the volume's files.
     pub fn fs_group(&self) -> Option<u32> {
         self.context.pod.spec().security_context.as_ref()?.fs_group?.try_into().ok()
@@ -68,6 +107,13 @@ pub struct TearDown<'a> {
     pub uid: &'a str,
     /// The pod's directory, which may not exist.
     pub pod_dir: &'a Path,
+}
+
+impl<'a> TearDown<'a> {
+    /// A request as the runtime makes it, for a plugin's own tests.
+    pub fn new(uid: &'a str, pod_dir: &'a Path) -> Self {
+        Self { uid, pod_dir }
+    }
 }
 
 /// A volume that is ready for containers.

@@ -69,9 +69,9 @@ impl Volumes {
         refresh: bool,
     ) -> Result<()> {
         let mut used = BTreeSet::new();
-        for member in context.pod.members() {
-            used.extend(list(&member.container.volume_mounts).iter().map(|mount| &mount.name));
-            used.extend(list(&member.container.volume_devices).iter().map(|device| &device.name));
+        for container in context.pod.containers() {
+            used.extend(list(&container.spec.volume_mounts).iter().map(|mount| &mount.name));
+            used.extend(list(&container.spec.volume_devices).iter().map(|device| &device.name));
         }
         let mut outcome = Ok(());
         for volume in list(&context.pod.spec().volumes).iter().filter(|it| used.contains(&it.name))

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use cri_api::v1::CgroupDriver;
 use pod_runtime::Builder;
 use pod_runtime::manager::{
-    Amount, Cgroups, CpuManager, CpuSet, Eviction, EvictionSettings, NodeShutdown, ReservedCpus,
-    Signal, Threshold,
+    CgroupSettings, CpuManager, CpuSet, EvictionManager, EvictionSettings, NodeShutdown,
+    ReservedCpus, Signal, Threshold, ThresholdValue,
 };
 use pod_runtime::spec::{Quantity, Resources};
 use serde::Deserialize;
@@ -45,11 +45,11 @@ pub(crate) struct Settings {
     #[serde(rename = "reservedSystemCPUs")]
     reserved_system_cpus: Parsed<CpuSet>,
 
-    eviction_hard: Option<BTreeMap<String, Parsed<Amount>>>,
+    eviction_hard: Option<BTreeMap<String, Parsed<ThresholdValue>>>,
     merge_default_eviction_settings: bool,
-    eviction_soft: BTreeMap<String, Parsed<Amount>>,
+    eviction_soft: BTreeMap<String, Parsed<ThresholdValue>>,
     eviction_soft_grace_period: BTreeMap<String, Parsed<GoDuration>>,
-    eviction_minimum_reclaim: BTreeMap<String, Parsed<Amount>>,
+    eviction_minimum_reclaim: BTreeMap<String, Parsed<ThresholdValue>>,
     eviction_pressure_transition_period: Parsed<GoDuration>,
     eviction_max_pod_grace_period: i64,
     local_storage_capacity_isolation: Option<bool>,
@@ -93,7 +93,7 @@ impl Settings {
         }
         let mut eviction = self.eviction()?;
         eviction.image_minimum_gc_age = image_min_age;
-        let mut builder = builder.cgroups(self.cgroups()?).manager(Eviction::new(eviction));
+        let mut builder = builder.cgroups(self.cgroups()?).manager(EvictionManager::new(eviction));
         if let Some(cpus) = self.cpu_manager()? {
             builder = builder.manager(cpus);
         }
@@ -123,8 +123,8 @@ impl Settings {
         Ok([read("kubeReserved", &self.kube_reserved)?, system])
     }
 
-    fn cgroups(&self) -> Result<Cgroups> {
-        let mut cgroups = Cgroups::default();
+    fn cgroups(&self) -> Result<CgroupSettings> {
+        let mut cgroups = CgroupSettings::default();
         cgroups.cgroups_per_qos = self.cgroups_per_qos.unwrap_or(true);
         ensure!(!self.cgroup_root.contains(".."), "cgroupRoot: must not contain `..`");
         cgroups.cgroup_root.clone_from(&self.cgroup_root);
@@ -215,8 +215,9 @@ impl Settings {
             thresholds.push(Threshold::soft(signal, amount, period.0));
         }
         // To the kubelet, 0% and 100% both disable a threshold.
-        thresholds
-            .retain(|it| ![Amount::Percent(0.0), Amount::Percent(100.0)].contains(&it.amount));
+        thresholds.retain(|it| {
+            ![ThresholdValue::Percent(0.0), ThresholdValue::Percent(100.0)].contains(&it.amount)
+        });
         let reclaims = by_signal("evictionMinimumReclaim", &self.eviction_minimum_reclaim)?;
         for threshold in thresholds {
             threshold.minimum_reclaim = reclaims.get(&threshold.signal).copied();

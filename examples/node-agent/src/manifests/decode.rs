@@ -4,26 +4,26 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
+use examples_common::lock;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use pod_runtime::spec::{ParsedPod, Problem, given, text};
+use pod_runtime::Host;
+use pod_runtime::spec::{FieldError, ParsedPod, derive_uid};
 use pod_runtime::static_pods::StaticPods;
-use pod_runtime::{Host, fingerprint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::syntax::{self, Fault, join};
-use crate::util::lock;
+use super::syntax::{self, ManifestError, join};
 
 /// The API server adds a volume with this prefix to every pod. It means nothing without one.
 const API_ACCESS_VOLUME: &str = "kube-api-access-";
 /// This annotation repeats the whole manifest.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-type Validator = dyn Fn(&ParsedPod) -> Vec<Problem> + Send + Sync;
+type Validator = dyn Fn(&ParsedPod) -> Vec<FieldError> + Send + Sync;
 
 /// The node that manifests are read for.
 pub(crate) struct Rules {
@@ -65,13 +65,15 @@ impl Object {
             Self::Secret(secret) => ("Secret", &secret.metadata),
             Self::RuntimeClass(class) => ("RuntimeClass", &class.metadata),
         };
-        let namespace = given(&metadata.namespace).filter(|_| kind != "RuntimeClass");
-        (kind, namespace.unwrap_or("default").into(), text(&metadata.name).into())
+        let namespace =
+            metadata.namespace.clone().filter(|it| !it.is_empty() && kind != "RuntimeClass");
+        let name = metadata.name.clone().unwrap_or_default();
+        (kind, namespace.unwrap_or("default".into()), name)
     }
 }
 
 /// Reads every object of a file, or finds the first fault.
-pub(super) fn decode(bytes: &[u8], rules: &Rules) -> Result<BTreeMap<Key, Object>, Fault> {
+pub(super) fn decode(bytes: &[u8], rules: &Rules) -> Result<BTreeMap<Key, Object>, ManifestError> {
     let mut objects = BTreeMap::new();
     for document in syntax::parse(bytes)? {
         let place = Place { lines: &document.lines, path: String::new() };
@@ -87,14 +89,15 @@ pub(super) fn decode_static(
     modified: SystemTime,
     rules: &Rules,
     static_pods: &Mutex<StaticPods>,
-) -> Result<BTreeMap<Key, Object>, Fault> {
+) -> Result<BTreeMap<Key, Object>, ManifestError> {
     let first = syntax::parse(bytes)?.into_iter().find(|document| !document.value.is_null());
-    let mut document = first.ok_or(Fault { line: None, cause: "the file holds no Pod".into() })?;
+    let mut document =
+        first.ok_or(ManifestError { line: None, cause: "the file holds no Pod".into() })?;
     let place = Place { lines: &document.lines, path: String::new() };
     if document.value["kind"] != "Pod" {
         return Err(place.fault("kind", "must be Pod"));
     }
-    let refuse = |problem: &Problem| place.fault(&problem.field, &problem.cause);
+    let refuse = |problem: &FieldError| place.fault(&problem.field, &problem.cause);
     let pod = lenient(&mut document.value, &place)?;
     let pod = Arc::new(lock(static_pods).complete(pod, modified).map_err(|it| refuse(&it))?);
     if let Some(problem) = (rules.validate)(&ParsedPod::new(pod.clone())).first() {
@@ -112,12 +115,12 @@ struct Place<'a> {
 
 impl Place<'_> {
     /// An error at the field's line or, if the field is missing, at that of its nearest ancestor.
-    fn fault(&self, field: &str, cause: impl std::fmt::Display) -> Fault {
+    fn fault(&self, field: &str, cause: impl std::fmt::Display) -> ManifestError {
         let path = join(&self.path, field);
         let ends = path.rmatch_indices(['.', '[']).map(|(end, _)| end);
         let mut ancestors = std::iter::once(path.len()).chain(ends).chain([0]);
         let line = ancestors.find_map(|end| self.lines.get(&path[..end]).copied());
-        Fault { line, cause: format!("{field}: {cause}") }
+        ManifestError { line, cause: format!("{field}: {cause}") }
     }
 }
 
@@ -126,7 +129,7 @@ fn collect(
     place: &Place<'_>,
     rules: &Rules,
     objects: &mut BTreeMap<Key, Object>,
-) -> Result<(), Fault> {
+) -> Result<(), ManifestError> {
     let kind = value["kind"].as_str().unwrap_or_default().to_owned();
     let mut collect_items = |items: Value, path: String| {
         let items = if let Value::Array(items) = items { items } else { Vec::new() };
@@ -171,7 +174,10 @@ fn collect(
 }
 
 /// Deserializes strictly: a field that does not survive the round trip is unknown.
-fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -> Result<T, Fault> {
+fn typed<T: DeserializeOwned + Serialize>(
+    mut value: Value,
+    place: &Place<'_>,
+) -> Result<T, ManifestError> {
     let object: T = lenient(&mut value, place)?;
     let kept = serde_json::to_value(&object).unwrap_or_default();
     match lost_field(&value, &kept, "") {
@@ -182,7 +188,7 @@ fn typed<T: DeserializeOwned + Serialize>(mut value: Value, place: &Place<'_>) -
     }
 }
 
-fn lenient<T: DeserializeOwned>(value: &mut Value, place: &Place<'_>) -> Result<T, Fault> {
+fn lenient<T: DeserializeOwned>(value: &mut Value, place: &Place<'_>) -> Result<T, ManifestError> {
     value.as_object_mut().and_then(|object| object.remove("status"));
     empty_for_null(value);
     serde_path_to_error::deserialize(&*value).map_err(|error| {
@@ -247,12 +253,12 @@ fn lost_field(input: &Value, kept: &Value, path: &str) -> Option<String> {
 
 /// Validates a pod, drops what only a cluster gives meaning to, and derives its UID from the
 /// rest. So any edit makes a new pod, while moving or reformatting the file does not.
-fn pod(mut pod: Pod, place: &Place<'_>, rules: &Rules) -> Result<Pod, Fault> {
+fn pod(mut pod: Pod, place: &Place<'_>, rules: &Rules) -> Result<Pod, ManifestError> {
     let ObjectMeta { name, namespace, labels, mut annotations, .. } = pod.metadata;
     annotations.as_mut().and_then(|annotations| annotations.remove(LAST_APPLIED));
     pod.metadata = ObjectMeta {
         name,
-        namespace: Some(given(&namespace).unwrap_or("default").into()),
+        namespace: namespace.filter(|it| !it.is_empty()).or(Some("default".into())),
         labels: labels.filter(|labels| !labels.is_empty()),
         annotations: annotations.filter(|annotations| !annotations.is_empty()),
         uid: Some(rules.host.owner.clone()),
@@ -267,7 +273,7 @@ fn pod(mut pod: Pod, place: &Place<'_>, rules: &Rules) -> Result<Pod, Fault> {
     for container in spec.init_containers.iter_mut().flatten().chain(&mut spec.containers) {
         remove(&mut container.volume_mounts, |mount| mount.name.starts_with(API_ACCESS_VOLUME));
     }
-    pod.metadata.uid = Some(fingerprint(&serde_json::to_vec(&pod).unwrap_or_default()));
+    pod.metadata.uid = Some(derive_uid(&pod));
     Ok(pod)
 }
 

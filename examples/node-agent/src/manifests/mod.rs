@@ -1,7 +1,7 @@
-//! The source of pods that reads a manifest file or folder.
+//! The source of pods that reads a manifest file or directory.
 
 mod decode;
-mod folder;
+mod directory;
 mod objects;
 pub(crate) mod syntax;
 #[cfg(test)]
@@ -16,35 +16,37 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use cri_api::PodUid;
+use examples_common::lock;
+use futures::channel::mpsc;
 use k8s_openapi::api::core::v1::Pod;
 use notify::event::{ModifyKind, RenameMode};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use pod_runtime::spec::PodExt;
 use pod_runtime::{DesiredPod, Pods, StatusSink};
 use syncloop_core::{Feed, Manager, Update};
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
-use crate::util::{lock, wakes};
-use decode::Object;
-pub(crate) use decode::Rules;
-use folder::{Folder, Scan};
-use objects::Objects;
+use self::decode::Object;
+pub(crate) use self::decode::Rules;
+use self::directory::{Directory, Scan};
+use self::objects::Objects;
 
-/// File events can be lost, and a link can change where nothing watches.
+/// The files are polled as well as watched. inotify can lose events, and does not see a change
+/// behind a symbolic link.
 const POLL_PERIOD: Duration = Duration::from_secs(10);
-/// An editor's save is several steps, which must not be taken for several edits.
+/// How long the files must be unchanged before they count. An editor saves in several steps, which
+/// must not be taken for several edits.
 const SETTLE: Duration = Duration::from_millis(50);
 const MAX_SETTLE_ROUNDS: usize = 10;
 const RENAMED_INTO_PLACE: EventKind = EventKind::Modify(ModifyKind::Name(RenameMode::To));
 
 /// Is told the full names of all pods, or `None` while some file's are not known.
-type Census = Box<dyn Fn(Option<BTreeSet<String>>) + Send + Sync>;
+type OnNames = Box<dyn Fn(Option<BTreeSet<String>>) + Send + Sync>;
 
-/// Who hears of the pods.
-pub(crate) struct Audience {
+/// Where the pods' statuses and names are reported.
+pub(crate) struct Reporting {
     pub sink: Arc<dyn StatusSink>,
-    pub census: Option<Census>,
+    pub on_names: Option<OnNames>,
 }
 
 pub(crate) struct Manifests {
@@ -52,9 +54,9 @@ pub(crate) struct Manifests {
     pods: Pods,
     feed: Feed<PodUid, DesiredPod>,
     objects: Arc<Objects>,
-    audience: Audience,
+    reporting: Reporting,
     once: bool,
-    folder: Mutex<Folder>,
+    directory: Mutex<Directory>,
     reported: Mutex<BTreeSet<String>>,
 }
 
@@ -65,7 +67,7 @@ impl Manifests {
         rules: Rules,
         pods: Pods,
         feed: Feed<PodUid, DesiredPod>,
-        audience: Audience,
+        reporting: Reporting,
         once: bool,
     ) -> Result<Arc<Self>> {
         // kubeadm names the directory on every node, and makes it only on some.
@@ -74,12 +76,16 @@ impl Manifests {
         }
         let found = tokio::fs::metadata(path).await;
         let found = found.with_context(|| format!("--manifests {}", path.display()))?;
-        ensure!(found.is_file() || found.is_dir(), "{} is no file or folder", path.display());
+        ensure!(
+            found.is_file() || found.is_dir(),
+            "{} is neither a file nor a directory",
+            path.display()
+        );
         let source = Arc::new(Self {
             path: path.into(),
             objects: Arc::default(),
-            audience,
-            folder: Mutex::new(Folder::new(path.into(), rules)),
+            reporting,
+            directory: Mutex::new(Directory::new(path.into(), rules)),
             reported: Mutex::default(),
             pods,
             once,
@@ -90,7 +96,8 @@ impl Manifests {
             if !scan.errors.is_empty() {
                 bail!("{}", Vec::from_iter(scan.errors).join("; "));
             }
-            let any = lock(&source.folder).objects().any(|object| matches!(object, Object::Pod(_)));
+            let any =
+                lock(&source.directory).objects().any(|object| matches!(object, Object::Pod(_)));
             ensure!(any, "{} holds no Pod (in a .yaml, .yml or .json file)", path.display());
         }
         source.publish(Scan { changed: true, ..scan });
@@ -99,21 +106,26 @@ impl Manifests {
 
     /// The manager that follows changes to the files.
     pub(crate) fn watch(self: Arc<Self>) -> Manager {
-        let changes = Arc::new(Notify::new());
-        let (mut watcher, watched) = self.clone().watcher(changes.clone());
+        // With no buffer, the channel holds one wake-up and further ones merge into it.
+        let (changed, changes) = mpsc::channel(0);
+        let (mut watcher, watched) = self.clone().watcher(changed);
         let pass = move || {
-            // Each time, because the folder may have been replaced. Polling covers a failure.
+            // The watch is added again on each pass, because the directory may have been replaced.
+            // If that fails, polling still works.
             if let Some(watcher) = &mut watcher {
                 let _ = watcher.watch(&watched, RecursiveMode::NonRecursive);
             }
             self.clone().refresh()
         };
-        Manager::periodic(POLL_PERIOD, pass).wake_on(wakes(changes))
+        Manager::periodic(POLL_PERIOD, pass).wake_on(changes)
     }
 
     /// A watcher and the directory to give it. A single file is watched through its directory,
     /// because editors replace it.
-    fn watcher(self: Arc<Self>, changes: Arc<Notify>) -> (Option<RecommendedWatcher>, PathBuf) {
+    fn watcher(
+        self: Arc<Self>,
+        mut changed: mpsc::Sender<()>,
+    ) -> (Option<RecommendedWatcher>, PathBuf) {
         let path = std::path::absolute(&self.path).unwrap_or(self.path.clone());
         let only = path.file_name().filter(|_| path.is_file()).map(ToOwned::to_owned);
         let directory = path.parent().filter(|_| only.is_some()).unwrap_or(&path).into();
@@ -128,7 +140,7 @@ impl Manifests {
                 !matches!(event.kind, EventKind::Access(_)) && event.paths.iter().any(named)
             });
             if relevant {
-                changes.notify_one();
+                _ = changed.try_send(());
             }
         });
         let warn = |error: &_| tracing::warn!(%error, "cannot watch the manifests; polling them");
@@ -138,8 +150,8 @@ impl Manifests {
     /// Starts the pods of a new file without waiting for the directory to settle, if that is safe.
     fn start_at_once(&self, file_name: &OsStr) {
         // Held while sending, so that a whole set from before this file cannot be sent after it.
-        let mut folder = lock(&self.folder);
-        for pod in folder.add_renamed(file_name).unwrap_or_default() {
+        let mut directory = lock(&self.directory);
+        for pod in directory.add_renamed(file_name).unwrap_or_default() {
             let desired = self.desired(&pod);
             self.feed.send(Update::put(desired.uid(), desired));
         }
@@ -149,7 +161,7 @@ impl Manifests {
         let pod = if self.once { without_restarts(pod) } else { pod.clone() };
         DesiredPod::new(pod)
             .with_objects(self.objects.clone())
-            .with_sink(self.audience.sink.clone())
+            .with_sink(self.reporting.sink.clone())
     }
 
     async fn refresh(self: Arc<Self>) -> Result<()> {
@@ -169,7 +181,7 @@ impl Manifests {
 
     async fn scan(self: &Arc<Self>) -> Result<Scan> {
         let source = self.clone();
-        Ok(tokio::task::spawn_blocking(move || lock(&source.folder).scan()).await?)
+        Ok(tokio::task::spawn_blocking(move || lock(&source.directory).scan()).await?)
     }
 
     fn publish(&self, scan: Scan) {
@@ -178,20 +190,20 @@ impl Manifests {
             tracing::error!("{error}");
         }
         *reported = scan.errors;
-        self.pods.spare_orphans(scan.incomplete);
-        let folder = lock(&self.folder);
-        if let Some(census) = &self.audience.census {
-            let names = folder.objects().filter_map(|object| match object {
+        self.pods.keep_orphans(scan.incomplete);
+        let directory = lock(&self.directory);
+        if let Some(on_names) = &self.reporting.on_names {
+            let names = directory.objects().filter_map(|object| match object {
                 Object::Pod(pod) => Some(pod.full_name()),
                 _ => None,
             });
-            census((!scan.incomplete).then(|| names.collect()));
+            on_names((!scan.incomplete).then(|| names.collect()));
         }
         if !scan.changed {
             return;
         }
-        self.objects.replace(folder.objects());
-        let pods = folder.objects().filter_map(|object| {
+        self.objects.replace(directory.objects());
+        let pods = directory.objects().filter_map(|object| {
             let Object::Pod(pod) = object else { return None };
             let desired = self.desired(pod);
             Some((desired.uid(), desired))
@@ -206,7 +218,8 @@ fn without_restarts(pod: &Pod) -> Arc<Pod> {
     let spec = pod.spec.get_or_insert_default();
     spec.restart_policy = Some("Never".into());
     for container in &mut spec.containers {
-        (container.restart_policy, container.restart_policy_rules) = (None, None);
+        container.restart_policy = None;
+        container.restart_policy_rules = None;
     }
     Arc::new(pod)
 }

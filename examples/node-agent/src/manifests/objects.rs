@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
+use examples_common::lock;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use pod_runtime::{BoxError, ObjectSource, async_trait};
 
 use super::decode::{Key, Object};
-use crate::util::lock;
 
 #[derive(Default)]
 pub(super) struct Objects {

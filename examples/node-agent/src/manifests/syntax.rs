@@ -20,7 +20,7 @@ const MAX_PATH_BYTES: usize = 256;
 
 /// Something wrong with a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Fault {
+pub(crate) struct ManifestError {
     pub line: Option<u64>,
     pub cause: String,
 }
@@ -31,7 +31,7 @@ pub(crate) struct Document {
     pub lines: HashMap<String, u64>,
 }
 
-pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
+pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Document>, ManifestError> {
     let text = decode(bytes)?;
     let text = &*text;
     // Editors allow `//` lines in JSON. Blanking them keeps the line numbers.
@@ -46,7 +46,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Document>, Fault> {
     })
 }
 
-fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
+fn yaml(text: &str) -> Result<Vec<Document>, ManifestError> {
     let options = serde_saphyr::options! {
         // File modes are written as 0644.
         legacy_octal_numbers: true,
@@ -55,7 +55,7 @@ fn yaml(text: &str) -> Result<Vec<Document>, Fault> {
     };
     match serde_saphyr::from_multiple_with_options::<Spanned<Tree>>(text, options) {
         Ok(trees) => Ok(trees.into_iter().map(document).collect()),
-        Err(error) => json_stream(text).ok_or_else(|| Fault {
+        Err(error) => json_stream(text).ok_or_else(|| ManifestError {
             line: error.location().map(|location| location.line()),
             cause: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
         }),
@@ -79,12 +79,12 @@ fn json_stream(text: &str) -> Option<Vec<Document>> {
 }
 
 /// UTF-8, or whatever a byte order mark says.
-fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, Fault> {
+fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, ManifestError> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if !is_malformed && !text.contains('\0') {
         return Ok(text);
     }
-    Err(Fault {
+    Err(ManifestError {
         line: text
             .lines()
             .position(|line| line.contains(['\0', '\u{fffd}']))

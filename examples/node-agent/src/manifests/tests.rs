@@ -5,7 +5,7 @@ use pod_runtime::Host;
 use pod_runtime::spec::{PodExt, validate};
 
 use super::decode::{Object, Rules, decode};
-use super::folder::Folder;
+use super::directory::Directory;
 
 const POD: &str = "\
 apiVersion: v1
@@ -130,45 +130,45 @@ fn faults_name_line_and_cause() {
 fn a_bad_file_keeps_its_pod_and_a_deleted_one_does_not() {
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("web.yaml");
-    let mut folder = Folder::new(dir.path().into(), rules());
+    let mut directory = Directory::new(dir.path().into(), rules());
     fs::write(&file, "kind: [").unwrap();
-    assert!(folder.scan().incomplete);
+    assert!(directory.scan().incomplete);
     fs::write(&file, POD).unwrap();
-    assert!(folder.scan().changed && !folder.scan().changed);
+    assert!(directory.scan().changed && !directory.scan().changed);
     for bad in ["kind: [".into(), String::new(), "#".repeat(11 << 20)] {
         fs::write(&file, bad).unwrap();
-        let scan = folder.scan();
+        let scan = directory.scan();
         assert!(scan.errors.first().unwrap().contains("web.yaml") && !scan.incomplete);
-        assert_eq!(uids(folder.objects()), read(POD));
+        assert_eq!(uids(directory.objects()), read(POD));
     }
     fs::remove_file(&file).unwrap();
-    assert!(folder.scan().changed);
-    assert_eq!(folder.objects().count(), 0);
+    assert!(directory.scan().changed);
+    assert_eq!(directory.objects().count(), 0);
 }
 
 #[test]
 fn editors_files_and_copies_change_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let mut folder = Folder::new(dir.path().into(), rules());
+    let mut directory = Directory::new(dir.path().into(), rules());
     fs::write(dir.path().join("web.yaml"), POD).unwrap();
     let other = POD.replace("busybox", "nginx");
     for name in [".web.yaml.swp", "web.yaml~", "#web.yaml#", ".#web.yaml", "web.yaml.bak", "4913"] {
         fs::write(dir.path().join(name), &other).unwrap();
     }
-    assert!(folder.scan().errors.is_empty());
+    assert!(directory.scan().errors.is_empty());
     fs::write(dir.path().join("a copy.yaml"), &other).unwrap();
-    assert!(folder.scan().errors.first().unwrap().contains("already defined in"));
-    assert_eq!(uids(folder.objects()), read(POD));
+    assert!(directory.scan().errors.first().unwrap().contains("already defined in"));
+    assert_eq!(uids(directory.objects()), read(POD));
 }
 
 #[test]
 #[cfg(target_os = "linux")]
 fn a_renamed_file_skips_the_wait_only_if_it_is_whole_and_stands_alone() {
     let dir = tempfile::tempdir().unwrap();
-    let mut folder = Folder::new(dir.path().into(), rules());
+    let mut directory = Directory::new(dir.path().into(), rules());
     let mut arrives = |name: &str, text: &str| {
         fs::write(dir.path().join(name), text).unwrap();
-        folder.add_renamed(name.as_ref()).map(|pods| pods.len())
+        directory.add_renamed(name.as_ref()).map(|pods| pods.len())
     };
     let named = |name| POD.replace("web", name);
     let optional = "    envFrom: [{configMapRef: {name: m, optional: true}}]";
@@ -181,7 +181,7 @@ fn a_renamed_file_skips_the_wait_only_if_it_is_whole_and_stands_alone() {
     let _writer = fs::File::create(dir.path().join("open.yaml")).unwrap();
     assert_eq!(arrives("open.yaml", &named("open")), None);
 
-    assert_eq!(uids(folder.objects()), read(POD));
-    assert!(folder.scan().changed);
-    assert_eq!(folder.objects().count(), 4, "edited, web from its copy, refers and open");
+    assert_eq!(uids(directory.objects()), read(POD));
+    assert!(directory.scan().changed);
+    assert_eq!(directory.objects().count(), 4, "edited, web from its copy, refers and open");
 }

@@ -10,7 +10,6 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus};
 use k8s_openapi::jiff::Timestamp;
-use pod_runtime::spec::text;
 
 use super::request::{HttpError, Query, bare_id, confirm_owner};
 use crate::serve::Reply;
@@ -78,7 +77,10 @@ fn instance(status: &ContainerStatus, previous: bool) -> Result<&str, HttpError>
     let current = bare_id(&status.container_id).filter(|_| waiting.is_none());
     current.or(ended(&status.state)).or(last).ok_or_else(|| {
         HttpError::bad_request(match waiting {
-            Some(why) => format!("container {name:?} is waiting to start: {}", text(&why.reason)),
+            Some(why) => format!(
+                "container {name:?} is waiting to start: {}",
+                why.reason.as_deref().unwrap_or_default()
+            ),
             None => format!("container {name:?} has no log"),
         })
     })

@@ -6,7 +6,6 @@ use futures::future::BoxFuture;
 use http::StatusCode;
 use k8s_openapi::api::core::v1::ContainerStatus;
 use pod_runtime::cluster::ClusterPod;
-use pod_runtime::spec::list;
 
 /// Carries an upgraded connection's bytes until either end closes.
 pub(super) type Relay = BoxFuture<'static, Result<()>>;
@@ -110,7 +109,7 @@ pub(super) fn container_status<'a>(
     pod: &'a ClusterPod,
     name: &str,
 ) -> Result<&'a ContainerStatus, HttpError> {
-    if pod.pod.members().iter().all(|member| member.name() != name) {
+    if pod.pod.containers().iter().all(|container| container.name() != name) {
         return Err(HttpError::not_found(format!("the pod has no container {name:?}")));
     }
     // Until its first sync after a restart of the agent, the API server's copy is the newest.
@@ -122,7 +121,7 @@ pub(super) fn container_status<'a>(
             &status.ephemeral_container_statuses,
         ]
     });
-    let found = lists.flat_map(list).find(|status| status.name == name);
+    let found = lists.flatten().flatten().find(|status| status.name == name);
     found.ok_or_else(|| HttpError::bad_request(format!("container {name:?} is waiting to start")))
 }
 

@@ -5,7 +5,6 @@ use std::time::Duration;
 use cri_api::rpc::Rpc;
 use cri_api::{Error, ErrorKind};
 use cri_server_kit::fake::Fault;
-use pod_runtime::spec::text;
 use tokio::time::sleep;
 
 use crate::rig::{APP, RUN_ONCE, Rig, idle};
@@ -53,7 +52,10 @@ async fn an_exit_code_outlives_its_container() {
     rig.fake.exit(&other, 0).await;
     rig.phase("Failed").await;
     idle().await;
-    assert_eq!((text(&rig.status().phase), exit_code(&rig)), ("Failed", Some(1)));
+    assert_eq!(
+        (rig.status().phase.as_deref().unwrap_or_default(), exit_code(&rig)),
+        ("Failed", Some(1))
+    );
     assert_eq!(rig.created(), ["app#0", "b#0"]);
 }
 
@@ -77,7 +79,7 @@ async fn a_failed_inspection_does_not_strand_a_restored_manifest() {
 async fn termination_waits_for_no_timer() {
     let rig = Rig::started(RUN_ONCE).await;
     rig.fake.exit(&rig.running("app", 0).await, 0).await;
-    let took = rig.until(async || text(&rig.status().phase) == "Succeeded").await;
+    let took = rig.until(async || rig.status().phase.as_deref() == Some("Succeeded")).await;
     assert!(took <= Duration::from_millis(100), "{took:?}");
 }
 
@@ -94,7 +96,10 @@ async fn the_init_order_holds_after_a_reboot() {
     rig.start().await;
     let init = rig.running("init", 1).await;
     idle().await;
-    assert_eq!((text(&rig.status().phase), rig.created().len()), ("Pending", 2));
+    assert_eq!(
+        (rig.status().phase.as_deref().unwrap_or_default(), rig.created().len()),
+        ("Pending", 2)
+    );
     rig.fake.exit(&init, 0).await;
     rig.running("app", 1).await;
     assert_eq!(rig.created(), ["side#1", "init#1", "app#1"]);

@@ -7,7 +7,6 @@ use std::time::Duration;
 use cri_api::Error;
 use cri_api::rpc::{Request, Rpc};
 use cri_server_kit::fake::{ExecOutput, Fault};
-use pod_runtime::spec::text;
 use serde_json::json;
 use syncloop_core::Update;
 use tokio::time::{Instant, sleep};
@@ -75,7 +74,10 @@ async fn a_finished_pod_stays_finished_even_if_the_runtime_forgets_it() {
     rig.client.remove_sandbox(&rig.client.sandboxes().await.unwrap()[0].id).await.unwrap();
     rig.start().await;
     idle().await;
-    assert_eq!((text(&rig.status().phase), rig.created().len()), ("Succeeded", 1));
+    assert_eq!(
+        (rig.status().phase.as_deref().unwrap_or_default(), rig.created().len()),
+        ("Succeeded", 1)
+    );
     rig.delete();
     rig.emptied().await;
 }
@@ -207,8 +209,8 @@ async fn the_active_deadline_ends_even_a_hung_start() {
     let mut rig = Rig::new(&format!("activeDeadlineSeconds: 7, {APP}"));
     rig.fake.inject(Fault::hang(Rpc::PullImage));
     rig.start().await;
-    let took = rig.until(async || text(&rig.status().reason) == "DeadlineExceeded").await;
-    assert_eq!((took.as_secs(), text(&rig.status().phase)), (7, "Failed"));
+    let took = rig.until(async || rig.status().reason.as_deref() == Some("DeadlineExceeded")).await;
+    assert_eq!((took.as_secs(), rig.status().phase.as_deref().unwrap_or_default()), (7, "Failed"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -295,7 +297,7 @@ async fn a_termination_message_survives_an_interrupted_sync() {
         drop(pods.evict(pods.workers()[0].key(), syncloop_core::Reason::new("Hurry", ""), None));
         rig.phase("Failed").await;
         let end = rig.container("app").state.unwrap().terminated.unwrap();
-        assert_eq!(text(&end.message), "last words\n", "{moment:?}");
+        assert_eq!(end.message.as_deref().unwrap_or_default(), "last words\n", "{moment:?}");
     }
 }
 

@@ -11,7 +11,7 @@ use cri_server_kit::fake::FakeRuntime;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use node_agent::console::Console;
 use node_agent::{Agent, Options, Root};
-use pod_runtime::spec::{PodExt, container_statuses, text};
+use pod_runtime::spec::{PodExt, container_statuses};
 use pod_runtime::{DesiredPod, Pods};
 use syncloop_core::Handle;
 use tempfile::TempDir;
@@ -128,7 +128,7 @@ impl Rig {
     }
 
     pub async fn phase(&self, phase: &str) {
-        self.until(async || text(&self.status().phase) == phase).await;
+        self.until(async || self.status().phase.as_deref().unwrap_or_default() == phase).await;
     }
 
     pub async fn waiting(&self, name: &str, reason: &str) {
@@ -142,7 +142,14 @@ impl Rig {
             c.restart_count == attempt && c.state.is_some_and(|state| state.running.is_some())
         };
         self.until(async || runs(self.container(name))).await;
-        text(&self.container(name).container_id).split_once("://").unwrap().1.into()
+        self.container(name)
+            .container_id
+            .as_deref()
+            .unwrap_or_default()
+            .split_once("://")
+            .unwrap()
+            .1
+            .into()
     }
 
     /// Waits until the runtime has no sandbox and the agent no file of any pod.

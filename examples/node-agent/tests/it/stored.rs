@@ -3,7 +3,6 @@
 use std::fs;
 
 use cri_api::rpc::Rpc;
-use pod_runtime::spec::text;
 use serde_json::{Value, json};
 
 use crate::rig::{APP, Rig, idle};
@@ -32,7 +31,7 @@ async fn version_1_is_read() {
     fs::write(&status, STATUS).unwrap();
     rig.start().await;
     sleep_past_image_gc().await;
-    assert_eq!(text(&rig.status().phase), "Succeeded");
+    assert_eq!(rig.status().phase.as_deref().unwrap_or_default(), "Succeeded");
     assert_eq!(json!(rig.status().start_time), "2026-01-02T03:04:05Z");
     let kept: Value = serde_json::from_slice(&fs::read(images).unwrap()).unwrap();
     assert_eq!(kept, json!({"version": 1, "pulled": [image.as_str()]}));

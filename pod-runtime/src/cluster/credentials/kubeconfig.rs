@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::certificate::{CertKeyPair, join, write_private};
 use crate::cluster::transport;
-use crate::spec::given;
+use crate::spec::non_empty;
 use crate::util::fingerprint;
 
 pub(super) struct KubeconfigFile {
@@ -61,7 +61,7 @@ impl KubeconfigFile {
         transport::connect(
             config,
             identity.map(|it| it.key.clone()),
-            given(&self.cluster.proxy_url),
+            non_empty(&self.cluster.proxy_url),
             user_agent,
         )
     }
@@ -99,10 +99,12 @@ fn take_certificate(
     let file = user.client_certificate.take();
     let key_data = user.client_key_data.take();
     let key_file = user.client_key.take();
-    let Some(certificate) = read("client-certificate", given(&data), given(&file))? else {
+    let Some(certificate) = read("client-certificate", non_empty(&data), non_empty(&file))? else {
         return Ok(None);
     };
-    let key = read("client-key", key_data.as_ref().map(|it| it.expose_secret()), given(&key_file))?;
-    let origin = given(&file).filter(|_| given(&data).is_none()).map_or(kubeconfig, Path::new);
+    let key =
+        read("client-key", key_data.as_ref().map(|it| it.expose_secret()), non_empty(&key_file))?;
+    let origin =
+        non_empty(&file).filter(|_| non_empty(&data).is_none()).map_or(kubeconfig, Path::new);
     Ok(Some((join(&certificate, &key.unwrap_or_default()), fs::metadata(origin)?.modified()?)))
 }

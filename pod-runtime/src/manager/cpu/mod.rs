@@ -18,13 +18,13 @@ use tokio::sync::Notify;
 
 use self::state::CpuState;
 use self::topology::Topology;
-use super::seam::{Candidate, ResourceManager, Running, Verdict};
+use super::resource_manager::{Candidate, ResourceManager, RunningPod, Verdict};
 use crate::cgroup::{Assignments, CpuSet};
 use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::host::Host;
 use crate::pods::{Pods, Startup};
-use crate::spec::{Member, PodExt};
+use crate::spec::{PodContainer, PodExt};
 use crate::util::{lock, unblock, wakes};
 use crate::{kubelet, stored};
 
@@ -46,7 +46,8 @@ pub enum ReservedCpus {
 /// The kubelet's CPU manager with `cpuManagerPolicy: static`.
 ///
 /// A container of a Guaranteed pod that requests whole CPUs gets them to itself. Take the reserved
-/// CPUs off the node's allocatable too, with [`Cgroups::reserved`](super::Cgroups::reserved).
+/// CPUs off the node's allocatable too, with
+/// [`CgroupSettings::reserved`](super::CgroupSettings::reserved).
 pub struct CpuManager {
     reserved: ReservedCpus,
     full_pcpus_only: bool,
@@ -102,7 +103,7 @@ impl CpuManager {
         let reserved = reserved
             .with_context(|| format!("reservedSystemCPUs: the node has only the CPUs {all}"))?;
         ensure!(!reserved.is_empty(), "cpuManagerPolicy: static needs a reserved CPU");
-        pods.signals.placement.assignable_cpus.get_or_init(|| all - &reserved);
+        pods.shared.placement.assignable_cpus.get_or_init(|| all - &reserved);
         let path = pods.host().root.join(FILE);
         let stored: Option<Stored> = unblock(move || stored::read(&path, VERSION)).await?;
         let mut assignments = stored.unwrap_or_default().pods;
@@ -139,7 +140,7 @@ impl Started {
     fn change(&self, change: impl FnOnce(&mut CpuState)) {
         let mut state = lock(&self.state);
         change(&mut state);
-        let mut published = lock(&self.pods.signals.placement.exclusive_cpus);
+        let mut published = lock(&self.pods.shared.placement.exclusive_cpus);
         if *published != state.assignments {
             published.clone_from(&state.assignments);
             self.changed.notify_one();
@@ -200,7 +201,7 @@ impl ResourceManager for CpuManager {
 
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
         let state = self.restore_state(startup.pods()).await?;
-        state.assignments.keys().for_each(|uid| startup.recovered(uid.as_str().into()));
+        state.assignments.keys().for_each(|uid| startup.add_recovered_pod(uid.as_str().into()));
         let started = Arc::new(Started {
             pods: startup.pods().clone(),
             saved: Mutex::new(state.assignments.clone()),
@@ -226,7 +227,7 @@ impl ResourceManager for CpuManager {
 
     async fn prepare(&self, context: PodContext<'_>) -> Result<(), BoxError> {
         let started = self.started()?;
-        if started.pods.signals.placement.has_exclusive_cpus(context.pod.uid()) {
+        if started.pods.shared.placement.has_exclusive_cpus(context.pod.uid()) {
             started.clone().save().await?;
         }
         Ok(())
@@ -235,10 +236,10 @@ impl ResourceManager for CpuManager {
     async fn configure_container(
         &self,
         context: PodContext<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
-        let cpus = lock(&self.started()?.state).cpus(context.pod.uid(), member.name());
+        let cpus = lock(&self.started()?.state).cpus(context.pod.uid(), container.name());
         if let Some(linux) = &mut config.linux {
             linux.resources.get_or_insert_default().cpuset_cpus = cpus.to_string();
         }
@@ -246,9 +247,9 @@ impl ResourceManager for CpuManager {
     }
 
     /// The shared pool may have changed between the creation of a container's config and its start.
-    async fn reconcile(&self, running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
+    async fn reconcile(&self, running: RunningPod<'_>) -> Result<Vec<ContainerId>, BoxError> {
         let started = self.started()?;
-        if !started.misplaced(running.found).is_empty() {
+        if !started.misplaced(running.runtime_status).is_empty() {
             started.changed.notify_one();
         }
         Ok(Vec::new())

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::topology::Topology;
 use crate::cgroup::{Assignments, CpuSet};
-use crate::manager::seam::{Candidate, Verdict};
+use crate::manager::resource_manager::{Candidate, Verdict};
 use crate::reason::Failure;
 use crate::spec::{ParsedPod, PodExt, QosClass, Role};
 
@@ -27,10 +27,10 @@ fn guaranteed_cpus(pod: &ParsedPod) -> Vec<(String, Role, usize)> {
     if pod.qos_class() != QosClass::Guaranteed || !pod.pod_level().requests.is_empty() {
         return Vec::new();
     }
-    let whole = pod.members().into_iter().filter_map(|member| {
-        let millis = usize::try_from(member.resources.requests.cpu_millis()).ok()?;
+    let whole = pod.containers().into_iter().filter_map(|container| {
+        let millis = usize::try_from(container.resources.requests.cpu_millis()).ok()?;
         let is_whole = millis > 0 && millis.is_multiple_of(1000);
-        is_whole.then(|| (member.name().to_owned(), member.role, millis / 1000))
+        is_whole.then(|| (container.name().to_owned(), container.role, millis / 1000))
     });
     whole.collect()
 }
@@ -76,14 +76,14 @@ impl CpuState {
     }
 
     pub(super) fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
-        let Candidate { pod, others, granted, .. } = *candidate;
+        let Candidate { pod, others, allocated, .. } = *candidate;
         let wanted = guaranteed_cpus(pod);
         let why = |reason: &str, message: &str| Failure::new(reason.into(), message);
-        if let Some(granted) = granted {
-            return match wanted == guaranteed_cpus(granted) {
+        if let Some(allocated) = allocated {
+            return match wanted == guaranteed_cpus(allocated) {
                 true => Verdict::Admit,
                 false => {
-                    Verdict::Refuse(why("Infeasible", "a resize cannot change exclusive CPUs"))
+                    Verdict::Reject(why("Infeasible", "a resize cannot change exclusive CPUs"))
                 }
             };
         }
@@ -93,7 +93,7 @@ impl CpuState {
         let threads = self.topology.threads_per_core();
         if self.full_pcpus_only && wanted.iter().any(|(.., count)| !count.is_multiple_of(threads)) {
             let message = format!("full-pcpus-only needs a multiple of {threads} CPUs");
-            return Verdict::Refuse(why("SMTAlignmentError", &message));
+            return Verdict::Reject(why("SMTAlignmentError", &message));
         }
         let fits = |beside_unclaimed: bool| {
             let is_other = |uid: &str| others.iter().any(|other| other.uid() == uid);
@@ -220,7 +220,7 @@ mod tests {
     fn full_pcpus_only_gives_no_part_of_a_core() {
         let mut state = state(Assignments::new());
         state.full_pcpus_only = true;
-        assert!(matches!(enter(&mut state, &pod("a", &[], &["1"]), &[]), Verdict::Refuse(_)));
+        assert!(matches!(enter(&mut state, &pod("a", &[], &["1"]), &[]), Verdict::Reject(_)));
         assert_eq!(enter(&mut state, &pod("a", &[], &["10"]), &[]), Verdict::Admit);
         assert_eq!(state.cpus("b", "c0").to_string(), "0,6");
     }
@@ -246,7 +246,7 @@ mod tests {
         for (from, to, fits) in [("1", "2", false), ("500m", "1", false), ("500m", "600m", true)] {
             let [from, to] = [from, to].map(|cpu| pod("a", &[], &[cpu]));
             let candidate =
-                Candidate { granted: Some(&from), ..Candidate::new(&to, &[], &allocatable) };
+                Candidate { allocated: Some(&from), ..Candidate::new(&to, &[], &allocatable) };
             assert_eq!(state.admit(&candidate) == Verdict::Admit, fits);
         }
     }
@@ -277,7 +277,7 @@ mod tests {
                 let own = state.cpus(pod.uid(), name);
                 assert_eq!(
                     own.len() as i64 * 1000,
-                    pod.member(name).unwrap().resources.requests.cpu_millis()
+                    pod.container(name).unwrap().resources.requests.cpu_millis()
                 );
                 assert!((&own & &seen).is_empty(), "step {step}: {:?}", state.assignments);
                 seen = &seen | &own;

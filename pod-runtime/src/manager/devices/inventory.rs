@@ -40,7 +40,7 @@ impl Inventory {
             let host = pods.host.clone();
             state = unblock(move || checkpoint::inherit(state, &host, &plugin_dir)).await?;
         }
-        pods.report_node("devices", state.node_status());
+        pods.report_node_status("devices", state.node_status());
         Ok(Self { state: watch::Sender::new(state), pods, path, saved })
     }
 
@@ -56,7 +56,7 @@ impl Inventory {
         let mut result = T::default();
         self.state.send_modify(|state| {
             result = change(state);
-            self.pods.report_node("devices", state.node_status());
+            self.pods.report_node_status("devices", state.node_status());
         });
         result
     }

@@ -28,12 +28,12 @@ use self::plugin::{Edits, Plugin};
 use self::pod_resources::Lister;
 use self::registry::{RegistrationService, Registry};
 use self::state::{DeviceState, Ids, Owner};
-use super::seam::ResourceManager;
+use super::resource_manager::ResourceManager;
 use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::grpc;
 use crate::pods::Startup;
-use crate::spec::{Member, PodExt, Role};
+use crate::spec::{PodContainer, PodExt, Role};
 use crate::util::{lock, unblock};
 
 /// How long a container's start waits for a plugin to register, or for a stopped pod's devices.
@@ -137,14 +137,14 @@ impl ResourceManager for DeviceManager {
         let directory = self.kubelet_dir.join("device-plugins");
         let inventory = Arc::new(Inventory::open(pods.clone(), directory.clone()).await?);
         for allocation in inventory.read(|state| state.allocations.clone()) {
-            startup.recovered(allocation.owner.pod.into());
+            startup.add_recovered_pod(allocation.owner.pod.into());
         }
         let cleared = directory.clone();
         unblock(move || registry::remove_sockets(&cleared)).await?;
 
         let registry = Registry::new(directory.clone(), inventory.clone());
         #[cfg(feature = "csi")]
-        pods.signals.plugin_handlers.add("DevicePlugin", &registry);
+        pods.shared.plugin_handlers.add("DevicePlugin", &registry);
         let registrations = Arc::downgrade(&registry);
         let registration = grpc::serve(directory.join(registry::SOCKET), move |server| {
             server.add_service(RegistrationServer::new(RegistrationService(registrations.clone())))
@@ -164,12 +164,12 @@ impl ResourceManager for DeviceManager {
     async fn configure_container(
         &self,
         context: PodContext<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
         let inventory = &self.started()?.inventory;
         let mut wanted = Vec::new();
-        for (resource, amount) in member.resources.requests.iter() {
+        for (resource, amount) in container.resources.requests.iter() {
             if amount.units() > 0 && inventory.read(|state| state.resources.contains_key(resource))
             {
                 wanted.push((resource.to_owned(), amount.units()));
@@ -178,9 +178,9 @@ impl ResourceManager for DeviceManager {
         for (resource, count) in wanted {
             let owner = Owner {
                 pod: context.pod.uid().into(),
-                container: member.name().into(),
+                container: container.name().into(),
                 resource,
-                is_init: member.role == Role::Init,
+                is_init: container.role == Role::Init,
             };
             let edits = self.edits(&owner, count.try_into()?).await;
             edits::apply(&edits.context(owner.resource)?, config);

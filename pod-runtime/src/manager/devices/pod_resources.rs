@@ -25,13 +25,14 @@ impl Lister {
     }
 
     fn describe(&self, pod: &ParsedPod) -> api::PodResources {
-        let placement = &self.pods.signals.placement;
-        let members = pod.members().into_iter();
-        let lasting = members.filter(|member| matches!(member.role, Role::Sidecar | Role::Regular));
-        let containers = lasting.map(|member| ContainerResources {
-            name: member.name().into(),
-            devices: self.inventory.read(|state| held(state, pod.uid(), member.name())),
-            cpu_ids: ids(placement.exclusive_cpus(pod.uid(), member.name()).as_ref()),
+        let placement = &self.pods.shared.placement;
+        let containers = pod.containers().into_iter();
+        let lasting =
+            containers.filter(|container| matches!(container.role, Role::Sidecar | Role::Regular));
+        let containers = lasting.map(|container| ContainerResources {
+            name: container.name().into(),
+            devices: self.inventory.read(|state| held(state, pod.uid(), container.name())),
+            cpu_ids: ids(placement.exclusive_cpus(pod.uid(), container.name()).as_ref()),
         });
         api::PodResources {
             containers: containers.collect(),
@@ -84,7 +85,7 @@ impl PodResourcesLister for Lister {
             });
             healthy.collect()
         });
-        let cpu_ids = ids(self.pods.signals.placement.assignable_cpus.get());
+        let cpu_ids = ids(self.pods.shared.placement.assignable_cpus.get());
         Ok(Response::new(api::AllocatableResourcesResponse { devices, cpu_ids }))
     }
 

@@ -17,7 +17,7 @@ use super::api::device_plugin::registration_server::Registration;
 use super::api::device_plugin::{Empty, RegisterRequest};
 use super::inventory::Inventory;
 use super::plugin::Plugin;
-use crate::spec::{is_domain, is_label_value};
+use crate::spec::{is_dns_subdomain, is_label_value};
 use crate::util::lock;
 
 pub(super) const SOCKET: &str = "kubelet.sock";
@@ -131,7 +131,7 @@ async fn withdraw(inventory: &Inventory, resource: &str) {
 fn is_extended_resource(name: &str) -> bool {
     let Some((domain, rest)) = name.split_once('/') else { return false };
 
-    is_domain(domain)
+    is_dns_subdomain(domain)
         && !domain.ends_with("kubernetes.io")
         && !domain.starts_with("requests.")
         && !rest.is_empty()

@@ -43,7 +43,7 @@ impl Meter {
     pub(super) fn memory_cgroup(pods: &Pods, signal: Signal) -> Option<Cgroup> {
         match signal {
             Signal::MemoryAvailable => Hierarchy::detect().cgroup("/").ok(),
-            _ => pods.signals.placement.tree.get().and_then(|tree| tree.figures(&tree.top())),
+            _ => pods.shared.placement.tree.get().and_then(|tree| tree.cgroup(&tree.top())),
         }
     }
 
@@ -186,10 +186,12 @@ impl Meter {
     pub(super) async fn measure_containers(&self, pod: &ParsedPod, storage: &mut Storage) {
         storage.containers.clear();
         for stats in self.container_stats(pod).await {
-            let Some(member) = pod.member(&stats.attributes().metadata().name) else { continue };
-            let logs = measure(self.pods.host().log_dir(pod).join(member.name())).await;
+            let Some(container) = pod.container(&stats.attributes().metadata().name) else {
+                continue;
+            };
+            let logs = measure(self.pods.host().log_dir(pod).join(container.name())).await;
             let layer = stats.writable_layer().used_bytes().value;
-            storage.containers.push((member.name().into(), layer.saturating_add(logs.bytes)));
+            storage.containers.push((container.name().into(), layer.saturating_add(logs.bytes)));
         }
     }
 
@@ -224,8 +226,8 @@ pub(super) fn running_containers(pods: &Pods, uid: &str) -> Vec<cri_api::Contain
 /// The pod's cgroup, if all its containers are in it. They are not if they were started before the
 /// pod had a cgroup, or if they run in a virtual machine. This blocks.
 fn pod_cgroup(pods: &Pods, pod: &ParsedPod) -> Option<Cgroup> {
-    let tree = pods.signals.placement.tree.get()?;
-    let cgroup = tree.figures(&tree.pod(pod.qos_class(), pod.uid()))?;
+    let tree = pods.shared.placement.tree.get()?;
+    let cgroup = tree.cgroup(&tree.pod(pod.qos_class(), pod.uid()))?;
     let children = cgroup.children();
     let holds = |id: &cri_api::ContainerId| {
         children.iter().any(|child| child.path().to_string_lossy().contains(id.as_str()))

@@ -19,13 +19,13 @@ use syncloop_core::Manager;
 
 pub use self::settings::EvictionSettings;
 use self::threshold::Pressure;
-pub use self::threshold::{Amount, ParseThresholdError, Signal, Threshold};
+pub use self::threshold::{ParseThresholdError, Signal, Threshold, ThresholdValue};
 use self::watcher::Watcher;
-use super::seam::{Candidate, ResourceManager, Verdict};
+use super::resource_manager::{Candidate, ResourceManager, Verdict};
 use crate::error::BoxError;
 use crate::pods::Startup;
 use crate::reason::{Failure, Reason};
-use crate::spec::Problem;
+use crate::spec::FieldError;
 use crate::util::until_stopped;
 
 /// The kubelet's eviction manager.
@@ -33,12 +33,12 @@ use crate::util::until_stopped;
 /// It raises the node's pressure conditions, takes the hard thresholds off the node's allocatable,
 /// and enforces `ephemeral-storage` limits and each `emptyDir`'s `sizeLimit`. It never evicts a
 /// [critical](crate::spec::ParsedPod::is_critical) pod.
-pub struct Eviction {
+pub struct EvictionManager {
     settings: EvictionSettings,
     watcher: OnceLock<Arc<Watcher>>,
 }
 
-impl Eviction {
+impl EvictionManager {
     /// A manager for [`Builder::manager`](crate::Builder::manager).
     pub fn new(settings: EvictionSettings) -> Self {
         Self { settings, watcher: OnceLock::new() }
@@ -46,7 +46,7 @@ impl Eviction {
 }
 
 #[async_trait]
-impl ResourceManager for Eviction {
+impl ResourceManager for EvictionManager {
     fn name(&self) -> &str {
         watcher::NAME
     }
@@ -63,18 +63,18 @@ impl ResourceManager for Eviction {
         Ok(())
     }
 
-    fn supports(&self, problem: &Problem) -> bool {
+    fn supports(&self, problem: &FieldError) -> bool {
         let fields = [".resources.limits.ephemeral-storage", ".emptyDir.sizeLimit"];
         fields.iter().any(|field| problem.field.ends_with(field))
     }
 
     fn admit(&self, candidate: &Candidate<'_>) -> Verdict {
         let pressures = self.watcher.get().map(|it| it.pressures()).unwrap_or_default();
-        if candidate.granted.is_some() || policy::admits(candidate.pod, &pressures) {
+        if candidate.allocated.is_some() || policy::admits(candidate.pod, &pressures) {
             return Verdict::Admit;
         }
         let names = Vec::from_iter(pressures.into_iter().map(Pressure::condition)).join(" and ");
-        Verdict::Refuse(Failure::new(Reason::Evicted, format!("the node has {names}")))
+        Verdict::Reject(Failure::new(Reason::Evicted, format!("the node has {names}")))
     }
 }
 
@@ -86,7 +86,7 @@ where
     Manager::continuous(move |stop| until_stopped(stop, watch(watcher.clone()).map(Ok)))
 }
 
-impl fmt::Debug for Eviction {
+impl fmt::Debug for EvictionManager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Eviction").field("settings", &self.settings).finish_non_exhaustive()
     }

@@ -71,7 +71,7 @@ pub(super) fn exceeded_limit(pod: &ParsedPod, storage: &Storage) -> Option<Strin
     });
     let of_container = || {
         storage.containers.iter().find_map(|(name, used)| {
-            let limit = pod.member(name)?.resources.limits.get(STORAGE);
+            let limit = pod.container(name)?.resources.limits.get(STORAGE);
             exceeds(*used, limit)
                 .then(|| format!("container {name} exceeds its {STORAGE} limit of {limit}"))
         })

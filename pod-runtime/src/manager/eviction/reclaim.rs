@@ -85,7 +85,11 @@ pub(super) async fn evict_one(
     );
     tracing::warn!(pod = pod.full_name(), "evicting: {message}");
     let uid = PodUid::from(pod.uid());
-    let grace = if threshold.is_hard() { Duration::ZERO } else { max_grace.min(pod.grace()) };
+    let grace = if threshold.is_hard() {
+        Duration::ZERO
+    } else {
+        max_grace.min(pod.termination_grace_period())
+    };
     let condition = disruption_target(&message);
     pods.set_condition(&uid, &condition.type_.clone(), Some(condition));
     drop(pods.evict(&uid, Failure::new(Reason::Evicted, message), Some(grace)));

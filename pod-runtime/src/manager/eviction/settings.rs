@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::threshold::{Amount, Signal, Threshold};
+use super::threshold::{Signal, Threshold, ThresholdValue};
 use crate::spec::Quantity;
 
-/// The settings of [`Eviction`](super::Eviction), with the defaults of `KubeletConfiguration`.
+/// The settings of [`EvictionManager`](super::EvictionManager), with the defaults of
+/// `KubeletConfiguration`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EvictionSettings {
@@ -30,12 +31,12 @@ impl Default for EvictionSettings {
             thresholds: vec![
                 Threshold::hard(
                     Signal::MemoryAvailable,
-                    Amount::Quantity(Quantity::from_units(100 << 20)),
+                    ThresholdValue::Quantity(Quantity::from_units(100 << 20)),
                 ),
-                Threshold::hard(Signal::NodeFsAvailable, Amount::Percent(10.0)),
-                Threshold::hard(Signal::NodeFsInodesFree, Amount::Percent(5.0)),
-                Threshold::hard(Signal::ImageFsAvailable, Amount::Percent(15.0)),
-                Threshold::hard(Signal::ImageFsInodesFree, Amount::Percent(5.0)),
+                Threshold::hard(Signal::NodeFsAvailable, ThresholdValue::Percent(10.0)),
+                Threshold::hard(Signal::NodeFsInodesFree, ThresholdValue::Percent(5.0)),
+                Threshold::hard(Signal::ImageFsAvailable, ThresholdValue::Percent(15.0)),
+                Threshold::hard(Signal::ImageFsInodesFree, ThresholdValue::Percent(5.0)),
             ],
             pressure_transition_period: Duration::from_secs(300),
             max_pod_grace_period: Duration::ZERO,

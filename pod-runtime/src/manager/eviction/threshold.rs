@@ -47,7 +47,7 @@ pub(super) enum Pressure {
 /// A quantity such as `100Mi`, or a part of the capacity such as `10%`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Amount {
+pub enum ThresholdValue {
     /// A number of bytes, inodes or process IDs.
     Quantity(Quantity),
     /// A percentage of the capacity, from 0 to 100.
@@ -66,21 +66,21 @@ pub struct Threshold {
     /// What is watched.
     pub signal: Signal,
     /// How much must be left.
-    pub amount: Amount,
+    pub amount: ThresholdValue,
     /// How long a soft threshold must be met before a pod goes. A hard one has none.
     pub grace_period: Option<Duration>,
     /// How much more than `amount` must be free before evictions end.
-    pub minimum_reclaim: Option<Amount>,
+    pub minimum_reclaim: Option<ThresholdValue>,
 }
 
 impl Threshold {
     /// A hard threshold, at which a pod is killed at once.
-    pub fn hard(signal: Signal, amount: Amount) -> Self {
+    pub fn hard(signal: Signal, amount: ThresholdValue) -> Self {
         Self { signal, amount, grace_period: None, minimum_reclaim: None }
     }
 
     /// A soft threshold, at which a pod is stopped once it has been met for `grace_period`.
-    pub fn soft(signal: Signal, amount: Amount, grace_period: Duration) -> Self {
+    pub fn soft(signal: Signal, amount: ThresholdValue, grace_period: Duration) -> Self {
         Self { grace_period: Some(grace_period), ..Self::hard(signal, amount) }
     }
 
@@ -137,7 +137,7 @@ impl Pressure {
     }
 }
 
-impl Amount {
+impl ThresholdValue {
     pub(super) fn of(self, capacity: u64) -> u64 {
         match self {
             Self::Quantity(quantity) => quantity.units().unsigned_abs(),
@@ -163,7 +163,7 @@ impl fmt::Display for Signal {
     }
 }
 
-impl FromStr for Amount {
+impl FromStr for ThresholdValue {
     type Err = ParseThresholdError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -186,7 +186,8 @@ mod tests {
         for (signal, name) in NAMES {
             assert_eq!((name.parse(), signal.to_string()), (Ok(signal), name.to_owned()));
         }
-        let of_2000 = |text: &str| text.parse::<Amount>().ok().map(|amount| amount.of(2000));
+        let of_2000 =
+            |text: &str| text.parse::<ThresholdValue>().ok().map(|amount| amount.of(2000));
         assert_eq!(["1Ki", "7.5%", "0%"].map(of_2000), [1024, 150, 0].map(Some));
         assert_eq!(["101%", "-1%", "NaN%", "-1", "1MB"].map(of_2000), [None; 5]);
     }

@@ -189,7 +189,7 @@ impl Watcher {
             let reserved = self.reserved.clone();
             let status =
                 NodeStatus { reserved, conditions: conditions.collect(), ..NodeStatus::default() };
-            self.meter.pods.report_node(NAME, status);
+            self.meter.pods.report_node_status(NAME, status);
         }
         breach
     }

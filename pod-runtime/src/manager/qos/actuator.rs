@@ -1,4 +1,4 @@
-//! Brings a pod's cgroup and its running containers to the size that it was granted.
+//! Applies a pod's allocated resources to its cgroup and its running containers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
@@ -10,8 +10,8 @@ use cri_api::{ContainerId, ErrorKind};
 use super::node::Node;
 use super::resize::{self, Change, Size};
 use crate::cgroup::{Limits, NO_LIMIT, Tree};
-use crate::manager::seam::Running;
-use crate::spec::{Member, ParsedPod, PodExt, Role};
+use crate::manager::resource_manager::RunningPod;
+use crate::spec::{ParsedPod, PodContainer, PodExt, Role};
 use crate::util::{lock, unblock};
 
 #[derive(Default)]
@@ -20,12 +20,13 @@ pub(super) struct Actuator {
     pub pods: Mutex<HashMap<String, PodState>>,
 }
 
-/// What this process has done for a pod. The next one finds it out from the kernel and the runtime.
+/// What this process has applied to a pod. After a restart, that is read back from the kernel and
+/// the runtime.
 #[derive(Default)]
 pub(super) struct PodState {
     pub burstable_cpu_millis: i64,
     limits: Option<Limits>,
-    /// By container, with the attempt that has it.
+    /// Each container's size, with the attempt number of the run that it was applied to.
     pub sizes: BTreeMap<String, (u32, Size)>,
     pub resize_failed: bool,
 }
@@ -35,36 +36,35 @@ impl Actuator {
         change(lock(&self.pods).entry(pod.uid().into()).or_default())
     }
 
-    /// The pod's cgroup is widened before its containers change and narrowed after, since the kernel
-    /// holds each container to it. Returns the containers to restart.
+    /// The pod's cgroup is widened before its containers change and narrowed after, since the
+    /// kernel holds each container to it. Returns the containers to restart.
     pub(super) async fn resize(
         &self,
         node: &Node,
-        running: Running<'_>,
+        running: RunningPod<'_>,
     ) -> Result<Vec<ContainerId>> {
         let pod = running.context.pod;
         let mut restarts = Vec::new();
         let mut updates = Vec::new();
-        for member in
-            pod.members().iter().filter(|it| matches!(it.role, Role::Regular | Role::Sidecar))
+        for container in
+            pod.containers().iter().filter(|it| matches!(it.role, Role::Regular | Role::Sidecar))
         {
-            let container = running.found.container(member.name());
-            let Some(container) = container.filter(|it| it.state() == ContainerState::Running)
-            else {
+            let run = running.runtime_status.container(container.name());
+            let Some(run) = run.filter(|it| it.state() == ContainerState::Running) else {
                 continue;
             };
-            let given = self.state(pod, |state| state.sizes.get(member.name()).copied());
-            // This sync has replaced it already.
-            if given.is_some_and(|(attempt, _)| attempt > container.attempt()) {
+            let applied = self.state(pod, |state| state.sizes.get(container.name()).copied());
+            // The container was restarted earlier in this sync, and the new run has the right size.
+            if applied.is_some_and(|(attempt, _)| attempt > run.attempt()) {
                 continue;
             }
-            let given = given.filter(|(attempt, _)| *attempt == container.attempt());
-            let current = given.map(|(_, size)| size).or_else(|| Size::reported(container));
-            let wanted = container_resources(node, pod, member);
-            match Size::of(&wanted).change_from(current, member) {
+            let applied = applied.filter(|(attempt, _)| *attempt == run.attempt());
+            let current = applied.map(|(_, size)| size).or_else(|| Size::reported(run));
+            let wanted = container_resources(node, pod, container);
+            match Size::of(&wanted).change_from(current, container) {
                 Change::None => {}
-                Change::Restart => restarts.push(container.id.clone()),
-                change => updates.push((change, container, wanted, current.is_some())),
+                Change::Restart => restarts.push(run.id.clone()),
+                change => updates.push((change, run, wanted, current.is_some())),
             }
         }
         if updates.is_empty() {
@@ -91,18 +91,19 @@ impl Actuator {
             }
             self.state(pod, |state| state.sizes.insert(name.into(), (container.attempt(), size)));
         }
-        if let Some(sandbox) = running.found.sandbox() {
-            // Only a notice, which many runtimes do not take.
+        if let Some(sandbox) = running.runtime_status.sandbox() {
+            // `UpdatePodSandboxResources` only informs the runtime, and many do not implement it.
             let (resources, overhead) = node.policy.sandbox(pod, has_exclusive_cpus(node, pod));
             _ = client.update_sandbox_resources(&sandbox.id, resources, Some(overhead)).await;
         }
-        // No event follows an update. The next sync reads the containers into the PLEG's cache and the
-        // status, and narrows the pod's cgroup.
-        node.pods.workers().trigger(running.found.uid());
+        // No event follows an update. The next sync reads the containers into the PLEG's cache and
+        // the status, and narrows the pod's cgroup.
+        node.pods.workers().trigger(running.runtime_status.uid());
         Ok(restarts)
     }
 
-    /// A pod that began without a cgroup gets one only when something of it is about to start.
+    /// Raises the limits of the pod's cgroup. A missing cgroup is made only with `create`, which is
+    /// set when a sandbox or container is about to start.
     pub(super) async fn widen_pod_cgroup(
         &self,
         node: &Node,
@@ -138,16 +139,16 @@ impl Actuator {
 }
 
 pub(super) fn has_exclusive_cpus(node: &Node, pod: &ParsedPod) -> bool {
-    node.pods.signals.placement.has_exclusive_cpus(pod.uid())
+    node.pods.shared.placement.has_exclusive_cpus(pod.uid())
 }
 
 pub(super) fn container_resources(
     node: &Node,
     pod: &ParsedPod,
-    member: &Member<'_>,
+    container: &PodContainer<'_>,
 ) -> LinuxContainerResources {
-    let exclusive = node.pods.signals.placement.exclusive_cpus(pod.uid(), member.name());
-    node.policy.container(pod, member, exclusive.is_some())
+    let exclusive = node.pods.shared.placement.exclusive_cpus(pod.uid(), container.name());
+    node.policy.container(pod, container, exclusive.is_some())
 }
 
 fn pod_cgroup<'a>(node: &'a Node, pod: &ParsedPod) -> Option<(&'a Tree, String, Limits)> {
@@ -164,7 +165,7 @@ pub(super) async fn set_above_use(tree: &Tree, cgroup: &str, limits: &Limits) ->
         let reader = tree.clone();
         let name = cgroup.to_owned();
         let used =
-            unblock(move || Some(reader.figures(&name)?.memory().ok()?.working_set_bytes?.value));
+            unblock(move || Some(reader.cgroup(&name)?.memory().ok()?.working_set_bytes?.value));
         check_use(used.await.unwrap_or(0), limit).with_context(|| format!("cgroup {cgroup}"))?;
     }
     tree.set(cgroup, limits).await

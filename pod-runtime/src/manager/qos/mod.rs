@@ -21,13 +21,13 @@ use tokio::sync::Notify;
 use self::actuator::{Actuator, container_resources, has_exclusive_cpus, set_above_use};
 use self::node::Node;
 use self::resize::Size;
-pub use self::settings::Cgroups;
-use super::seam::{Candidate, ResourceManager, Running};
-use crate::cgroup::Limits;
+pub use self::settings::CgroupSettings;
+use super::resource_manager::{Candidate, ResourceManager, RunningPod};
+use crate::cgroup::{Limits, shares};
 use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::pods::Startup;
-use crate::spec::{Member, PodExt, Problem, QosClass};
+use crate::spec::{FieldError, PodContainer, PodExt, QosClass};
 use crate::status::true_condition;
 use crate::util::{lock, wakes};
 
@@ -36,7 +36,7 @@ const RESIZE_IN_PROGRESS: &str = "PodResizeInProgress";
 const UPDATE_PERIOD: Duration = Duration::from_secs(60);
 
 pub(crate) struct Qos {
-    settings: Cgroups,
+    settings: CgroupSettings,
     node: OnceLock<Node>,
     actuator: Actuator,
     /// What the cgroups above the pods' were last given.
@@ -47,7 +47,7 @@ pub(crate) struct Qos {
 impl Qos {
     pub(crate) const NAME: &str = "qos";
 
-    pub(crate) fn new(settings: Cgroups) -> Self {
+    pub(crate) fn new(settings: CgroupSettings) -> Self {
         Self {
             settings,
             node: OnceLock::new(),
@@ -59,15 +59,16 @@ impl Qos {
 
     /// One that limits containers, and makes no cgroup itself.
     pub(crate) fn without_tree() -> Self {
-        Self::new(Cgroups { cgroups_per_qos: false, ..Cgroups::default() })
+        Self::new(CgroupSettings { cgroups_per_qos: false, ..CgroupSettings::default() })
     }
 
     fn node(&self) -> Result<&Node> {
         self.node.get().context("the manager has not been started")
     }
 
-    /// Burstable pods together get the CPU time that they request. A limit that is below present use
-    /// is refused, and tried again until eviction has made room.
+    /// Sets the limits of the cgroups above the pods'. The Burstable cgroup gets the CPU shares
+    /// that its pods request together. A memory limit below present use is not applied, and is
+    /// tried again until eviction has made room.
     async fn update_classes(self: Arc<Self>) -> Result<()> {
         let node = self.node()?;
         let Some(tree) = node.tree() else { return Ok(()) };
@@ -75,7 +76,7 @@ impl Qos {
             .values()
             .map(|it| it.burstable_cpu_millis)
             .fold(0, i64::saturating_add);
-        let limits = Limits { cpu_shares: Some(policy::shares(millis)), ..Limits::default() };
+        let limits = Limits { cpu_shares: Some(shares(millis)), ..Limits::default() };
         let burstable = (tree.class(QosClass::Burstable), limits);
         let mut outcome = Ok(());
         for (cgroup, limits) in node.fixed.iter().chain([&burstable]) {
@@ -106,7 +107,7 @@ impl ResourceManager for Qos {
         Ok(())
     }
 
-    fn supports(&self, problem: &Problem) -> bool {
+    fn supports(&self, problem: &FieldError) -> bool {
         problem.field == "spec.resources" && self.node.get().and_then(Node::tree).is_some()
     }
 
@@ -144,17 +145,17 @@ impl ResourceManager for Qos {
     async fn configure_container(
         &self,
         PodContext { pod, .. }: PodContext<'_>,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
-        let resources = container_resources(self.node()?, pod, member);
-        let given = (config.metadata().attempt, Size::of(&resources));
-        self.actuator.state(pod, |state| state.sizes.insert(member.name().into(), given));
+        let resources = container_resources(self.node()?, pod, container);
+        let size = (config.metadata().attempt, Size::of(&resources));
+        self.actuator.state(pod, |state| state.sizes.insert(container.name().into(), size));
         config.linux = config.linux.take().map(|linux| linux.with_resources(resources));
         Ok(())
     }
 
-    async fn reconcile(&self, running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
+    async fn reconcile(&self, running: RunningPod<'_>) -> Result<Vec<ContainerId>, BoxError> {
         let PodContext { host, pod, .. } = running.context;
         if !host.isolates {
             return Ok(Vec::new());
@@ -180,7 +181,7 @@ impl ResourceManager for Qos {
             self.requests_changed.notify_one();
         }
         let Some(tree) = self.node()?.tree() else { return Ok(()) };
-        // An orphan's class is unknown.
+        // An orphan's QoS class is unknown, so every class is tried.
         for class in [QosClass::Guaranteed, QosClass::Burstable, QosClass::BestEffort] {
             tree.remove(&tree.pod(class, uid)).await?;
         }

@@ -7,16 +7,16 @@ use cri_api::v1::CgroupDriver;
 use cri_server_kit::cgroup::{Hierarchy, expand};
 
 use super::huge_pages;
-use super::policy::{Policy, shares};
-use super::settings::Cgroups;
-use crate::cgroup::{Limits, Tree};
+use super::policy::Policy;
+use super::settings::CgroupSettings;
+use crate::cgroup::{Limits, Tree, shares};
 use crate::manager::pids::pid_capacity;
 use crate::node_status::NodeStatus;
 use crate::pods::Pods;
 use crate::spec::{QosClass, Quantity, Resources};
 use crate::util::unblock;
 
-/// What is settled when the agent starts.
+/// The node's cgroup setup, which is fixed when the agent starts.
 pub(super) struct Node {
     pub pods: Pods,
     pub policy: Policy,
@@ -27,7 +27,7 @@ pub(super) struct Node {
 
 impl Node {
     /// Reports the reservations, and makes the tree.
-    pub(super) async fn set_up(pods: &Pods, settings: &Cgroups) -> Result<Self> {
+    pub(super) async fn set_up(pods: &Pods, settings: &CgroupSettings) -> Result<Self> {
         let driver = pods.client().cgroup_driver().await.ok().flatten().or(settings.cgroup_driver);
         let runs_systemd = || Path::new("/run/systemd/system").exists();
         let mut node = Self {
@@ -75,16 +75,17 @@ impl Node {
             status.capacity = pages;
             node.adopt(tree, settings, capacity).await?;
         }
-        pods.report_node("qos", status);
+        pods.report_node_status("qos", status);
         Ok(node)
     }
 
     pub(super) fn tree(&self) -> Option<&Tree> {
-        self.pods.signals.placement.tree.get()
+        self.pods.shared.placement.tree.get()
     }
 
-    /// An agent that may not make cgroups does without, unless that would drop a limit.
-    async fn make_tree(&self, settings: &Cgroups) -> Result<Option<Tree>> {
+    /// Creates `kubepods` and the QoS cgroups. If that is not permitted, the agent runs without
+    /// them, unless a configured limit needs them.
+    async fn make_tree(&self, settings: &CgroupSettings) -> Result<Option<Tree>> {
         if !settings.cgroups_per_qos {
             ensure!(
                 !settings.need_the_tree(),
@@ -114,7 +115,12 @@ impl Node {
         }
     }
 
-    async fn adopt(&mut self, tree: Tree, settings: &Cgroups, mut room: Resources) -> Result<()> {
+    async fn adopt(
+        &mut self,
+        tree: Tree,
+        settings: &CgroupSettings,
+        mut room: Resources,
+    ) -> Result<()> {
         if settings.enforce_node_allocatable {
             room.subtract(&settings.reserved);
         }
@@ -130,7 +136,7 @@ impl Node {
         if tokio::fs::try_exists(tree.file(&tree.top(), "memory.swap.max")).await? {
             self.policy.unified.insert("memory.swap.max".into(), "0".into());
         }
-        self.pods.signals.placement.tree.get_or_init(|| tree);
+        self.pods.shared.placement.tree.get_or_init(|| tree);
         Ok(())
     }
 }

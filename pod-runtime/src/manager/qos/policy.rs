@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use cri_api::v1::{HugepageLimit, LinuxContainerResources};
 
 use super::huge_pages::PageSize;
-use crate::cgroup::{Limits, NO_LIMIT, Quota};
-use crate::spec::{Member, ParsedPod, QosClass, Quantity, Resources, Role};
+use crate::cgroup::{Limits, NO_LIMIT, Quota, shares};
+use crate::spec::{ParsedPod, PodContainer, QosClass, Quantity, Resources, Role};
 
 /// The kubelet's `guaranteedOOMScoreAdj` and `besteffortOOMScoreAdj`.
 const PROTECTED_OOM_SCORE: i64 = -997;
@@ -23,11 +23,6 @@ pub(super) struct Policy {
     pub page_sizes: Vec<PageSize>,
     /// Files of cgroup v2 that every container gets.
     pub unified: BTreeMap<String, String>,
-}
-
-/// The kubelet's `MilliCPUToShares`.
-pub(super) fn shares(cpu_millis: i64) -> i64 {
-    (cpu_millis.saturating_mul(1024) / 1000).clamp(2, 262_144)
 }
 
 impl Policy {
@@ -47,23 +42,22 @@ impl Policy {
         }
     }
 
-    /// Holds a cgroup to these amounts: the kubelet's `getCgroupConfig`.
+    /// The limits for these amounts: the kubelet's `getCgroupConfig`.
     pub(super) fn reservation(&self, amounts: &Resources) -> Limits {
-        let given = |name| amounts.iter().find(|it| it.0 == name).map(|it| it.1);
+        let amount_of = |name| amounts.iter().find(|it| it.0 == name).map(|it| it.1);
         let listed =
             self.page_sizes.iter().filter(|size| amounts.get(&size.resource()).units() > 0);
         let bytes = |size: &PageSize| amounts.get(&size.resource()).units().unsigned_abs();
         Limits {
-            cpu_shares: given("cpu").map(|cpu| shares(cpu.millis())),
+            cpu_shares: amount_of("cpu").map(|cpu| shares(cpu.millis())),
             cpu_quota: None,
-            memory: given("memory").map(Quantity::units),
-            pids: given("pid").map(Quantity::units),
+            memory: amount_of("memory").map(Quantity::units),
+            pids: amount_of("pid").map(Quantity::units),
             huge_pages: listed.map(|size| (size.name(), bytes(size))).collect(),
         }
     }
 
-    /// What a runtime that makes a virtual machine sizes it by: the containers' part, and the
-    /// overhead.
+    /// The sandbox's resources and its overhead, from which a runtime can size a virtual machine.
     pub(super) fn sandbox(
         &self,
         pod: &ParsedPod,
@@ -83,22 +77,22 @@ impl Policy {
     pub(super) fn container(
         &self,
         pod: &ParsedPod,
-        member: &Member<'_>,
+        container: &PodContainer<'_>,
         exclusive: bool,
     ) -> LinuxContainerResources {
         let of_pod = pod.pod_level().limits;
-        let limit = |name: &str| match member.resources.limits.get(name) {
+        let limit = |name: &str| match container.resources.limits.get(name) {
             Quantity::ZERO => of_pod.get(name),
             own => own,
         };
-        let request = member.resources.requests.iter().find(|(name, _)| *name == "cpu");
+        let request = container.resources.requests.iter().find(|(name, _)| *name == "cpu");
         let request = request.map_or(limit("cpu"), |(_, amount)| amount);
         let pages = self.huge_pages(limit).into_iter();
         let pages =
             pages.map(|(size, bytes)| HugepageLimit::new().with_page_size(size).with_limit(bytes));
         self.cpu_and_memory(request, limit("cpu"), limit("memory"), exclusive)
             .with_memory_swap_limit_in_bytes(limit("memory").units())
-            .with_oom_score_adj(self.oom_score(pod, member))
+            .with_oom_score_adj(self.oom_score(pod, container))
             .with_hugepage_limits(pages)
             .with_unified(self.unified.clone())
     }
@@ -133,25 +127,26 @@ impl Policy {
         self.page_sizes.iter().map(|size| (size.name(), bytes(size))).collect()
     }
 
-    /// The kubelet's `GetContainerOOMScoreAdjust`: the kernel first takes those that asked for least.
-    fn oom_score(&self, pod: &ParsedPod, member: &Member<'_>) -> i64 {
+    /// The kubelet's `GetContainerOOMScoreAdjust`: the kernel first takes those that asked for
+    /// least.
+    fn oom_score(&self, pod: &ParsedPod, container: &PodContainer<'_>) -> i64 {
         match pod.qos_class() {
             _ if pod.is_node_critical() => return PROTECTED_OOM_SCORE,
             QosClass::Guaranteed => return PROTECTED_OOM_SCORE,
             QosClass::BestEffort => return BEST_EFFORT_OOM_SCORE,
             QosClass::Burstable => {}
         }
-        let members = pod.members();
-        let mut request = member.resources.requests.memory();
+        let containers = pod.containers();
+        let mut request = container.resources.requests.memory();
         // A sidecar must not be killed before the containers that it serves.
-        if member.role == Role::Sidecar {
-            let regular = members.iter().filter(|it| it.role == Role::Regular);
+        if container.role == Role::Sidecar {
+            let regular = containers.iter().filter(|it| it.role == Role::Regular);
             request =
                 request.max(regular.map(|it| it.resources.requests.memory()).min().unwrap_or(0));
         }
         // What the pod requests beyond its containers is shared out among them.
         let spare = pod.pod_level().requests.memory().saturating_sub(pod.peak_requests().memory());
-        let sharers = members.iter().filter(|it| it.role != Role::Ephemeral).count().max(1);
+        let sharers = containers.iter().filter(|it| it.role != Role::Ephemeral).count().max(1);
         let request = request.saturating_add(spare.max(0) / sharers as i64);
         let score = 1000 - request.saturating_mul(1000) / self.node_memory.max(1);
         score.clamp(1000 + PROTECTED_OOM_SCORE, BEST_EFFORT_OOM_SCORE - 1)
@@ -191,7 +186,7 @@ mod tests {
                containers: [{name: a}, {name: b, resources: {requests: {memory: 100Mi}}}]}", (1024, 100_000, 400 * MIB, 900)),
         ] {
             let pod = test_pod(spec);
-            let got = policy().container(&pod, &pod.members()[0], false);
+            let got = policy().container(&pod, &pod.containers()[0], false);
             let got = (got.cpu_shares, got.cpu_quota, got.memory_limit_in_bytes, got.oom_score_adj);
             assert_eq!(got, expected, "{spec}");
         }
@@ -224,7 +219,7 @@ mod tests {
         for (policy, exclusive, of_container) in [(policy(), true, NO_LIMIT), (off, false, 0)] {
             assert_eq!(policy.pod(&pod, exclusive).cpu_quota.unwrap().micros, NO_LIMIT);
             assert_eq!(
-                policy.container(&pod, &pod.members()[0], exclusive).cpu_quota,
+                policy.container(&pod, &pod.containers()[0], exclusive).cpu_quota,
                 of_container
             );
         }
@@ -235,7 +230,7 @@ mod tests {
         let pod = test_pod("containers: [{name: a, resources: {limits: {hugepages-2Mi: 4Mi}}}]");
         let expected = [("64KB".to_owned(), 0), ("2MB".into(), 4 << 20), ("1GB".into(), 0)];
         assert_eq!(policy().pod(&pod, false).huge_pages, expected);
-        let of_container = policy().container(&pod, &pod.members()[0], false).hugepage_limits;
+        let of_container = policy().container(&pod, &pod.containers()[0], false).hugepage_limits;
         assert_eq!(
             Vec::from_iter(of_container.into_iter().map(|it| (it.page_size, it.limit))),
             expected

@@ -3,7 +3,7 @@
 use cri_api::v1::LinuxContainerResources;
 
 use crate::cgroup::NO_LIMIT;
-use crate::spec::{Member, list};
+use crate::spec::{PodContainer, list};
 
 /// What a resize can change in a container. A limit of zero is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,10 +37,10 @@ impl Size {
     }
 
     /// A container whose size is unknown is updated, which does no harm, and never restarted.
-    pub(super) fn change_from(self, current: Option<Self>, member: &Member<'_>) -> Change {
+    pub(super) fn change_from(self, current: Option<Self>, container: &PodContainer<'_>) -> Change {
         let Some(current) = current else { return Change::Grow };
         let restarts_for = |resource: &str| {
-            let mut policies = list(&member.container.resize_policy).iter();
+            let mut policies = list(&container.spec.resize_policy).iter();
             policies
                 .any(|it| it.resource_name == resource && it.restart_policy == "RestartContainer")
         };
@@ -81,7 +81,7 @@ mod tests {
                 {name: b, resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]}]",
         );
         let size = |(cpu_quota, memory)| Size { cpu_shares: 2, cpu_quota, memory };
-        for (member, current, wanted, expected) in [
+        for (container, current, wanted, expected) in [
             (0, Some((1, 5)), (1, 5), Change::None),
             (0, Some((1, 5)), (1, 6), Change::Grow),
             (0, Some((1, 5)), (2, 4), Change::Shrink),
@@ -90,8 +90,8 @@ mod tests {
             (1, Some((1, 5)), (1, 6), Change::Restart),
             (1, None, (1, 6), Change::Grow),
         ] {
-            let change = size(wanted).change_from(current.map(size), &pod.members()[member]);
-            assert_eq!(change, expected, "{member}: {current:?} to {wanted:?}");
+            let change = size(wanted).change_from(current.map(size), &pod.containers()[container]);
+            assert_eq!(change, expected, "{container}: {current:?} to {wanted:?}");
         }
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::spec::Resources;
 
-/// The settings of the `kubepods` tree, for [`Builder::cgroups`](crate::Builder::cgroups). The fields
-/// have the names and defaults of `KubeletConfiguration`.
+/// The settings of the `kubepods` tree, for [`Builder::cgroups`](crate::Builder::cgroups). The
+/// fields have the names and defaults of `KubeletConfiguration`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Cgroups {
-    /// Whether each class of service and each pod gets a cgroup.
+pub struct CgroupSettings {
+    /// Whether each QoS class and each pod gets a cgroup.
     pub cgroups_per_qos: bool,
     /// The cgroup that holds `kubepods`.
     pub cgroup_root: String,
@@ -26,13 +26,13 @@ pub struct Cgroups {
     pub pod_pids_limit: Option<u32>,
     /// Whether CPU limits are enforced.
     pub cpu_cfs_quota: bool,
-    /// The time over which they are, from 1 ms to 1 s.
+    /// The period over which CPU limits are enforced, from 1 ms to 1 s.
     pub cpu_cfs_quota_period: Duration,
     /// Whether, on cgroup v2, the OOM killer takes one process and not the whole container.
     pub single_process_oom_kill: bool,
 }
 
-impl Default for Cgroups {
+impl Default for CgroupSettings {
     fn default() -> Self {
         Self {
             cgroups_per_qos: true,
@@ -49,7 +49,7 @@ impl Default for Cgroups {
     }
 }
 
-impl Cgroups {
+impl CgroupSettings {
     /// Whether something was asked for that only the tree can enforce.
     pub(super) fn need_the_tree(&self) -> bool {
         (self.enforce_node_allocatable && !self.reserved.is_empty())

@@ -15,7 +15,7 @@ use syncloop_core::{Manager, Phase};
 use tokio::time::timeout;
 
 use self::logind::{Inhibitor, Logind};
-use super::seam::{Candidate, ResourceManager, Verdict};
+use super::resource_manager::{Candidate, ResourceManager, Verdict};
 use crate::error::BoxError;
 use crate::node_status::NodeStatus;
 use crate::pods::{Pods, Startup};
@@ -67,7 +67,11 @@ impl NodeShutdown {
                     let condition = disruption_target(MESSAGE);
                     pods.set_condition(pod.uid(), &condition.type_.clone(), Some(condition));
                     let why = Failure::new(Reason::Terminated, MESSAGE);
-                    stops.push(pods.evict(worker.key(), why, Some(period.min(pod.grace()))));
+                    stops.push(pods.evict(
+                        worker.key(),
+                        why,
+                        Some(period.min(pod.termination_grace_period())),
+                    ));
                 }
             }
             _ = timeout(period, join_all(stops)).await;
@@ -83,7 +87,7 @@ impl NodeShutdown {
             ..NodeCondition::default()
         });
         let conditions = not_ready.into_iter().collect();
-        pods.report_node(self.name(), NodeStatus { conditions, ..NodeStatus::default() });
+        pods.report_node_status(self.name(), NodeStatus { conditions, ..NodeStatus::default() });
     }
 
     async fn watch(&self, pods: &Pods) -> Result<()> {
@@ -130,7 +134,7 @@ impl ResourceManager for NodeShutdown {
             // No controller would replace a rejected static pod, and the shutdown may yet be
             // cancelled.
             true if candidate.pod.is_static() => Verdict::Wait(why()),
-            true => Verdict::Refuse(why()),
+            true => Verdict::Reject(why()),
         }
     }
 }

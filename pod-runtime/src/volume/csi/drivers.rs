@@ -16,7 +16,7 @@ use crate::grpc;
 use crate::kubelet::KUBELET_DIR;
 use crate::node_status::NodeStatus;
 use crate::plugin_watcher::{Plugin, PluginHandler};
-use crate::spec::{is_domain, is_label_value};
+use crate::spec::{is_dns_subdomain, is_label_value};
 
 /// The API server's limits for a CSINode. They are checked at registration, because one bad entry
 /// would make it refuse the whole object, with every other driver in it.
@@ -121,10 +121,10 @@ fn topology(info: &NodeInfo) -> BTreeMap<String, String> {
 
 /// Such a name is also safe in a path.
 pub(super) fn is_driver_name(name: &str) -> bool {
-    name.len() <= MAX_NAME_BYTES && is_domain(&name.to_ascii_lowercase())
+    name.len() <= MAX_NAME_BYTES && is_dns_subdomain(&name.to_ascii_lowercase())
 }
 
 fn is_node_label((key, value): (&String, &String)) -> bool {
     let (domain, name) = key.split_once('/').unwrap_or(("local", key));
-    is_domain(domain) && !name.is_empty() && is_label_value(name) && is_label_value(value)
+    is_dns_subdomain(domain) && !name.is_empty() && is_label_value(name) && is_label_value(value)
 }

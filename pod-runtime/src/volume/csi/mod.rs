@@ -72,9 +72,9 @@ impl Csi {
         });
         let ledger = ledger.await?;
         for (_, target) in ledger.targets(|_| true) {
-            startup.recovered(target.pod.as_str().into());
+            startup.add_recovered_pod(target.pod.as_str().into());
         }
-        let handlers = pods.signals.plugin_handlers.clone();
+        let handlers = pods.shared.plugin_handlers.clone();
         handlers.add("CSIPlugin", &self.drivers);
         startup.spawn("plugin-watcher", plugin_watcher::watch(registry, handlers));
 
@@ -255,7 +255,7 @@ impl Csi {
 async fn follow_drivers(operations: Arc<Operations>) {
     let mut changes = operations.drivers.changes();
     loop {
-        operations.pods.report_node("csi-drivers", operations.drivers.node_status());
+        operations.pods.report_node_status("csi-drivers", operations.drivers.node_status());
         if changes.changed().await.is_err() {
             return;
         }

@@ -50,7 +50,7 @@ impl Operations {
     pub(super) fn report_in_use(&self) {
         self.ledger.report_in_use(|volumes_in_use| {
             let part = NodeStatus { volumes_in_use, ..NodeStatus::default() };
-            self.pods.report_node("csi-volumes", part);
+            self.pods.report_node_status("csi-volumes", part);
         });
     }
 

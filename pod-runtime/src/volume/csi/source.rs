@@ -17,7 +17,7 @@ use super::ledger::sha256;
 use super::operations::PublishPlan;
 use super::vol_data::VolData;
 use super::{attachment, ledger};
-use crate::spec::{PodExt, given, list, text};
+use crate::spec::{PodExt, list, non_empty, text};
 use crate::volume::claim::{self, Bound};
 use crate::volume::layout;
 use crate::volume::ownership::Ownership;
@@ -182,7 +182,7 @@ impl<'a> Source<'a> {
         let by_policy = match text(&self.driver_spec.fs_group_policy) {
             "None" => false,
             "File" => true,
-            _ => given(&self.csi.fs_type).is_some() && self.is_single_node(),
+            _ => non_empty(&self.csi.fs_type).is_some() && self.is_single_node(),
         };
         by_policy && !self.is_block() && !self.is_read_only()
     }

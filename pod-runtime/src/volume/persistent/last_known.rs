@@ -35,7 +35,7 @@ pub(super) async fn save(request: SetUp<'_>, mounted: &Mounted) -> io::Result<()
     let file = file(request);
     unblock(move || {
         std::fs::create_dir_all(file.parent().unwrap_or(&file))?;
-        stored::replace(&file, &json, |_| Ok(()))
+        cri_fs::Replace::new().sync(false).write(&file, &json)
     })
     .await
 }

@@ -12,7 +12,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::spec::{given, is_file, list, text};
+use crate::spec::{is_file, list, non_empty, text};
 use crate::volume::claim::Bound;
 
 /// The kinds' names as plugins of the kubelet.
@@ -116,15 +116,15 @@ fn source(
         set("partition", &disk.partition.unwrap_or(0).to_string());
         new("ebs.csi.aws.com", ebs_id(&disk.volume_id)?, &disk.fs_type, disk.read_only)
     } else if let Some(disk) = &spec.azure_disk {
-        let is_managed = given(&disk.kind).is_none_or(|it| it.eq_ignore_ascii_case("Managed"));
+        let is_managed = non_empty(&disk.kind).is_none_or(|it| it.eq_ignore_ascii_case("Managed"));
         ensure!(is_managed, "the CSI driver disk.csi.azure.com takes only disks of kind Managed");
         set("kind", "Managed");
-        given(&disk.caching_mode).inspect(|mode| set("cachingmode", mode));
-        given(&disk.fs_type).inspect(|fs_type| set("fstype", fs_type));
+        non_empty(&disk.caching_mode).inspect(|mode| set("cachingmode", mode));
+        non_empty(&disk.fs_type).inspect(|fs_type| set("fstype", fs_type));
         new("disk.csi.azure.com", &disk.disk_uri, &disk.fs_type, disk.read_only)
     } else if let Some(share) = &spec.azure_file {
-        let of_claim = spec.claim_ref.as_ref().and_then(|claim| given(&claim.namespace));
-        let namespace = given(&share.secret_namespace).or(of_claim).unwrap_or("default");
+        let of_claim = spec.claim_ref.as_ref().and_then(|claim| non_empty(&claim.namespace));
+        let namespace = non_empty(&share.secret_namespace).or(of_claim).unwrap_or("default");
         let group = annotation("kubernetes.io/azure-file-resource-group").unwrap_or_default();
         let account = azure_account(&share.secret_name);
         let handle =
@@ -158,7 +158,7 @@ fn source(
             ..new("pxd.portworx.com", &disk.volume_id, &disk.fs_type, disk.read_only)
         }
     } else if let Some(disk) = &spec.vsphere_volume {
-        given(&disk.storage_policy_name).inspect(|name| set("storagepolicyname", name));
+        non_empty(&disk.storage_policy_name).inspect(|name| set("storagepolicyname", name));
         new("csi.vsphere.vmware.com", &disk.volume_path, &disk.fs_type, None)
     } else {
         return Ok(None);

@@ -249,7 +249,7 @@ impl VolumePlugin for PersistentVolumes {
 
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
         self.pods.get_or_init(|| startup.pods().clone());
-        startup.meter(&self);
+        startup.add_volume_meter(&self);
         let root = startup.pods().host().root.clone();
         unblock(move || takeover::unmount_local_devices(&root)).await;
         #[cfg(feature = "csi")]

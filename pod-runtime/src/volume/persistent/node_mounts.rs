@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::{LocalVolumeSource, NFSVolumeSource};
 use tokio::process::Command;
 use weak_table::WeakValueHashMap;
 
-use crate::spec::{PodExt, given, is_domain};
+use crate::spec::{PodExt, is_dns_subdomain, non_empty};
 use crate::util::{lock, unblock};
 use crate::volume::claim::{self, Bound};
 use crate::volume::ownership::Ownership;
@@ -75,7 +75,7 @@ impl NodeMounts {
             named()
         );
 
-        let fs_type = given(&source.fs_type).unwrap_or("ext4").to_owned();
+        let fs_type = non_empty(&source.fs_type).unwrap_or("ext4").to_owned();
         let mut options = bound.mount_options();
         let may_format = !claim::is_read_only(request.volume);
         let pod_dir = pod_dir(request);
@@ -184,7 +184,7 @@ async fn mount(fs_type: Option<&str>, options: &[String], source: &Path, dir: &P
 /// As the kubelet's `SafeFormatAndMount`: a device with any signature or partition table is left
 /// alone.
 async fn format_if_blank(device: &Path, fs_type: &str) -> Result<()> {
-    ensure!(is_domain(fs_type), "{fs_type:?} is not a type of file system");
+    ensure!(is_dns_subdomain(fs_type), "{fs_type:?} is not a type of file system");
     // `blkid` also recognises nothing on a device that it cannot read.
     let path = device.to_owned();
     let read = unblock(move || std::fs::File::open(path)?.read_exact(&mut [0; 4096]));

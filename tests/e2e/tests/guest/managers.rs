@@ -1,7 +1,7 @@
 //! The resource managers on cgroup v2, under both drivers, and with systemd-logind.
 //!
-//! Only pods from an API server can be resized or evicted, and the guest is too slow for one. So the
-//! tests run `pod-runtime` themselves, and are its source of pods.
+//! Only pods from an API server can be resized or evicted, and the guest is too slow for one. So
+//! the tests run `pod-runtime` themselves, and are its source of pods.
 
 use std::fs;
 use std::time::Duration;
@@ -11,9 +11,10 @@ use cri_e2e::{eventually_within, sh};
 use cri_server_kit::cgroup::Hierarchy;
 use pod_runtime::k8s_openapi::api::core::v1::Pod;
 use pod_runtime::manager::{
-    Amount, Cgroups, Eviction, EvictionSettings, NodeShutdown, Signal, Threshold,
+    CgroupSettings, EvictionManager, EvictionSettings, NodeShutdown, Signal, Threshold,
+    ThresholdValue,
 };
-use pod_runtime::spec::{PodExt, Quantity, text};
+use pod_runtime::spec::{PodExt, Quantity};
 use pod_runtime::syncloop_core::{Feed, Update};
 use pod_runtime::{Builder, DesiredPod, PodRuntime, Pods, StateDir};
 use serde_json::{Value, json};
@@ -81,15 +82,16 @@ async fn exercise(node: &Node, top: &str, web: &str) {
     let used = Hierarchy::detect().cgroup("/").unwrap().memory().unwrap().working_set_bytes().value;
     let total =
         sh("awk '/^MemTotal/ { print $2 }' /proc/meminfo").await.parse::<u64>().unwrap() << 10;
-    let mut cgroups = Cgroups::default();
+    let mut cgroups = CgroupSettings::default();
     cgroups.reserved.set("memory", Quantity::from_units(16 * MIB));
     cgroups.pod_pids_limit = Some(100);
     let mut eviction = EvictionSettings::default();
-    let threshold = Amount::Quantity(Quantity::from_units(total - used - 400 * MIB));
+    let threshold = ThresholdValue::Quantity(Quantity::from_units(total - used - 400 * MIB));
     eviction.thresholds = vec![Threshold::hard(Signal::MemoryAvailable, threshold)];
-    let agent =
-        Agent::start(node, |builder| builder.cgroups(cgroups).manager(Eviction::new(eviction)))
-            .await;
+    let agent = Agent::start(node, |builder| {
+        builder.cgroups(cgroups).manager(EvictionManager::new(eviction))
+    })
+    .await;
 
     let sized = |cpu: &str, memory: &str| {
         let mut container = app(SLEEP);
@@ -172,7 +174,8 @@ impl Agent {
     fn state(&self, name: &str) -> String {
         let status = self.pods.list().into_iter().find(|(pod, _)| pod.name() == name);
         let status = status.map(|(_, status)| status).unwrap_or_default();
-        format!("{} {}", text(&status.phase), text(&status.reason)).trim().into()
+        let phase = status.phase.unwrap_or_default();
+        format!("{phase} {}", status.reason.unwrap_or_default()).trim().into()
     }
 
     async fn until(&self, name: &str, expected: &str) {

@@ -1,8 +1,9 @@
-//! Reads a manifest file or folder, and remembers each file's last good contents.
+//! Reads a manifest file or directory, and remembers each file's last good contents.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,21 +11,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use k8s_openapi::api::core::v1::Pod;
-use pod_runtime::fingerprint;
 use pod_runtime::spec::PodExt;
 use pod_runtime::static_pods::api_reference;
 
 use super::decode::{Key, Object, Rules, decode, decode_static};
-use super::syntax::Fault;
+use super::syntax::ManifestError;
 use super::writers::has_no_writer;
 
-/// The largest file accepted, in bytes.
+/// The largest file accepted, in bytes: the kubelet's `maxConfigLength`.
 const MAX_FILE_SIZE: u64 = 10 << 20;
 /// FAT keeps times in steps of two seconds, and [`Stamp`] rounds down to a second.
 const COARSEST_TIMESTAMP: Duration = Duration::from_secs(3);
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
-pub(super) struct Folder {
+pub(super) struct Directory {
     path: PathBuf,
     rules: Rules,
     files: BTreeMap<PathBuf, Entry>,
@@ -34,12 +34,12 @@ pub(super) struct Folder {
 
 #[derive(Default)]
 struct Entry {
-    /// Of the bytes last read, so that an unchanged file is not parsed again.
-    fingerprint: String,
-    /// Of the file last read, so that an unchanged file is not even read again.
+    /// The hash of the bytes last read, so that an unchanged file is not parsed again.
+    hash: Option<u64>,
+    /// The stamp of the file last read, so that an unchanged file is not even read again.
     stamp: Option<Stamp>,
     last_good: Option<BTreeMap<Key, Object>>,
-    fault: Option<Fault>,
+    fault: Option<ManifestError>,
     mentions_pod: bool,
 }
 
@@ -58,7 +58,7 @@ impl Stamp {
     }
 }
 
-/// What is wrong with a folder, and whether its objects may have changed.
+/// What is wrong with a directory, and whether its objects may have changed.
 #[derive(Debug, Default)]
 pub(super) struct Scan {
     pub changed: bool,
@@ -68,7 +68,7 @@ pub(super) struct Scan {
     pub incomplete: bool,
 }
 
-impl Folder {
+impl Directory {
     pub(super) fn new(path: PathBuf, rules: Rules) -> Self {
         Self { path, rules, files: BTreeMap::new(), owners: BTreeMap::new() }
     }
@@ -91,23 +91,27 @@ impl Folder {
                 scan.incomplete = true;
             }
         }
-        // A copy of a file must not take over from the original.
+        // An object stays with the file that first defined it, so that a backup copy cannot replace
+        // a running pod.
         self.owners.retain(|key, path| {
             let objects = self.files.get(path).and_then(|entry| entry.last_good.as_ref());
             objects.is_some_and(|objects| objects.contains_key(key))
         });
         for (path, entry) in self.rules.by_precedence(&self.files) {
-            // Among static pods, a stray file such as a README must not hold up all cleaning.
+            // An unreadable file stops orphans from being removed, but only if it looks like a
+            // manifest. Every file counts as a static pod, and a stray README must not block
+            // cleanup for ever.
             scan.incomplete |= entry.last_good.is_none()
                 && (*path == self.path || has_extension(path) || entry.mentions_pod);
-            if let Some(Fault { line, cause }) = &entry.fault {
+            if let Some(ManifestError { line, cause }) = &entry.fault {
                 let line = line.map(|line| format!(":{line}")).unwrap_or_default();
                 scan.errors.insert(format!("{}{line}: {cause}", path.display()));
             }
             for key @ (kind, namespace, name) in entry.last_good.iter().flat_map(BTreeMap::keys) {
                 let owner = self.owners.entry(key.clone()).or_insert_with(|| path.clone());
                 if owner != path {
-                    let (path, owner) = (path.display(), owner.display());
+                    let path = path.display();
+                    let owner = owner.display();
                     let cause = format!("{kind} {namespace}/{name} is already defined in {owner}");
                     scan.errors.insert(format!("{path}: {cause}"));
                 }
@@ -116,7 +120,7 @@ impl Folder {
         scan
     }
 
-    /// Takes in one file that has just been renamed into the directory, and returns its pods. This
+    /// Reads one file that has just been renamed into the directory, and returns its pods. This
     /// blocks.
     ///
     /// Gives `None`, and leaves the file to the next scan, if it is not whole or if what it means
@@ -160,14 +164,15 @@ impl Entry {
         }
         let bytes = read(path);
         self.stamp = stamp.filter(|_| bytes.is_ok());
-        let seen = bytes.as_deref().map(fingerprint).unwrap_or_default();
-        if bytes.is_ok() && seen == self.fingerprint {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let hash = bytes.as_ref().ok().map(|bytes| hasher.hash_one(bytes));
+        if hash.is_some() && hash == self.hash {
             return false;
         }
-        self.fingerprint = seen;
+        self.hash = hash;
         self.mentions_pod =
             bytes.as_ref().is_ok_and(|it| it.windows(9).any(|it| it == b"kind: Pod"));
-        let bytes = bytes.map_err(|error| Fault { line: None, cause: error.to_string() });
+        let bytes = bytes.map_err(|error| ManifestError { line: None, cause: error.to_string() });
         let objects = bytes.and_then(|bytes| match &rules.static_pods {
             Some(static_pods) => {
                 let modified = fs::metadata(path).and_then(|file| file.modified());
@@ -205,8 +210,8 @@ fn list(path: &Path, are_static: bool) -> io::Result<BTreeSet<PathBuf>> {
     }
 }
 
-/// Editors' swap, lock and backup files have another extension or start with a mark. The kubelet passes
-/// over only those that start with a dot.
+/// Skips editors' swap, lock and backup files. Among static pods only dot files are skipped, as
+/// with the kubelet.
 fn has_manifest_name(path: &Path, is_static: bool) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_wanted = is_static || (!name.starts_with(['#', '~']) && has_extension(path));
@@ -222,7 +227,8 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_SIZE + 1).read_to_end(&mut bytes)?;
     match bytes.len() as u64 {
-        // This is how a file looks halfway through being saved.
+        // An editor truncates a file before it writes it, so an empty file must not delete its
+        // pods.
         0 => Err(io::Error::other("the file is empty; to remove its pods, delete it")),
         1..=MAX_FILE_SIZE => Ok(bytes),
         _ => Err(io::Error::other("the file is larger than 10 MiB")),

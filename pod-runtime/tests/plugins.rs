@@ -9,7 +9,7 @@ use cri_api::v1::PodSandboxConfig;
 use cri_server_kit::fake::FakeRuntime;
 use pod_runtime::k8s_openapi::api::core::v1::{Pod, Volume};
 use pod_runtime::manager::ResourceManager;
-use pod_runtime::spec::{PodExt, Quantity, container_statuses, list, text};
+use pod_runtime::spec::{PodExt, Quantity, container_statuses};
 use pod_runtime::syncloop_core::{Feed, Update};
 use pod_runtime::volume::{Mounted, SetUp, VolumePlugin};
 use pod_runtime::{
@@ -29,8 +29,8 @@ impl ResourceManager for Gpus {
     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
         let mut status = NodeStatus::default();
         status.capacity.set("gpu", Quantity::from_units(2));
-        startup.pods().report_node("gpus", status);
-        startup.recovered("leftover".into());
+        startup.pods().report_node_status("gpus", status);
+        startup.add_recovered_pod("leftover".into());
         Ok(())
     }
 
@@ -104,9 +104,15 @@ impl Node {
     fn summary(&self, name: &str) -> String {
         let (_, status) = self.pods.list().into_iter().find(|(pod, _)| pod.name() == name).unwrap();
         let waiting = container_statuses(&status).find_map(|it| it.state.clone()?.waiting?.reason);
-        let resize = list(&status.conditions).iter().find(|it| it.type_ == "PodResizePending");
+        let resize = status.conditions.iter().flatten().find(|it| it.type_ == "PodResizePending");
         let why = status.reason.clone().or(waiting).or(resize.and_then(|it| it.reason.clone()));
-        format!("{} {}", text(&status.phase), text(&why)).trim().into()
+        format!(
+            "{} {}",
+            status.phase.as_deref().unwrap_or_default(),
+            why.as_deref().unwrap_or_default()
+        )
+        .trim()
+        .into()
     }
 }
 

@@ -11,14 +11,14 @@ const RESIZABLE: [&str; 2] = ["cpu", "memory"];
 ///
 /// An adopted pod is admitted without any check. If its current spec were used for that, a resize
 /// that was deferred, or that came while no agent ran, would skip admission too.
-pub(crate) fn last_granted(pod: &ParsedPod, status: &PodStatus) -> Option<ParsedPod> {
+pub(crate) fn last_allocated(pod: &ParsedPod, status: &PodStatus) -> Option<ParsedPod> {
     let status_of = |name: &str| container_statuses(status).find(|it| it.name == name);
-    let is_resized = pod.members().iter().any(|member| {
-        let allocated = status_of(member.name()).and_then(|it| it.allocated_resources.as_ref());
+    let is_resized = pod.containers().iter().any(|container| {
+        let allocated = status_of(container.name()).and_then(|it| it.allocated_resources.as_ref());
         allocated.is_some_and(|allocated| {
             RESIZABLE.iter().any(|name| {
                 let had = allocated.get(*name).and_then(|it| it.0.parse::<Quantity>().ok());
-                had.unwrap_or_default() != member.resources.requests.get(name)
+                had.unwrap_or_default() != container.resources.requests.get(name)
             })
         })
     });
@@ -54,7 +54,7 @@ mod tests {
         let earlier = |cpu: &str| {
             let resources = format!("{{requests: {{cpu: {cpu}}}, limits: {{cpu: 99}}}}");
             let pod = test_pod(&format!("containers: [{{name: a, resources: {resources}}}]"));
-            last_granted(&pod, &status)
+            last_allocated(&pod, &status)
                 .map(|it| (it.requests().cpu_millis(), it.limit("cpu").units()))
         };
         assert_eq!(["1000m", "64"].map(earlier), [None, Some((1000, 2))]);

@@ -7,6 +7,7 @@ use super::resources::Requirements;
 
 /// Which kind of container it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// Runs to completion before the next container starts.
     Init,
@@ -20,7 +21,7 @@ pub enum Role {
 
 /// The three kinds of probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ProbeKind {
+pub(crate) enum ProbeKind {
     /// Whether the container has started. The other two wait for it.
     Startup,
     /// Whether it must be restarted.
@@ -31,19 +32,19 @@ pub enum ProbeKind {
 
 impl ProbeKind {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Startup, Self::Liveness, Self::Readiness];
+    pub(crate) const ALL: [Self; 3] = [Self::Startup, Self::Liveness, Self::Readiness];
 
     /// The container's probe of this kind.
-    pub fn of(self, container: &Container) -> Option<&Probe> {
+    pub(crate) fn of(self, spec: &Container) -> Option<&Probe> {
         match self {
-            Self::Startup => container.startup_probe.as_ref(),
-            Self::Liveness => container.liveness_probe.as_ref(),
-            Self::Readiness => container.readiness_probe.as_ref(),
+            Self::Startup => spec.startup_probe.as_ref(),
+            Self::Liveness => spec.liveness_probe.as_ref(),
+            Self::Readiness => spec.readiness_probe.as_ref(),
         }
     }
 
     /// The kind in lower case.
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Startup => "startup",
             Self::Liveness => "liveness",
@@ -55,30 +56,30 @@ impl ProbeKind {
 /// A container of any of a pod's three lists.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Member<'a> {
+pub struct PodContainer<'a> {
     /// Which kind of container it is.
     pub role: Role,
     /// Its spec.
-    pub container: &'a Container,
+    pub spec: &'a Container,
     /// The container whose process namespace an ephemeral container joins.
     pub target: Option<&'a str>,
     /// Its requests and limits.
     pub resources: &'a Requirements,
 }
 
-impl Member<'_> {
+impl PodContainer<'_> {
     /// The container's name.
     pub fn name(&self) -> &str {
-        &self.container.name
+        &self.spec.name
     }
 
     /// The image as the spec gives it.
     pub fn image(&self) -> &str {
-        text(&self.container.image)
+        text(&self.spec.image)
     }
 
     pub(crate) fn post_start(&self) -> Option<&LifecycleHandler> {
-        self.container.lifecycle.as_ref()?.post_start.as_ref()
+        self.spec.lifecycle.as_ref()?.post_start.as_ref()
     }
 
     /// Whether it is listed under `initContainers`.

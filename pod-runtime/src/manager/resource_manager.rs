@@ -9,7 +9,7 @@ use crate::context::PodContext;
 use crate::error::BoxError;
 use crate::pods::Startup;
 use crate::reason::Failure;
-use crate::spec::{Member, ParsedPod, Problem, Resources};
+use crate::spec::{FieldError, ParsedPod, PodContainer, Resources};
 
 /// Shares something of the node out among pods: cgroups, cores, devices.
 ///
@@ -21,6 +21,52 @@ use crate::spec::{Member, ParsedPod, Problem, Resources};
 /// Managers are asked in the order in which they were added, after the built-in ones. The async
 /// methods run in the pod's own sync, so one that waits or fails holds up that pod alone. They may
 /// be dropped at any await and called again, also by the next agent.
+///
+/// A manager that reports a capacity need not implement `admit`, because the built-in check of
+/// requests covers every resource. This one offers four licences, and tells each container how
+/// many it has:
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use pod_runtime::cri_api::v1::{ContainerConfig, KeyValue};
+/// use pod_runtime::manager::ResourceManager;
+/// use pod_runtime::spec::{PodContainer, Quantity};
+/// use pod_runtime::{BoxError, Builder, NodeStatus, PodContext, Startup, async_trait};
+///
+/// const LICENCE: &str = "example.com/licence";
+///
+/// struct Licences;
+///
+/// #[async_trait]
+/// impl ResourceManager for Licences {
+///     fn name(&self) -> &str {
+///         "licences"
+///     }
+///
+///     async fn start(self: Arc<Self>, startup: &mut Startup) -> Result<(), BoxError> {
+///         let mut status = NodeStatus::default();
+///         status.capacity.set(LICENCE, Quantity::from_units(4));
+///         startup.pods().report_node_status(self.name(), status);
+///         Ok(())
+///     }
+///
+///     async fn configure_container(
+///         &self,
+///         _: PodContext<'_>,
+///         container: &PodContainer<'_>,
+///         config: &mut ContainerConfig,
+///     ) -> Result<(), BoxError> {
+///         let count = container.resources.requests.get(LICENCE).units().to_string();
+///         config.envs.push(KeyValue::new().with_key("LICENCES").with_value(count.as_str()));
+///         Ok(())
+///     }
+/// }
+///
+/// fn add(builder: Builder) -> Builder {
+///     builder.manager(Licences)
+/// }
+/// ```
 #[async_trait]
 pub trait ResourceManager: Send + Sync {
     /// Names the manager in messages.
@@ -33,7 +79,7 @@ pub trait ResourceManager: Send + Sync {
     }
 
     /// Whether this manager implements a field that would otherwise be refused as unsupported.
-    fn supports(&self, _problem: &Problem) -> bool {
+    fn supports(&self, _problem: &FieldError) -> bool {
         false
     }
 
@@ -71,7 +117,7 @@ pub trait ResourceManager: Send + Sync {
     async fn configure_container(
         &self,
         _pod: PodContext<'_>,
-        _member: &Member<'_>,
+        _member: &PodContainer<'_>,
         _config: &mut ContainerConfig,
     ) -> Result<(), BoxError> {
         Ok(())
@@ -79,7 +125,7 @@ pub trait ResourceManager: Send + Sync {
 
     /// Updates running containers to match the pod's allocation, as after a resize. Returns those
     /// that must be restarted for it.
-    async fn reconcile(&self, _running: Running<'_>) -> Result<Vec<ContainerId>, BoxError> {
+    async fn reconcile(&self, _running: RunningPod<'_>) -> Result<Vec<ContainerId>, BoxError> {
         Ok(Vec::new())
     }
 
@@ -101,7 +147,7 @@ pub struct Candidate<'a> {
     /// What pods may request in all.
     pub allocatable: &'a Resources,
     /// For a resize, the pod with the resources that it has now.
-    pub granted: Option<&'a ParsedPod>,
+    pub allocated: Option<&'a ParsedPod>,
 }
 
 impl<'a> Candidate<'a> {
@@ -111,7 +157,7 @@ impl<'a> Candidate<'a> {
         others: &'a [&'a ParsedPod],
         allocatable: &'a Resources,
     ) -> Self {
-        Self { pod, others, allocatable, granted: None }
+        Self { pod, others, allocatable, allocated: None }
     }
 }
 
@@ -126,15 +172,22 @@ pub enum Verdict {
     /// Too little is free. If the pod is critical, others may be preempted for it.
     Insufficient(Failure),
     /// It does not fit, and no pod is preempted for it.
-    Refuse(Failure),
+    Reject(Failure),
 }
 
 /// A pod's containers as the runtime has them.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Running<'a> {
+pub struct RunningPod<'a> {
     /// The pod.
     pub context: PodContext<'a>,
     /// Its sandboxes and containers, read at the start of this sync.
-    pub found: &'a pleg::PodStatus,
+    pub runtime_status: &'a pleg::PodStatus,
+}
+
+impl<'a> RunningPod<'a> {
+    /// An argument as the runtime makes it, for a manager's own tests.
+    pub fn new(context: PodContext<'a>, runtime_status: &'a pleg::PodStatus) -> Self {
+        Self { context, runtime_status }
+    }
 }
