@@ -98,7 +98,7 @@ impl Operation {
             groups: user.supplemental_groups,
         });
         let created = ContainerLifecycle { phase: Phase::Created, user, ..Default::default() };
-        container.0.store(&created).await?;
+        container.0.record.append_and_sync_later(Part::State, &json(&created)).await?;
         self.announce(container, ContainerEventType::Created, created);
         Ok(())
     }
@@ -143,6 +143,9 @@ impl Operation {
         let began = SystemTime::now();
         let start = async {
             container.0.log.open().await?;
+            // After a power cut, a sandbox or container whose record says that it is half made is
+            // rolled back. That must not happen to one in which something has run.
+            tokio::join!(sandbox.record.synced(), container.0.record.synced());
             self.hook("starting the container", self.backend.start_container(container)).await
         };
         match start.await {

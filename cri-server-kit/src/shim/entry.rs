@@ -130,14 +130,10 @@ impl SandboxEntry {
         self.record.create(parts).await
     }
 
-    pub(super) async fn store(&self, state: &SandboxLifecycle) -> Result<()> {
-        self.record.append(Part::State, &json(state)).await
-    }
-
     /// Stores the state, and only warns if that fails, so that stops and exits work on a full disk.
     /// After a restart the backend is asked for the state again.
     pub(super) async fn try_store(&self, state: &SandboxLifecycle) {
-        if let Err(error) = self.store(state).await {
+        if let Err(error) = self.record.append(Part::State, &json(state)).await {
             tracing::warn!(sandbox = %self.id, %error, "the new state is in memory only");
         }
     }
@@ -280,13 +276,9 @@ impl ContainerEntry {
         self.record.create(parts).await
     }
 
-    pub(super) async fn store(&self, state: &ContainerLifecycle) -> Result<()> {
-        self.record.append(Part::State, &json(state)).await
-    }
-
     /// As [`SandboxEntry::try_store`].
     pub(super) async fn try_store(&self, state: &ContainerLifecycle) {
-        if let Err(error) = self.store(state).await {
+        if let Err(error) = self.record.append(Part::State, &json(state)).await {
             tracing::warn!(container = %self.id, %error, "the new state is in memory only");
         }
     }

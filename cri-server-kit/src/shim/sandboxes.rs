@@ -10,9 +10,9 @@ use super::core::Core;
 use super::entry::SandboxEntry;
 use super::error::ok_if_gone;
 use super::index::new_id;
-use super::journal::Contents;
+use super::journal::{Contents, Part};
 use super::store::{Key, Record};
-use super::stored::{SandboxLifecycle, SandboxOrigin, SandboxPhase};
+use super::stored::{SandboxLifecycle, SandboxOrigin, SandboxPhase, json};
 use super::task::{Operation, until_available};
 use super::{validate, views};
 use crate::backend::Sandbox;
@@ -58,7 +58,7 @@ impl Operation {
             pid: info.pid,
             boot_id: boot_id().into(),
         };
-        sandbox.0.store(&ready).await?;
+        sandbox.0.record.append_and_sync_later(Part::State, &json(&ready)).await?;
         let events = [ContainerEventType::Created, ContainerEventType::Started];
         self.publish(sandbox, sandbox.id(), &events, || *lock(&sandbox.0.state) = ready);
         self.watch_sandbox(sandbox);

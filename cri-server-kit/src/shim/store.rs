@@ -187,8 +187,32 @@ impl Record {
     }
 
     pub(super) async fn append(&self, part: Part, payload: &[u8]) -> Result<()> {
-        let frame = journal::frame(part, payload);
-        let sync = self.store.sync;
+        self.write_frame(journal::frame(part, payload), self.store.sync).await
+    }
+
+    /// As [`append`](Self::append), but returns while the disk is still being synced. The next
+    /// write waits for that, and so does [`synced`](Self::synced).
+    pub(super) async fn append_and_sync_later(&self, part: Part, payload: &[u8]) -> Result<()> {
+        self.write_frame(journal::frame(part, payload), false).await?;
+        if self.store.sync {
+            let extent = self.extent.clone().lock_owned().await;
+            let path = self.store.file(&self.key);
+            tokio::task::spawn_blocking(move || {
+                let _held = extent;
+                if let Err(error) = ok_if_missing(File::open(&path).and_then(|it| it.sync_data())) {
+                    tracing::warn!(%error, path = %path.display(), "cannot sync a record");
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Waits for the writes and syncs that have begun.
+    pub(super) async fn synced(&self) {
+        drop(self.extent.lock().await);
+    }
+
+    async fn write_frame(&self, frame: Vec<u8>, sync: bool) -> Result<()> {
         self.write("write", move |path, extent| {
             let file = OpenOptions::new().write(true).open(path)?;
             if file.metadata()?.len() > extent.length {
