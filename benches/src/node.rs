@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{Context, Result};
 use cri_api::log::Record;
 use cri_client::Client;
-use cri_e2e::{Containerd, Daemon, MANIFESTS, REGISTRY, eventually_within, sh};
+use cri_e2e::{Containerd, Daemon, MANIFESTS, REGISTRY, eventually_within, hide_cgroup_v2, sh};
 use cri_server_kit::cgroup::Hierarchy;
 use procfs::process::{Process, all_processes};
 use rustix::process::{Pid, Signal, kill_process};
@@ -49,13 +49,14 @@ pub fn millis(span: &Span) -> f64 {
 /// PSS in MiB.
 pub struct Memory {
     pub agent: f64,
-    /// The runtime with its helpers: shims, the keeper and pause processes.
+    /// The runtime with its helpers: shims, the keeper, its guardian and pause processes.
     pub runtime: f64,
 }
 
 impl Node {
     /// Starts the node with one pod, which makes the bridge and has containerd pull its pause image.
     pub async fn start(trial: Trial) -> Result<Self> {
+        hide_cgroup_v2().await;
         let others = all_processes()?.flatten().map(|process| process.pid).collect();
         fs::write(CONFIG, LAB_CONFIG.replace("maxPods: 250", "maxPods: 1200") + MANAGERS)?;
         let runtime = match (trial.side, trial.default_runtime) {

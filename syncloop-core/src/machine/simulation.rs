@@ -192,7 +192,7 @@ impl World {
     }
 
     fn start_step(&mut self) -> Option<u8> {
-        let Job { id, key, phase, desired, failures, end } = self.machine.poll_job(self.now)?;
+        let Job { id, key, phase, desired, failures, end, .. } = self.machine.poll_job(self.now)?;
         let key = *key;
         self.steps[phase as usize] += 1;
         let (wanted, was_owed) = (self.wanted(key), self.owed.remove(&key));

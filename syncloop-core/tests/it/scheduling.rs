@@ -57,7 +57,7 @@ async fn only_a_sync_that_nothing_asked_for_is_a_resync() {
     let mut sync_loop = SyncLoop::new().resync_every(secs(40));
     let feed = sync_loop.feed("test");
     let handle = sync_loop.handle();
-    tokio::spawn(sync_loop.run(Tells(log.clone()), std::future::pending()));
+    tokio::spawn(sync_loop.run(Tells(log.clone()), std::future::pending::<()>()));
 
     feed.send(Update::put("a", 0));
     sleep(secs(55)).await;
