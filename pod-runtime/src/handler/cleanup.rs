@@ -97,8 +97,11 @@ impl Cleanup {
         if !unclaimed.is_empty() {
             self.inspector.pleg().cache().fresh_snapshot().await?;
         }
-        for pod in self.inspector.cached() {
-            self.workers.terminate_orphan(pod.uid().clone(), recorded_grace(&pod));
+        for pod in self.inspector.pleg().cache().snapshot() {
+            // A pod with a record has been offered above. On an idle node, that is every pod.
+            if self.records.get(pod.uid()).is_none() && self.inspector.owns(&pod.pod.labels) {
+                self.workers.terminate_orphan(pod.uid().clone(), recorded_grace(&pod));
+            }
         }
         for uid in unclaimed {
             self.workers.terminate_orphan(uid, Duration::ZERO);

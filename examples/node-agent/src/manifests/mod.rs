@@ -32,8 +32,8 @@ use self::directory::{Directory, Scan};
 use self::objects::Objects;
 
 /// The files are polled as well as watched. inotify can lose events, and does not see a change
-/// behind a symbolic link.
-const POLL_PERIOD: Duration = Duration::from_secs(10);
+/// behind a symbolic link. This is the default of the kubelet's `fileCheckFrequency`.
+const POLL_PERIOD: Duration = Duration::from_secs(20);
 /// How long the files must be unchanged before they count. An editor saves in several steps, which
 /// must not be taken for several edits.
 const SETTLE: Duration = Duration::from_millis(50);
