@@ -3,9 +3,10 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
 
+use rustix::fs::{Mode, OFlags, open};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
@@ -77,6 +78,18 @@ pub fn fork() -> io::Result<Option<u32>> {
     // SAFETY: with no other thread, no lock is held that the child could wait for.
     let pid = unsafe { libc::fork() };
     check(pid.into()).map(|()| (pid > 0).then_some(pid.cast_unsigned()))
+}
+
+/// Makes `command` start with this `oom_score_adj`.
+pub fn set_oom_score_adj(command: &mut Command, score: i32) {
+    let score = score.to_string();
+    let write = move || {
+        let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+        let file = open(c"/proc/self/oom_score_adj", flags, Mode::empty())?;
+        Ok(rustix::io::write(file, score.as_bytes()).map(drop)?)
+    };
+    // SAFETY: the closure only makes system calls. It neither allocates nor takes a lock.
+    unsafe { command.pre_exec(write) };
 }
 
 /// A child that has ended, and its exit code or 128 plus the signal. It is left unreaped.

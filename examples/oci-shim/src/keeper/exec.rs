@@ -10,7 +10,6 @@ use rustix::process::{Signal, kill_process, kill_process_group};
 use super::channel::Channel;
 use super::launch::{Launched, Launcher, StdioOptions, Streams, to_pid};
 use super::protocol::Launch;
-use crate::error::Cannot;
 
 /// A larger pipe allows fewer, larger reads of a command with much output. The kernel allocates
 /// only what is used.
@@ -18,7 +17,6 @@ const STDOUT_CAPACITY: usize = 1 << 20;
 
 pub async fn start(launcher: &Launcher, launch: &Launch, exec: &ExecSpec) -> Result<Launched> {
     let process = oci::exec_process(&oci::read_spec(&launch.bundle).await?, exec)?;
-    let process = serde_json::to_vec(&process).cannot("encode the process")?;
     let stdio = StdioOptions { tty: exec.tty, stdin: exec.stdin, outlives_reader: false };
     launcher.exec(launch, &process, stdio).await
 }

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use cri_api::{Error, Result};
+use cri_server_kit::oci::oci_spec::runtime::Process;
 use cri_server_kit::oci::{Runtime, RuntimeKind};
 use examples_common::unblock;
 use rustix::fs::{Mode, fchmod};
@@ -25,6 +26,7 @@ use super::protocol::Launch;
 use super::read_only::ReadOnlyPrograms;
 use super::reaper::{ExitCode, Reaper};
 use crate::error::Cannot;
+use crate::sys;
 
 /// A call of the runtime takes milliseconds. One that hangs, as on a dead NFS mount, is killed.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(240);
@@ -75,6 +77,8 @@ struct Call<'a> {
     kind: Option<RuntimeKind>,
     /// crun on a read-only mount.
     program: Option<Arc<OwnedFd>>,
+    /// The score that the runtime starts with, if not the keeper's.
+    oom_score_adj: Option<i32>,
     /// The files' path, less the extension.
     stem: PathBuf,
 }
@@ -105,19 +109,24 @@ impl Launcher {
         Ok(launched)
     }
 
-    /// Starts a command in a container. `process` is its part of a spec, as JSON.
+    /// Starts a command in a container.
     pub async fn exec(
         &self,
         launch: &Launch,
-        process: &[u8],
+        process: &Process,
         stdio: StdioOptions,
     ) -> Result<Launched> {
         // With the keeper's pid, because a call of an earlier keeper may still write its files.
         let name =
             format!("exec-{}-{}", std::process::id(), self.execs.fetch_add(1, Ordering::Relaxed));
-        let call = self.call(launch, &name);
+        let mut call = self.call(launch, &name);
+        // crun ignores an exec's score, so the command would inherit the keeper's, which shields it
+        // from the OOM killer.
+        call.oom_score_adj =
+            process.oom_score_adj().filter(|_| call.kind != Some(RuntimeKind::Runc));
         let file = call.file(PROCESS);
-        fs::write(&file, process).cannot_at("write", &file)?;
+        let text = serde_json::to_vec(process).cannot_at("encode", &file)?;
+        fs::write(&file, text).cannot_at("write", &file)?;
         let verb = ["exec".as_ref(), "--detach".as_ref(), "--process".as_ref(), file.as_os_str()];
         call.launch(&verb, stdio, None).await
     }
@@ -154,7 +163,14 @@ impl Launcher {
             Some(RuntimeKind::Crun) => self.read_only.open(launch.runtime.program()).ok(),
             _ => None,
         };
-        Call { launcher: self, launch, kind, program, stem: self.scratch.join(name) }
+        Call {
+            launcher: self,
+            launch,
+            kind,
+            program,
+            oom_score_adj: None,
+            stem: self.scratch.join(name),
+        }
     }
 }
 
@@ -180,6 +196,9 @@ impl Call<'_> {
         let reaper = &self.launcher.reaper;
         let mut command = self.command();
         command.args(verb).arg("--pid-file").arg(self.file(PID));
+        if let Some(score) = self.oom_score_adj {
+            sys::set_oom_score_adj(&mut command, score);
+        }
         let early_exits = reaper.record_early_exits();
         let streams = if stdio.tty {
             let dir = SocketDir::open(&self.launcher.scratch)?;

@@ -87,7 +87,7 @@ impl Spool {
     /// Returns how many bytes at the end of `output` were left out.
     fn write_out(&self, log: &mut LogWriter, last: bool, output: &mut Vec<u8>) -> io::Result<u64> {
         let Header { start, write } = self.header()?;
-        output.resize(self.file.metadata()?.len().saturating_sub(start) as usize, 0);
+        *output = vec![0; self.file.metadata()?.len().saturating_sub(start) as usize];
         self.file.read_exact_at(output, start)?;
         if output.is_empty() {
             return Ok(0);

@@ -80,8 +80,9 @@ async fn volumes_and_devices(pod: &Pod) {
 async fn resources(pod: &Pod) {
     let memory =
         |mebibytes: i64| LinuxContainerResources::new().with_memory_limit_in_bytes(mebibytes << 20);
+    let first = memory(32).with_oom_score_adj(700);
     let config =
-        container("sized", IDLE).with_linux(LinuxContainerConfig::new().with_resources(memory(32)));
+        container("sized", IDLE).with_linux(LinuxContainerConfig::new().with_resources(first));
     let id = pod.create(config).await.unwrap();
     let limit = async || {
         let stats = pod.cri.container_stats(&id).await.unwrap();
@@ -89,6 +90,7 @@ async fn resources(pod: &Pod) {
     };
     pod.cri.update_container_resources(&id, memory(48)).await.unwrap();
     pod.cri.start_container(&id).await.unwrap();
+    assert_eq!(pod.exec(&id, "cat /proc/self/oom_score_adj").await, "700");
     pod.exec(&id, "head -c 1000000 /dev/zero >/file").await;
     assert_eq!(limit().await, 48);
     pod.cri.update_container_resources(&id, memory(64)).await.unwrap();
