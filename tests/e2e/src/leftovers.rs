@@ -35,7 +35,8 @@ pub async fn oci_shim_leftovers() -> String {
         find /sys/fs/cgroup -name 'oci-shim-*.scope' | kind cgroup
         find /var/lib/cni -name '10.88.*' | kind lease
         find $root/{{pods,bundles,cni,images/leases,sandboxes,containers}} \
-            /run/oci-shim/*/{{scratch,exits,runtime-*}} -mindepth 1 -maxdepth 1 ! -name .cache | kind state
+            /run/oci-shim/*/{{scratch,exits,runtime-*}} -mindepth 1 -maxdepth 1 \
+            ! -name .cache ! -name .empty-directory | kind state
         find $root/records -regextype egrep -regex '.*[0-9a-f]{{64}}.*' | kind state
         true"#
     ))
