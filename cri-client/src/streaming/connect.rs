@@ -1,11 +1,15 @@
 //! From a streaming URL to an upgraded connection.
 
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
 use cri_api::{Error, ErrorKind, Result};
 use cri_streaming::upgrade::{self, ConnectError, Kind, Menu, Upgraded};
+use futures::future::{BoxFuture, FutureExt, TryFutureExt};
 use http::header::USER_AGENT;
 use http::{Request, Uri};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 /// How a streaming connection is carried.
@@ -28,8 +32,24 @@ pub enum Transport {
 pub struct ConnectOptions {
     transport: Transport,
     timeout: Duration,
+    connector: Option<Connector>,
     #[cfg(feature = "streaming-tls")]
     roots: Vec<u8>,
+}
+
+trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+type Connecting = BoxFuture<'static, io::Result<Box<dyn Io>>>;
+
+#[derive(Clone)]
+struct Connector(Arc<dyn Fn() -> Connecting + Send + Sync>);
+
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Connector").finish_non_exhaustive()
+    }
 }
 
 impl Default for ConnectOptions {
@@ -37,6 +57,7 @@ impl Default for ConnectOptions {
         Self {
             transport: Transport::Auto,
             timeout: Duration::from_secs(30),
+            connector: None,
             #[cfg(feature = "streaming-tls")]
             roots: Vec::new(),
         }
@@ -59,6 +80,18 @@ impl ConnectOptions {
     /// default is 30 s, Kubernetes' `DefaultStreamCreationTimeout`.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
+        self
+    }
+
+    /// Streams over whatever `connect` opens, such as vsock or a tunnel. The host that the
+    /// runtime's URL names is never dialled, and no TLS is added.
+    pub fn connector<F, T>(mut self, connect: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = io::Result<T>> + Send + 'static,
+        T: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        let connect = move || connect().map_ok(|io| Box::new(io) as Box<dyn Io>).boxed();
+        self.connector = Some(Connector(Arc::new(connect)));
         self
     }
 
@@ -112,6 +145,10 @@ impl ConnectOptions {
             .body(())
             .map_err(|_| malformed_url())?;
         let broken = |error| target.unreachable(error);
+        if let Some(Connector(connect)) = &self.connector {
+            let upgraded = upgrade::connect(connect().await.map_err(broken)?, request, kind, menu);
+            return upgraded.await.map_err(|error| explain(error, kind, &target));
+        }
         let tcp = TcpStream::connect((target.host.as_str(), target.port)).await.map_err(broken)?;
         tcp.set_nodelay(true).map_err(broken)?;
         let upgraded = match target.tls {
