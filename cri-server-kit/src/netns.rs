@@ -1,4 +1,4 @@
-//! Reaching into a pod's network namespace, for port-forward and traffic stats.
+//! Making a pod's network namespace, and reaching into it for port-forward and traffic stats.
 //!
 //! A namespace is named by a file, such as `/proc/PID/ns/net` or a bind mount of one. Entering it
 //! needs Linux and `CAP_SYS_ADMIN`, and happens on a short-lived thread: never on the executor's.
@@ -10,6 +10,71 @@ use std::path::Path;
 use cri_api::v1::{NetworkInterfaceUsage, NetworkUsage, UInt64Value};
 use cri_api::{Error, ErrorKind, Result};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::process::{Child, Command};
+
+/// Makes a network namespace, and keeps it alive with a mount at the new file `netns`. Its loopback
+/// interface is down. Call [`remove`] in the end, also after an error.
+///
+/// # Errors
+///
+/// `Internal` if the file exists, or the namespace cannot be made.
+#[cfg(target_os = "linux")]
+pub async fn create(netns: &Path) -> Result<()> {
+    let path = netns.to_owned();
+    on_own_thread(netns, move || {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        std::fs::File::create_new(&path)?;
+        #[allow(deprecated, reason = "it is unsound only with `FILES`")]
+        rustix::thread::unshare(rustix::thread::UnshareFlags::NEWNET)?;
+        Ok(rustix::mount::mount_bind("/proc/thread-self/ns/net", &path)?)
+    })
+    .await
+}
+
+/// Undoes [`create`], however far that came. The namespace and its interfaces go once no process
+/// is left in it.
+///
+/// # Errors
+///
+/// `Internal` if the file cannot be removed.
+#[cfg(target_os = "linux")]
+pub async fn remove(netns: &Path) -> Result<()> {
+    use rustix::io::Errno;
+    use rustix::mount::{UnmountFlags, unmount};
+
+    let path = netns.to_owned();
+    on_own_thread(netns, move || match unmount(&path, UnmountFlags::DETACH) {
+        Ok(()) | Err(Errno::INVAL) => match std::fs::remove_file(&path) {
+            // If `ip netns` has since bind-mounted the directory over itself, a copy of our mount
+            // is hidden below it and keeps the file busy. No retry would help.
+            Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                tracing::warn!(path = %path.display(), %error, "cannot remove a network namespace");
+                Ok(())
+            }
+            removed => removed,
+        },
+        Err(Errno::NOENT) => Ok(()),
+        Err(error) => Err(error.into()),
+    })
+    .await
+}
+
+/// Starts `command` in `netns`.
+///
+/// # Errors
+///
+/// `Internal` if the namespace cannot be entered, or the program cannot be started.
+pub async fn spawn(netns: &Path, mut command: Command) -> Result<Child> {
+    let runtime = tokio::runtime::Handle::current();
+    let program = command.as_std().get_program().to_owned();
+    let spawn = move || {
+        let _runtime = runtime.enter();
+        Ok(command.spawn())
+    };
+    inside(netns, spawn).await?.map_err(|error| {
+        Error::caused_by(ErrorKind::Internal, format!("cannot run {program:?}"), error)
+    })
+}
 
 /// Connects to `port` on the loopback interface of `netns`, or of the node if that is `None`.
 /// IPv4 is tried first, then IPv6. Cancel safe.
@@ -75,10 +140,17 @@ async fn inside<T: Send + 'static>(
     netns: &Path,
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (sender, receiver) = tokio::sync::oneshot::channel();
     let path = netns.to_owned();
+    on_own_thread(netns, move || enter(&path).and_then(|()| work())).await
+}
+
+async fn on_own_thread<T: Send + 'static>(
+    netns: &Path,
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, receiver) = tokio::sync::oneshot::channel();
     std::thread::Builder::new().name("netns".into()).spawn(move || {
-        let _ = sender.send(enter(&path).and_then(|()| work()));
+        let _ = sender.send(work());
     })?;
     receiver.await.map_err(io::Error::other).flatten().map_err(|error| {
         Error::caused_by(

@@ -15,6 +15,7 @@ pub(crate) mod process;
 mod sandbox;
 mod setting;
 mod stats;
+mod writable_layer;
 
 use cri_api::v1::{
     CgroupDriver, CheckpointContainerRequest, ImageFsInfoResponse, PullImageRequest,
@@ -128,6 +129,16 @@ pub trait Backend: Send + Sync + 'static {
         std::future::pending().await
     }
 
+    /// Ends a sandbox and all its containers at once, as by powering off a virtual machine.
+    ///
+    /// The kit calls it when a sandbox is being stopped or removed, and a container cannot be
+    /// killed or holds that up for [`kill_sandbox_after`](crate::shim::Builder::kill_sandbox_after).
+    /// Unlike other hooks it runs beside those that hang, and must make them and each
+    /// [`Process::wait`] return. `stop_sandbox` follows as usual.
+    async fn kill_sandbox(&self, _sandbox: &Sandbox) -> Result<()> {
+        Err(Error::unimplemented("this runtime cannot kill a sandbox whole"))
+    }
+
     /// Releases a sandbox's processes and network. Its containers have already exited. Called on
     /// each stop or remove until it has succeeded once.
     async fn stop_sandbox(&self, _sandbox: &Sandbox) -> Result<()> {
@@ -220,7 +231,8 @@ pub trait Backend: Send + Sync + 'static {
         Err(Error::unimplemented("this runtime cannot update container resources"))
     }
 
-    /// Takes note that the kubelet has resized a pod's cgroup.
+    /// Takes note that the kubelet has resized a pod's cgroup. If it succeeds,
+    /// [`Sandbox::resources`] and [`Sandbox::overhead`] become those that the request has.
     async fn update_sandbox(
         &self,
         _sandbox: &Sandbox,

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cri_api::v1::{NamespaceMode, NamespaceOption, PodSandboxConfig};
+use cri_api::v1::{LinuxContainerResources, NamespaceMode, NamespaceOption, PodSandboxConfig};
 use cri_api::{Result, SandboxId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -38,6 +38,20 @@ impl Sandbox {
     /// Whether the pod uses the host's network.
     pub fn host_network(&self) -> bool {
         self.namespaces().network == NamespaceMode::Node
+    }
+
+    /// The limits of the pod's containers added up, without the [overhead](Self::overhead): the
+    /// config's, or those of the last update. A value of zero means that there is no such limit.
+    pub fn resources(&self) -> LinuxContainerResources {
+        let updated = lock(&self.0.resized).as_ref().and_then(|update| update.resources.clone());
+        updated.unwrap_or_else(|| self.config().linux().resources().clone())
+    }
+
+    /// What the pod's RuntimeClass sets aside for the sandbox itself: the config's, or that of the
+    /// last update.
+    pub fn overhead(&self) -> LinuxContainerResources {
+        let updated = lock(&self.0.resized).as_ref().and_then(|update| update.overhead.clone());
+        updated.unwrap_or_else(|| self.config().linux().overhead().clone())
     }
 
     /// Fails if the config asks for anything but the `honoured` settings. Call it in `run_sandbox`.

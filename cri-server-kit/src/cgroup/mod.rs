@@ -14,6 +14,7 @@
 //! `spawn_blocking`.
 
 mod hierarchy;
+mod members;
 mod oom;
 mod stats;
 #[cfg(test)]

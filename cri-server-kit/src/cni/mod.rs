@@ -21,6 +21,7 @@ mod config;
 mod host_local;
 mod plugin;
 mod pod;
+mod result;
 #[cfg(test)]
 mod tests;
 
@@ -29,13 +30,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use cri_api::v1::PodSandboxConfig;
-use cri_api::{Error, ErrorKind, Result, SandboxId};
+use cri_api::v1::{PodSandboxConfig, RuntimeCondition};
+use cri_api::{Error, ErrorKind, Result, SandboxId, conditions};
 use weak_table::WeakValueHashMap;
 
 use self::attachment::Attachment;
 use self::config::{Network, Plugin};
 use self::plugin::Plugins;
+pub use self::result::{AddResult, Dns, Interface, IpConfig, Route};
 use crate::util::{lock, unblock};
 
 /// A plugin that is unlikely ever to succeed is skipped at this many failures of DEL, so that the
@@ -116,6 +118,14 @@ impl Cni {
         Ok(())
     }
 
+    /// The `NetworkReady` condition for [`Backend::conditions`](crate::Backend::conditions), if
+    /// [`status`](Self::status) fails. Cancel safe.
+    pub async fn condition(&self) -> Option<RuntimeCondition> {
+        let error = self.status().await.err()?;
+        let not_ready = RuntimeCondition::new().with_type(conditions::NETWORK_READY);
+        Some(not_ready.with_reason("NetworkPluginNotReady").with_message(error.message()))
+    }
+
     /// Runs every plugin's ADD on the network namespace at `netns` and returns the pod's
     /// addresses: at least one, with the first IPv4 address first.
     ///
@@ -157,6 +167,20 @@ impl Cni {
             added.and_then(|()| attachment.addresses())
         })
         .await
+    }
+
+    /// All that the plugins reported when [`add`](Self::add) attached a sandbox, also in an earlier
+    /// process. It is for a backend that sets up the pod's interface itself, as in a virtual
+    /// machine. Cancel safe.
+    ///
+    /// # Errors
+    ///
+    /// `NotFound` if the sandbox is not attached, and `Internal` if the result is malformed.
+    pub async fn result(&self, id: &SandboxId) -> Result<AddResult> {
+        let attachment = Attachment::load(&self.record_of(id)?).await?;
+        let result = attachment.filter(|it| it.failed_at.is_none()).and_then(|it| it.result);
+        let missing = || Error::not_found(format!("sandbox {id} is not attached"));
+        AddResult::parse(&result.ok_or_else(missing)?)
     }
 
     /// Runs every plugin's DEL in reverse order and forgets the attachment. Does nothing for a

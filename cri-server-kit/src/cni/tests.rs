@@ -299,3 +299,13 @@ async fn leases_that_a_power_cut_emptied_are_freed() {
     let kept = files.map(|(name, _)| node.path(&format!("leases/net/{name}")).exists());
     assert_eq!(kept, [true, false, false, true]);
 }
+
+#[tokio::test]
+async fn the_result_can_be_read_for_as_long_as_the_sandbox_is_attached() {
+    let node = Node::new("1.0.0");
+    node.add().await.unwrap();
+    let result = node.cni().result(&node.id).await.unwrap();
+    assert_eq!(result.ips[0].address, ([10, 0, 0, 7].into(), 24));
+    node.del().await.unwrap();
+    assert!(node.cni().result(&node.id).await.unwrap_err().is_not_found());
+}

@@ -19,7 +19,8 @@ use super::{cdi, mounts, process, seccomp, volumes};
 use crate::backend::{Container, ImageDefaults};
 use crate::util::unblock;
 
-const OCI_VERSION: &str = "1.2.0";
+/// The spec uses nothing newer, and crun 1.8, which Debian 12 has, refuses `1.2.0`.
+const OCI_VERSION: &str = "1.1.0";
 
 /// Makes the OCI runtime spec of one container.
 #[derive(Clone)]

@@ -14,6 +14,7 @@ use futures::future::{BoxFuture, Shared};
 use rustix::process::{self as os, Pid, PidfdFlags};
 use tempfile::TempDir;
 
+use super::bundle::read_spec;
 use super::error::cannot;
 use super::host::Host;
 use super::runtime::Runtime;
@@ -32,17 +33,23 @@ impl Runtime {
     /// The shim holds the container's streams, so a later shim cannot adopt it. A backend that
     /// wants containers to outlive it runs [`command`](Self::command) from a monitor process.
     ///
+    /// An OOM kill is reported if the container has a PID namespace of its own, or if the spec's
+    /// cgroup is one level below [`Host::cgroups_path`]. The backend then removes that parent.
+    ///
     /// # Errors
     ///
     /// The runtime's failure to start the container.
     pub async fn run(&self, host: &Host, container: &Container, bundle: &Path) -> Result<Spawned> {
         let cgroup = host.cgroups_path(container.sandbox().config(), container.id())?;
+        let spec = read_spec(bundle).await?;
+        let in_spec = spec.linux().as_ref().and_then(|linux| linux.cgroups_path().as_deref());
+        let is_nested = in_spec.and_then(Path::parent) == Some(cgroup.as_ref());
         let cgroup = unblock(move || Hierarchy::detect().cgroup(&cgroup)).await?;
         // `--keep` leaves the cgroup after the exit, so that `wait` can read its OOM counter. It is
         // used only if the container has its own PID namespace. Without one, the container's other
         // processes are killed only when the runtime removes the cgroup.
         let pids = container.config().linux().security_context().namespace_options().pid;
-        let keep = pids == NamespaceMode::Container;
+        let keep = pids == NamespaceMode::Container && !is_nested;
 
         let start = Start::new(self, container, "run").await?;
         let mut command = start.command();

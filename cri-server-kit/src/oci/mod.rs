@@ -42,6 +42,7 @@ mod rootfs;
 mod runtime;
 mod seccomp;
 mod seccomp_file;
+mod sysctl;
 #[cfg(test)]
 mod tests;
 mod user;
@@ -60,3 +61,4 @@ pub use self::resources::resources;
 pub use self::rootfs::resolve_in;
 pub use self::runtime::{Runtime, RuntimeKind};
 pub use self::seccomp::default_seccomp_profile;
+pub use self::sysctl::Sysctl;

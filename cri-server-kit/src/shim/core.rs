@@ -43,6 +43,7 @@ impl Core {
 #[derive(Debug)]
 pub(super) struct Settings {
     pub(super) cancel_grace: Duration,
+    pub(super) kill_sandbox_after: Duration,
     pub(super) event_buffer: usize,
     pub(super) max_list_size: usize,
     pub(super) sync_records: bool,
@@ -54,6 +55,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             cancel_grace: Duration::from_secs(60),
+            kill_sandbox_after: Duration::from_secs(10),
             event_buffer: 1024,
             max_list_size: list_budget::DEFAULT_MAX_LIST_SIZE,
             sync_records: true,

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 use cri_api::v1::{
     ContainerConfig, ContainerState, LinuxContainerResources, PodSandboxConfig, PodSandboxState,
+    UpdatePodSandboxResourcesRequest,
 };
 use cri_api::{ContainerId, Error, Message, Result, SandboxId};
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,8 @@ pub(crate) struct SandboxEntry {
     pub(crate) record: Record,
     pub(crate) locals: Locals,
     pub(crate) state: Mutex<SandboxLifecycle>,
+    /// The resources and the overhead, once they have been updated.
+    pub(crate) resized: Mutex<Option<Box<UpdatePodSandboxResourcesRequest>>>,
     pub(super) listing: Cached<PodSandboxState>,
     pub(super) containers: Mutex<Vec<Weak<ContainerEntry>>>,
     /// The operation lock: shared while a container is created or started, and exclusive while the
@@ -75,6 +78,7 @@ impl SandboxEntry {
             locals: Locals::default(),
             needs_adoption: (state.phase == SandboxPhase::Ready).into(),
             state: Mutex::new(state),
+            resized: Mutex::default(),
             listing: Cached::new(),
             containers: Mutex::default(),
             op_lock: Default::default(),

@@ -192,6 +192,13 @@ impl<B: Backend> Builder<B> {
         self
     }
 
+    /// How long a sandbox's stop or removal waits for its containers before it calls
+    /// [`Backend::kill_sandbox`]. The default is 10 s.
+    pub fn kill_sandbox_after(mut self, wait: Duration) -> Self {
+        self.settings.kill_sandbox_after = wait;
+        self
+    }
+
     /// How many events a subscriber may fall behind before its stream ends with
     /// `ResourceExhausted`. Rounded up to a power of two, at most 2^20. The default is 1024.
     /// Whatever their number, at most 8 MiB of events wait.

@@ -121,6 +121,7 @@ impl Core {
         let config: Option<PodSandboxConfig> = loaded.message(Part::Config);
         let origin: Option<SandboxOrigin> = loaded.json(Part::Origin);
         let state: Option<SandboxLifecycle> = loaded.json(Part::State);
+        let resized = loaded.message(Part::Resources).map(Box::new);
         let intact = !loaded.damaged && config.is_some() && origin.is_some() && state.is_some();
 
         let config = config.unwrap_or_else(|| {
@@ -133,6 +134,7 @@ impl Core {
             state.phase = SandboxPhase::NotReady;
         }
         let sandbox = SandboxEntry::build(id, config, origin.unwrap_or(now), state, loaded.record);
+        *lock(&sandbox.0.resized) = resized;
         if !intact {
             let key = Key::Sandbox(sandbox.id().clone());
             self.report(&key, "is damaged or missing; the sandbox is listed as not ready");

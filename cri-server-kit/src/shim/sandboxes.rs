@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use cri_api::v1::{ContainerEventType, RunPodSandboxRequest, UpdatePodSandboxResourcesRequest};
-use cri_api::{Result, SandboxId, time};
+use cri_api::{Message, Result, SandboxId, time};
 use futures::future::join_all;
+use tokio::sync::RwLockWriteGuard;
 
 use super::core::Core;
 use super::entry::SandboxEntry;
@@ -85,17 +86,54 @@ impl Operation {
     }
 
     pub(super) async fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
-        let _guard =
-            self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
+        let _guard = self.lock_to_stop(sandbox).await?;
         self.finish_stopping(sandbox).await
+    }
+
+    /// Takes the sandbox's operation lock, which a hung create or start may hold.
+    async fn lock_to_stop<'a>(&self, sandbox: &'a Sandbox) -> Result<RwLockWriteGuard<'a, ()>> {
+        let locking = self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write());
+        self.kill_if_slow(sandbox, locking).await
+    }
+
+    /// Awaits a step of a stop, and has the sandbox killed if the step takes too long.
+    async fn kill_if_slow<T>(&self, sandbox: &Sandbox, step: impl Future<Output = T>) -> T {
+        let mut step = std::pin::pin!(step);
+        match tokio::time::timeout(self.settings.kill_sandbox_after, &mut step).await {
+            Ok(outcome) => outcome,
+            Err(_) => tokio::join!(step, self.kill_in_backend(sandbox)).0,
+        }
+    }
+
+    /// Returns whether the backend has killed the sandbox.
+    async fn kill_in_backend(&self, sandbox: &Sandbox) -> bool {
+        if !matches!(sandbox.0.phase(), SandboxPhase::Ready | SandboxPhase::NotReady) {
+            return false;
+        }
+        let killed = self.hook("killing the sandbox", self.backend.kill_sandbox(sandbox)).await;
+        match &killed {
+            Ok(()) => tracing::warn!(sandbox = %sandbox.id(), "killed it, as it would not stop"),
+            Err(error) if error.is_unimplemented() => {}
+            Err(error) => tracing::warn!(sandbox = %sandbox.id(), %error, "cannot kill it"),
+        }
+        killed.is_ok()
+    }
+
+    async fn kill_containers(&self, sandbox: &Sandbox) -> Result<()> {
+        let containers = sandbox.containers();
+        let kills = containers.iter().map(|container| self.stop_container(container, None));
+        join_all(kills).await.into_iter().collect()
     }
 
     /// Does whatever earlier stops left undone.
     async fn finish_stopping(&self, sandbox: &Sandbox) -> Result<()> {
         self.adopt_sandbox(sandbox).await?;
-        let containers = sandbox.containers();
-        let kills = containers.iter().map(|container| self.stop_container(container, None));
-        join_all(kills).await.into_iter().collect::<Result<()>>()?;
+        if let Err(error) = self.kill_if_slow(sandbox, self.kill_containers(sandbox)).await {
+            if !self.kill_in_backend(sandbox).await {
+                return Err(error);
+            }
+            self.kill_containers(sandbox).await?;
+        }
 
         sandbox.0.stopping.cancel();
         self.mark_not_ready(sandbox).await;
@@ -109,8 +147,7 @@ impl Operation {
     }
 
     pub(super) async fn remove_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
-        let _guard =
-            self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
+        let _guard = self.lock_to_stop(sandbox).await?;
         match sandbox.0.phase() {
             SandboxPhase::Removed => return Ok(()),
             // An earlier shim died while it created this sandbox, and recovery has not rolled it
@@ -138,7 +175,13 @@ impl Operation {
             self.with_cancel_grace("waiting for the pod", sandbox.0.op_lock.write()).await?;
         self.adopt_sandbox(sandbox).await?;
         sandbox.0.require_ready()?;
-        self.hook("updating the sandbox", self.backend.update_sandbox(sandbox, request)).await
+        self.hook("updating the sandbox", self.backend.update_sandbox(sandbox, request)).await?;
+        let resized = UpdatePodSandboxResourcesRequest::new()
+            .with_resources(request.resources.clone().unwrap_or_else(|| sandbox.resources()))
+            .with_overhead(request.overhead.clone().unwrap_or_else(|| sandbox.overhead()));
+        sandbox.0.record.append(Part::Resources, &resized.to_bytes()).await?;
+        *lock(&sandbox.0.resized) = Some(Box::new(resized));
+        Ok(())
     }
 
     async fn stop_in_backend(&self, sandbox: &Sandbox) -> Result<()> {

@@ -1,16 +1,19 @@
 //! The streaming server's options.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use cri_api::{Error, ErrorKind, Result};
+use futures::Stream;
 use tokio::net::TcpListener;
 
 use super::listener::Listener;
 use super::server::{Running, StreamingServer};
 use super::session::Timeouts;
 use super::tokens::Tokens;
+use crate::backend::Connection;
 
 /// Options for a [`StreamingServer`].
 #[derive(Debug, Clone)]
@@ -124,14 +127,6 @@ impl Builder {
     /// `InvalidArgument` for a base URL with no `http` or `https` scheme or no host, or a bad
     /// certificate or key. `Unavailable` if the address cannot be bound.
     pub async fn bind(self) -> Result<StreamingServer> {
-        let base_url = self.base_url.as_deref().map(check_base_url).transpose()?;
-        let listener = Arc::new(Listener {
-            tokens: Tokens::new(self.token_lifetime, self.max_tokens),
-            max_connections: self.max_connections,
-            timeouts: Timeouts { setup: self.setup_timeout, idle: self.idle_timeout },
-            #[cfg(feature = "streaming-tls")]
-            tls: self.identity.as_ref().map(super::tls::Identity::acceptor).transpose()?,
-        });
         let cannot_bind = |error| {
             Error::caused_by(
                 ErrorKind::Unavailable,
@@ -141,10 +136,37 @@ impl Builder {
         };
         let socket = TcpListener::bind(self.address).await.map_err(cannot_bind)?;
         let address = socket.local_addr().map_err(cannot_bind)?;
+        let incoming = futures::stream::poll_fn(move |cx| {
+            let accepted = socket.poll_accept(cx);
+            accepted.map(|it| Some(it.and_then(|(tcp, _)| tcp.set_nodelay(true).map(|()| tcp))))
+        });
+        self.address(address).serve_with_incoming(incoming)
+    }
+
+    /// Serves the connections that `incoming` yields, on the current tokio runtime, and opens no
+    /// port. It is for a runtime that is reached over vsock or a serial port. URLs still name the
+    /// [`address`](Self::address) or the [`base_url`](Self::base_url).
+    ///
+    /// # Errors
+    ///
+    /// `InvalidArgument` as for [`bind`](Self::bind).
+    pub fn serve_with_incoming<Io: Connection + 'static>(
+        self,
+        incoming: impl Stream<Item = io::Result<Io>> + Send + 'static,
+    ) -> Result<StreamingServer> {
+        let address = self.address;
+        let base_url = self.base_url.as_deref().map(check_base_url).transpose()?;
+        let listener = Arc::new(Listener {
+            tokens: Tokens::new(self.token_lifetime, self.max_tokens),
+            max_connections: self.max_connections,
+            timeouts: Timeouts { setup: self.setup_timeout, idle: self.idle_timeout },
+            #[cfg(feature = "streaming-tls")]
+            tls: self.identity.as_ref().map(super::tls::Identity::acceptor).transpose()?,
+        });
         let base_url = base_url.unwrap_or_else(|| {
             format!("{}://{}", if listener.is_tls() { "https" } else { "http" }, reachable(address))
         });
-        let task = tokio::spawn(listener.clone().run(socket)).abort_handle();
+        let task = tokio::spawn(listener.clone().run(incoming)).abort_handle();
         Ok(StreamingServer(Arc::new(Running { address, base_url, listener, task })))
     }
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use cri_streaming::channel::Protocol;
 use cri_streaming::upgrade::{self, Agreement, Refusal, Upgraded};
+use futures::{Stream, StreamExt};
 use http::header::ALLOW;
 use http::{HeaderValue, Method, Request, StatusCode};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
@@ -16,6 +16,7 @@ use super::command::Command;
 use super::forward::{Forward, Relay};
 use super::session::Timeouts;
 use super::tokens::Tokens;
+use crate::backend::Connection;
 
 const PURGE_PERIOD: Duration = Duration::from_secs(60);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -62,7 +63,11 @@ impl Listener {
         false
     }
 
-    pub(super) async fn run(self: Arc<Self>, socket: TcpListener) {
+    pub(super) async fn run<Io: Connection + 'static>(
+        self: Arc<Self>,
+        incoming: impl Stream<Item = io::Result<Io>>,
+    ) {
+        let mut incoming = std::pin::pin!(incoming.fuse());
         let mut connections = JoinSet::new();
         let mut refusals = JoinSet::new();
         let mut purge = interval(PURGE_PERIOD);
@@ -77,14 +82,14 @@ impl Listener {
                 },
                 Some(_) = refusals.join_next() => {}
                 _ = purge.tick() => self.tokens.purge(),
-                accepted = socket.accept() => match accepted {
-                    Ok((tcp, _)) if connections.len() >= self.max_connections => {
+                Some(accepted) = incoming.next() => match accepted {
+                    Ok(io) if connections.len() >= self.max_connections => {
                         tracing::warn!(limit = self.max_connections, "too many streaming connections");
                         if refusals.len() < MAX_REFUSALS {
-                            refusals.spawn(self.clone().refuse(tcp));
+                            refusals.spawn(self.clone().refuse(io));
                         }
                     }
-                    Ok((tcp, _)) => drop(connections.spawn(self.clone().serve(tcp))),
+                    Ok(io) => drop(connections.spawn(self.clone().serve(io))),
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a streaming connection");
                         sleep(ACCEPT_RETRY).await;
@@ -94,16 +99,16 @@ impl Listener {
         }
     }
 
-    async fn refuse(self: Arc<Self>, tcp: TcpStream) {
+    async fn refuse(self: Arc<Self>, io: impl Connection + 'static) {
         let limit = self.max_connections;
         let reason = format!("{limit} streaming connections are open, which is the limit");
         let refusal = Refusal::new(StatusCode::SERVICE_UNAVAILABLE, reason);
-        let _ = self.upgrade(tcp, |_| Err(refusal)).await;
+        let _ = self.upgrade(io, |_| Err(refusal)).await;
     }
 
-    async fn serve(self: Arc<Self>, tcp: TcpStream) -> io::Result<()> {
+    async fn serve(self: Arc<Self>, io: impl Connection + 'static) -> io::Result<()> {
         let Upgraded { transport, kind, choice, .. } =
-            self.upgrade(tcp, |request| self.negotiate(request)).await?;
+            self.upgrade(io, |request| self.negotiate(request)).await?;
         let transport = transport.with_idle_timeout(self.timeouts.idle);
         match choice {
             Agreed::Command(command, protocol) => {
@@ -115,16 +120,15 @@ impl Listener {
 
     async fn upgrade(
         &self,
-        tcp: TcpStream,
+        io: impl Connection + 'static,
         decide: impl FnOnce(&mut Request<()>) -> Result<Agreement<Agreed>, Refusal>,
     ) -> io::Result<Upgraded<Agreed>> {
-        tcp.set_nodelay(true)?;
         let accept = async {
             #[cfg(feature = "streaming-tls")]
             if let Some(tls) = &self.tls {
-                return upgrade::accept(tls.accept(tcp).await?, decide).await;
+                return upgrade::accept(tls.accept(io).await?, decide).await;
             }
-            upgrade::accept(tcp, decide).await
+            upgrade::accept(io, decide).await
         };
         // Boxed, so that hyper's state is not part of the task for the whole session.
         timeout(self.timeouts.setup, Box::pin(accept)).await?

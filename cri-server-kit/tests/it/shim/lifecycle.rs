@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use cri_api::ErrorKind;
 use cri_api::v1::*;
+use cri_api::{Context, ErrorKind, RuntimeService};
 use cri_server_kit::backend::Exit;
 
 use super::world::Trouble;
@@ -206,4 +206,64 @@ async fn closing_kills_commands_but_not_containers() {
 fn a_command_does_not_show_its_arguments() {
     let shown = format!("{:?}", cri_server_kit::backend::ExecSpec::new(["mysql", "-psecret"]));
     assert!(shown.contains("mysql") && !shown.contains("secret"), "{shown}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sandbox_is_killed_whole_only_if_a_container_holds_up_its_stop() {
+    for (trouble, wait, kills) in
+        [(None, 0, 0), (Some(Trouble::Fail), 0, 1), (Some(Trouble::Hang), 10, 1)]
+    {
+        let node = Node::new().await;
+        node.world.state().kills_sandboxes = true;
+        let (sandbox, container) = node.running("web").await;
+        trouble.into_iter().for_each(|trouble| node.world.trouble("signal", trouble));
+        let began = tokio::time::Instant::now();
+        node.shim.stop_pod(&sandbox).await.unwrap();
+        assert_eq!(began.elapsed().as_secs(), wait);
+        assert_eq!(node.shim.ending(&container).await.0, 137);
+        assert_eq!(
+            node.world.state().hooks.iter().filter(|it| **it == "kill_sandbox").count(),
+            kills
+        );
+        node.shim.remove_pod(&sandbox).await.unwrap();
+        node.assert_nothing_is_left();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_start_cannot_block_the_removal_of_its_sandbox() {
+    let node = Node::new().await;
+    node.world.state().kills_sandboxes = true;
+    let sandbox = node.shim.run(pod("web")).await.unwrap();
+    let container = node.shim.create(&sandbox, app("app")).await.unwrap();
+    node.world.trouble("start_container", Trouble::Hang);
+    let remove = async {
+        node.world.until_held("start_container").await;
+        node.shim.remove_pod(&sandbox).await
+    };
+    tokio::join!(node.shim.start(&container), remove).1.unwrap();
+    node.assert_nothing_is_left();
+}
+
+#[tokio::test]
+async fn a_backend_sees_the_resources_of_the_last_update_that_succeeded() {
+    let memory = |bytes| LinuxContainerResources::new().with_memory_limit_in_bytes(bytes);
+    let mut node = Node::new().await;
+    let linux = LinuxPodSandboxConfig::new().with_resources(memory(100)).with_overhead(memory(7));
+    let sandbox = node.shim.run(pod("web").with_linux(linux)).await.unwrap();
+    let container = node.shim.create(&sandbox, app("app")).await.unwrap();
+    let seen = |node: &Node| {
+        let sandbox = node.world.state().containers[&container].sandbox().clone();
+        [sandbox.resources(), sandbox.overhead()]
+    };
+    let resize = UpdatePodSandboxResourcesRequest::new().with_pod_sandbox_id(&sandbox);
+    let resize = resize.with_resources(memory(200));
+
+    node.world.trouble("update_sandbox", Trouble::Fail);
+    node.shim.update_pod_sandbox_resources(&Context::new(), resize.clone()).await.unwrap_err();
+    assert_eq!(seen(&node), [memory(100), memory(7)]);
+    node.shim.update_pod_sandbox_resources(&Context::new(), resize).await.unwrap();
+    assert_eq!(seen(&node), [memory(200), memory(7)]);
+    node.restart().await;
+    assert_eq!(seen(&node), [memory(200), memory(7)]);
 }

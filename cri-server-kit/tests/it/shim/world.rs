@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use cri_api::v1::{LinuxContainerUser, PullImageRequest, Signal, UpdateContainerResourcesRequest};
+use cri_api::v1::{
+    LinuxContainerUser, PullImageRequest, Signal, UpdateContainerResourcesRequest,
+    UpdatePodSandboxResourcesRequest,
+};
 use cri_api::{Error, ImageId, Result, async_trait};
 use cri_server_kit::backend::*;
 use tokio::io::DuplexStream;
@@ -36,6 +39,8 @@ pub(super) struct State {
     pub(super) down: bool,
     /// Offers exec, whose one process has the id `command` and runs until it is ended.
     pub(super) has_exec: bool,
+    /// Offers `kill_sandbox`.
+    pub(super) kills_sandboxes: bool,
     /// Asks for streaming when a shim next opens.
     pub(super) streams: bool,
     pub(super) hooks: Vec<&'static str>,
@@ -179,6 +184,24 @@ impl Backend for World {
     async fn wait_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
         self.until(|state| state.dead_sandboxes.contains(sandbox.id().as_str())).await;
         Ok(())
+    }
+
+    async fn kill_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
+        if !self.state().kills_sandboxes {
+            return Err(Error::unimplemented("no kill"));
+        }
+        self.step("kill_sandbox").await?;
+        sandbox.containers().iter().for_each(|it| self.end(it.id(), Exit::signal(9)));
+        self.change(|state| state.held.clear());
+        Ok(())
+    }
+
+    async fn update_sandbox(
+        &self,
+        _: &Sandbox,
+        _: &UpdatePodSandboxResourcesRequest,
+    ) -> Result<()> {
+        self.step("update_sandbox").await
     }
 
     async fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<()> {
