@@ -9,6 +9,7 @@ mod pleg;
 mod pulls;
 mod streaming;
 mod syncloop;
+mod vm_shim;
 
 pub use self::node::NAME as WHOLE_NODE;
 use crate::benchmark::Benchmark;
@@ -37,6 +38,9 @@ pub fn all() -> Vec<Benchmark> {
 
         // oci-shim.
         pulls::BENCHMARKS,
+
+        // vm-shim.
+        vm_shim::BENCHMARKS,
 
         // node-agent.
         claim::BENCHMARKS,

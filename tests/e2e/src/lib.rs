@@ -10,6 +10,7 @@ mod daemon;
 mod leftovers;
 mod oci_runtime;
 mod registry;
+mod vm_image;
 mod wait;
 
 pub use command::{Outcome, apply, have, kubectl, program, run, sh, try_sh};
@@ -19,6 +20,7 @@ pub use daemon::{Containerd, Daemon};
 pub use leftovers::{keeper_pid, oci_shim_leftovers};
 pub use oci_runtime::{hide_cgroup_v2, oci_runtime_of};
 pub use registry::{digest, has_image, push_image};
+pub use vm_image::make_vm_image;
 pub use wait::{eventually, eventually_within};
 
 /// The lab's registry, which answers for every registry name.

@@ -1,0 +1,216 @@
+//! The kit's hooks inside the machine. The pod's network, UTS and IPC namespaces are the machine's
+//! own, and its images are directories that the host shares.
+
+use std::collections::HashMap;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::{fs, io, process, thread};
+
+use cri_api::v1::{
+    ContainerState, ContainerStats, NamespaceMode, RuntimeFeatures, UpdateContainerResourcesRequest,
+};
+use cri_api::{Error, Result, async_trait};
+use cri_images::Overlay;
+use cri_server_kit::backend::{
+    Connection, Container, ContainerInfo, ExecSpec, ImageDefaults, ImageInfo, RuntimeInfo, Sandbox,
+    SandboxInfo, Spawned, Stats,
+};
+use cri_server_kit::cgroup::Hierarchy;
+use cri_server_kit::oci::{self, Host, Runtime, SpecBuilder, Sysctl};
+use cri_server_kit::{Backend, netns};
+use examples_common::{lock, unblock};
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::time::{ClockId, Timespec, clock_settime};
+use vm_shim::setup;
+
+use crate::spool::Spool;
+use crate::{boot, netlink};
+
+const NAME: &str = "vm-guest";
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
+
+pub struct Crun {
+    host: Host,
+    crun: Runtime,
+    spools: Mutex<HashMap<String, Arc<Spool>>>,
+}
+
+impl Crun {
+    pub async fn new() -> Result<Self> {
+        let host = Host::detect(NAME).await?;
+        let crun = Runtime::find("/bin/crun", "/run/crun", &host)?;
+        Ok(Self { host, crun, spools: Mutex::default() })
+    }
+
+    pub fn spool(&self, container: &str) -> Option<Arc<Spool>> {
+        lock(&self.spools).get(container).cloned()
+    }
+
+    /// crun removes a container's cgroup when the container exits. The one above it stays, and
+    /// still tells the kit whether there was an OOM kill.
+    fn cgroup(&self, container: &Container) -> Result<String> {
+        Ok(self.outer_cgroup(container)? + "/container")
+    }
+
+    fn outer_cgroup(&self, container: &Container) -> Result<String> {
+        self.host.cgroups_path(container.sandbox().config(), container.id())
+    }
+}
+
+#[async_trait]
+impl Backend for Crun {
+    fn info(&self) -> RuntimeInfo {
+        let features = RuntimeFeatures::new().with_mount_options(true);
+        RuntimeInfo::new(NAME, env!("CARGO_PKG_VERSION"))
+            .with_streaming(true)
+            .with_features(features)
+    }
+
+    async fn find_image(&self, rootfs: &str) -> Result<Option<ImageInfo>> {
+        Ok(Some(ImageInfo::new(rootfs, 0)))
+    }
+
+    async fn run_sandbox(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {
+        let sandbox = sandbox.clone();
+        unblock(move || set_up_pod(&sandbox)).await?;
+        Ok(SandboxInfo::new())
+    }
+
+    async fn create_container(&self, container: &Container) -> Result<ContainerInfo> {
+        let config = container.config();
+        let setup: setup::Container = setup::from_annotations(&config.annotations)?;
+        let pod = container.sandbox();
+        let image = ImageDefaults::new().with_user(setup.user);
+        let mut spec = SpecBuilder::new(&self.host, container.id(), pod.config(), config, &image)
+            .pod_namespaces(pod.dir())
+            .pod_shm("/dev/shm")
+            .image_volumes(setup.volumes, setup.volumes_dir);
+        if let Some(pid) = container.pid_target().and_then(|target| target.pid()) {
+            spec = spec.target_pid_namespace(format!("/proc/{pid}/ns/pid"));
+        }
+        let owner = container.clone();
+        let mut spec = spec.build(unblock(move || Ok(mount_rootfs(&owner)?)).await?).await?;
+        if let Some(linux) = spec.linux_mut() {
+            linux.set_cgroups_path(Some(self.cgroup(container)?.into()));
+        }
+        oci::write_spec(&container.dir(), &spec).await?;
+        Ok(ContainerInfo::new().with_user(oci::user_of(&spec)))
+    }
+
+    async fn start_container(&self, container: &Container) -> Result<Spawned> {
+        let mut spawned = self.crun.run(&self.host, container, &container.dir()).await?;
+        lock(&self.spools).insert(container.id().to_string(), Spool::tee(&mut spawned.stdio));
+        Ok(spawned)
+    }
+
+    async fn remove_container(&self, container: &Container) -> Result<()> {
+        self.crun.delete(container.id()).await?;
+        lock(&self.spools).remove(container.id().as_str());
+        let cgroup = Hierarchy::detect().cgroup(&self.outer_cgroup(container)?)?;
+        let setup: setup::Container = setup::from_annotations(&container.config().annotations)?;
+        // The kernel has mounted each shared directory on first use. While it stays mounted, the
+        // host cannot free the files that the container wrote.
+        let shared = [container.image_id().as_str(), &setup.volumes_dir].map(PathBuf::from);
+        let overlay = container.dir().join("rootfs");
+        unblock(move || {
+            for point in shared.into_iter().chain([overlay]) {
+                // It fails if nothing is mounted there.
+                let _ = unmount(point, UnmountFlags::DETACH);
+            }
+            cgroup.kill_and_remove(std::time::Duration::from_secs(1))
+        })
+        .await
+    }
+
+    async fn update_container(
+        &self,
+        container: &Container,
+        request: &UpdateContainerResourcesRequest,
+    ) -> Result<()> {
+        if container.state() == ContainerState::Running {
+            let old = container.resources();
+            return self.crun.update(&self.host, container.id(), &old, request.linux()).await;
+        }
+        let mut spec = oci::read_spec(&container.dir()).await?;
+        let mut limits = oci::resources(&self.host, request.linux())?;
+        if let Some(linux) = spec.linux_mut() {
+            limits.set_devices(linux.resources().as_ref().and_then(|old| old.devices().clone()));
+            linux.set_resources(Some(limits));
+        }
+        oci::write_spec(&container.dir(), &spec).await
+    }
+
+    async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
+        self.crun.exec(container, spec).await
+    }
+
+    async fn dial(&self, _: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(netns::connect(None, port).await?))
+    }
+
+    fn stats(&self) -> Option<&dyn Stats> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Stats for Crun {
+    async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
+        let name = self.cgroup(container)?;
+        unblock(move || {
+            let cgroup = Hierarchy::detect().cgroup(&name)?;
+            Ok(ContainerStats::new().with_cpu(cgroup.cpu()?).with_memory(cgroup.memory()?))
+        })
+        .await
+    }
+}
+
+fn set_up_pod(sandbox: &Sandbox) -> Result<()> {
+    let config = sandbox.config();
+    let setup::Pod { now, interface } = setup::from_annotations(&config.annotations)?;
+    let now = Timespec { tv_sec: now / NANOS_PER_SECOND, tv_nsec: now % NANOS_PER_SECOND };
+    clock_settime(ClockId::Realtime, now).map_err(io::Error::from)?;
+    rustix::system::sethostname(config.hostname.as_bytes()).map_err(io::Error::from)?;
+    netlink::configure(&interface).map_err(|it| Error::from(it).context("setting up eth0"))?;
+    for Sysctl { file, value, .. } in Sysctl::of(config)? {
+        fs::write(&file, &value).map_err(|error| {
+            Error::invalid_argument(format!("cannot set {} to {value:?}: {error}", file.display()))
+        })?;
+    }
+    let pin = |pid, kind| symlink(format!("/proc/{pid}/ns/{kind}"), sandbox.dir().join(kind));
+    ["net", "uts", "ipc"].into_iter().try_for_each(|kind| pin(process::id(), kind))?;
+    if sandbox.namespaces().pid == NamespaceMode::Pod {
+        pin(start_pause()?, "pid")?;
+    }
+    Ok(())
+}
+
+/// Starts the first process of a PID namespace for the containers to share, and returns its id.
+fn start_pause() -> io::Result<u32> {
+    let (started, pid) = std::sync::mpsc::channel();
+    thread::spawn(move || -> io::Result<()> {
+        #[allow(deprecated, reason = "it is unsound only with `FILES`")]
+        rustix::thread::unshare(rustix::thread::UnshareFlags::NEWPID)?;
+        let mut pause = process::Command::new("/init").arg("-P").spawn()?;
+        let _ = started.send(pause.id());
+        pause.wait()?;
+        // No container can start without it, so the machine ends and the pod is made anew.
+        process::exit(1)
+    });
+    pid.recv().map_err(|_| io::Error::other("cannot start the pause process"))
+}
+
+/// The host refuses every write to a read-only root file system, but crun has to make mount points
+/// in it. They go to an overlay in memory.
+fn mount_rootfs(container: &Container) -> io::Result<PathBuf> {
+    let shared = Path::new(container.image_id().as_str()).to_owned();
+    if !container.config().linux().security_context().readonly_rootfs {
+        return Ok(shared);
+    }
+    boot::load_modules("overlay")?;
+    let [rootfs, upper, work] = ["rootfs", "upper", "work"].map(|name| container.dir().join(name));
+    [&rootfs, &upper, &work].into_iter().try_for_each(fs::create_dir)?;
+    Overlay::new(&[shared]).writable(&upper, &work).mount(&rootfs)?;
+    Ok(rootfs)
+}
