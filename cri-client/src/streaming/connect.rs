@@ -147,7 +147,7 @@ impl ConnectOptions {
         let broken = |error| target.unreachable(error);
         if let Some(Connector(connect)) = &self.connector {
             let upgraded = upgrade::connect(connect().await.map_err(broken)?, request, kind, menu);
-            return upgraded.await.map_err(|error| explain(error, kind, &target));
+            return upgraded.await.map_err(|error| upgrade_error(error, kind, &target));
         }
         let tcp = TcpStream::connect((target.host.as_str(), target.port)).await.map_err(broken)?;
         tcp.set_nodelay(true).map_err(broken)?;

@@ -25,6 +25,7 @@ use rustix::time::{ClockId, Timespec, clock_settime};
 use vm_shim::setup;
 
 use crate::spool::Spool;
+use crate::terminal::resizable;
 use crate::{boot, netlink};
 
 const NAME: &str = "vm-guest";
@@ -101,7 +102,7 @@ impl Backend for Crun {
     async fn start_container(&self, container: &Container) -> Result<Spawned> {
         let mut spawned = self.crun.run(&self.host, container, &container.dir()).await?;
         lock(&self.spools).insert(container.id().to_string(), Spool::tee(&mut spawned.stdio));
-        Ok(spawned)
+        Ok(resizable(spawned))
     }
 
     async fn remove_container(&self, container: &Container) -> Result<()> {
@@ -142,7 +143,7 @@ impl Backend for Crun {
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
-        self.crun.exec(container, spec).await
+        self.crun.exec(container, spec).await.map(resizable)
     }
 
     async fn dial(&self, _: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {
@@ -205,6 +206,8 @@ fn start_pause() -> io::Result<u32> {
 /// in it. They go to an overlay in memory.
 fn mount_rootfs(container: &Container) -> io::Result<PathBuf> {
     let shared = Path::new(container.image_id().as_str()).to_owned();
+    // Opening it makes the kernel mount it, which an overlay does not do for its layers.
+    fs::read_dir(&shared)?;
     if !container.config().linux().security_context().readonly_rootfs {
         return Ok(shared);
     }

@@ -6,6 +6,7 @@ mod netlink;
 mod ports;
 mod service;
 mod spool;
+mod terminal;
 
 use std::process::ExitCode;
 

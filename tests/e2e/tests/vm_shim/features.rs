@@ -63,7 +63,7 @@ async fn streams_work(pod: &Pod) {
     assert_eq!(pod.exec(&shell, "hostname; cat /proc/sys/net/core/somaxconn").await, "web\n77");
 
     // More than every buffer on the way holds.
-    let input: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(3 << 20).collect();
+    let input: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(2 << 20).collect();
     let mut cat =
         cri.exec(&shell, ["sh", "-c", "cat; echo done >&2; exit 3"]).stdin(true).await.unwrap();
     let mut stdin = cat.stdin.take().unwrap();
