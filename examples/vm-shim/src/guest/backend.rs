@@ -95,6 +95,11 @@ impl Backend for Crun {
         if let Some(linux) = spec.linux_mut() {
             linux.set_cgroups_path(Some(self.cgroup(container)?.into()));
         }
+        // crun 1.8 takes a score of 0 for none. The container would inherit ours, and be immune to
+        // the OOM killer.
+        if let Some(process) = spec.process_mut() {
+            process.set_oom_score_adj(process.oom_score_adj().filter(|it| *it != 0).or(Some(1)));
+        }
         oci::write_spec(&container.dir(), &spec).await?;
         Ok(ContainerInfo::new().with_user(oci::user_of(&spec)))
     }

@@ -131,7 +131,6 @@ async fn a_supplemental_group_may_write_to_its_volume(pod: &Pod) {
     assert_eq!(sh(&format!("stat -c %u:%g {SCRATCH}/claim/file")).await, "1000:2000");
 }
 
-/// A privileged container mounts the whole share, and so sees all that the guest's kernel does.
 async fn the_guests_root_cannot_reach_beyond_the_pods_files(pod: &Pod) {
     sh(&format!(
         "cd {SCRATCH}; mkdir fixed open outside; touch fixed/is-fixed open/is-open outside/is-outside"
@@ -150,25 +149,31 @@ async fn the_guests_root_cannot_reach_beyond_the_pods_files(pod: &Pod) {
     assert_eq!(pod.exec(&root, identity).await, pod.exec(&other, identity).await);
     pod.cri.remove_container(&other).await.unwrap();
 
-    let script = format!(
-        r#"mkdir /dev/share; mount -t virtiofs pod /dev/share; cd /dev/share
-        fixed=$(dirname */is-fixed) open=$(dirname */is-open) rootfs=$(dirname *ReadOnly/bin)
-        refused() {{ "$@" 2>&1 | grep -q -e Read-only -e 'not permitted' || echo "allowed: $*"; }}
-        refused touch $fixed/new
-        refused rm $fixed/is-fixed
-        refused touch $rootfs/new
-        refused ln -s {SCRATCH}/outside new
-        refused mv $open renamed
-        refused mknod $open/device c 1 3
-        ln -s {SCRATCH}/outside $open/link
-        ls */is-outside $open/link/ 2>/dev/null || echo end"#
+    let refused = r#"refused() { "$@" 2>&1 | grep -q -e Read-only -e 'not permitted' || echo "allowed: $*"; }"#;
+    let in_guest = format!(
+        "{refused}
+        mount -o remount,rw /fixed
+        grep -q ' /fixed virtiofs rw' /proc/mounts
+        refused touch /fixed/new
+        refused rm /fixed/is-fixed
+        refused mknod /open/device c 1 3
+        ln -s {SCRATCH}/outside /open/link
+        ls /open/link/ 2>/dev/null || true"
     );
-    assert_eq!(pod.exec(&root, &script).await, "end");
+    assert_eq!(pod.exec(&root, &in_guest).await, "");
 
-    // The shim deletes a container's own directories, in which the guest may have left links.
-    let links =
-        format!("for it in /dev/share/*Writable/; do ln -s {SCRATCH}/outside $it/trap; done");
-    pod.exec(&root, &links).await;
+    // The root of virtiofsd is all that the guest's kernel can ask for. The shim later deletes the
+    // container's own directories in it, so links are left in those.
+    let as_file_server = format!(
+        "{refused}
+        cd /proc/$(pgrep --newest ^virtiofsd)/root
+        refused touch $(dirname *ReadOnly/bin)/new
+        refused ln -s {SCRATCH}/outside new
+        refused mv $(dirname */is-open) renamed
+        for it in *Writable/; do ln -s {SCRATCH}/outside $it/trap; done
+        find . -name 'is-*' -printf '%f\\n' | sort"
+    );
+    assert_eq!(sh(&as_file_server).await, "is-fixed\nis-open");
     pod.cri.remove_container(&root).await.unwrap();
     let left = sh(&format!("cd {SCRATCH}; echo fixed/* open/* outside/*")).await;
     assert_eq!(left, "fixed/is-fixed open/is-open open/link open/trap outside/is-outside");
