@@ -1,8 +1,10 @@
 //! Runs a container or an exec under an OCI runtime that stays in the foreground, as the shim's
 //! child.
 
+use std::fs::Permissions;
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use tempfile::TempDir;
 use super::bundle::read_spec;
 use super::error::cannot;
 use super::host::Host;
+use super::process::exec_process;
 use super::runtime::Runtime;
 use crate::backend::{Container, ExecSpec, Exit, Process, SpawnOptions, Spawned};
 use crate::cgroup::{Cgroup, Hierarchy};
@@ -42,6 +45,7 @@ impl Runtime {
     pub async fn run(&self, host: &Host, container: &Container, bundle: &Path) -> Result<Spawned> {
         let cgroup = host.cgroups_path(container.sandbox().config(), container.id())?;
         let spec = read_spec(bundle).await?;
+        container.set_local(Bundle(bundle.to_owned()));
         let in_spec = spec.linux().as_ref().and_then(|linux| linux.cgroups_path().as_deref());
         let is_nested = in_spec.and_then(Path::parent) == Some(cgroup.as_ref());
         let cgroup = unblock(move || Hierarchy::detect().cgroup(&cgroup)).await?;
@@ -64,12 +68,21 @@ impl Runtime {
     ///
     /// The runtime's failure to start the command.
     pub async fn exec(&self, container: &Container, exec: &ExecSpec) -> Result<Spawned> {
+        // Given only a command line, crun would run it as root and not as the container's user.
+        let bundle = container.local::<Bundle>().map_or_else(|| container.dir(), |it| it.0.clone());
+        let process = exec_process(&read_spec(&bundle).await?, exec)?;
         let start = Start::new(self, container, "exec").await?;
+        let file = start.scratch.path().join("process.json");
+        let text = serde_json::to_vec(&process).map_err(cannot("encode", &file))?;
+        tokio::fs::write(&file, text).await.map_err(cannot("write", &file))?;
         let mut command = start.command();
-        command.args(exec.tty.then_some("--tty")).arg(&**container.id()).args(&exec.command);
+        command.args(exec.tty.then_some("--tty")).arg("--process").arg(file).arg(&**container.id());
         start.spawn(command, SpawnOptions::for_exec(container, exec), None).await
     }
 }
+
+/// Where the spec of a running container is.
+struct Bundle(PathBuf);
 
 /// One call of the runtime, with a directory for its log and its pid file.
 struct Start<'a> {
@@ -81,7 +94,12 @@ struct Start<'a> {
 impl<'a> Start<'a> {
     async fn new(runtime: &'a Runtime, container: &Container, verb: &'static str) -> Result<Self> {
         let dir = container.dir();
-        let scratch = unblock(move || TempDir::new_in(&dir).map_err(cannot("write in", &dir)));
+        // An exec's process file holds the container's environment.
+        let scratch = unblock(move || {
+            let mut private = tempfile::Builder::new();
+            private.permissions(Permissions::from_mode(0o700));
+            private.tempdir_in(&dir).map_err(cannot("write in", &dir))
+        });
         Ok(Self { runtime, verb, scratch: scratch.await? })
     }
 

@@ -30,6 +30,8 @@ async fn a_pod_in_a_machine_and_a_pod_on_the_node_talk_to_each_other() {
         assert_eq!(&page, other_kernel);
     }
 
+    assert_eq!(kubectl(&["exec", "machine", "-c", "idle", "--", "id", "-u"]).await, "1000");
+
     // The pod's limits are 128 MiB in all, and the overhead lets the machine into the pod's cgroup.
     let qemu = sh("cat /proc/$(pgrep ^qemu-system)/{cmdline,cgroup} | tr '\\0' ' '").await;
     assert!(qemu.contains(" -m 288M ") && qemu.contains("/kubepods/"), "{qemu}");
