@@ -149,7 +149,7 @@ async fn the_guests_root_cannot_reach_beyond_the_pods_files(pod: &Pod) {
     assert_eq!(pod.exec(&root, identity).await, pod.exec(&other, identity).await);
     pod.cri.remove_container(&other).await.unwrap();
 
-    let refused = r#"refused() { "$@" 2>&1 | grep -q -e Read-only -e 'not permitted' || echo "allowed: $*"; }"#;
+    let refused = r#"refused() { { "$@" 2>&1 || true; } | grep -q -e Read-only -e 'not permitted' || echo "allowed: $*"; }"#;
     let in_guest = format!(
         "{refused}
         mount -o remount,rw /fixed
