@@ -77,9 +77,7 @@ impl Environment {
 
     /// Expands each word of a command.
     pub(crate) fn expand_all(&self, words: &[String], budget: &mut Budget) -> Result<Vec<String>> {
-        let expand =
-            |word: &String| Ok(String::from_utf8_lossy(&self.expand(word, budget)?).into());
-        words.iter().map(expand).collect()
+        words.iter().map(|word| into_text(self.expand(word, budget)?)).collect()
     }
 
     /// Expands a `subPathExpr`. A missing or empty variable is an error, or the container would get
@@ -89,12 +87,17 @@ impl Environment {
             let value = self.0.get(name).filter(|value| !value.is_empty());
             value.map(Some).with_context(|| format!("missing value for {name}"))
         });
-        Ok(String::from_utf8_lossy(&path?).into())
+        into_text(path?)
     }
 
     fn expand(&self, template: &str, budget: &mut Budget) -> Result<Vec<u8>> {
         expand(template, budget, |name| Ok(self.0.get(name)))
     }
+}
+
+/// CRI carries commands and paths as text. The error leaves out the bytes, which may be a Secret's.
+fn into_text(expanded: Vec<u8>) -> Result<String> {
+    String::from_utf8(expanded).ok().context("it refers to a variable whose value is not UTF-8")
 }
 
 /// Replaces `$(NAME)` by its value and `$$` by `$`. An unknown name stays as it is written.
@@ -167,6 +170,15 @@ mod tests {
             ("kill $$", "kill $"),
         ] {
             assert_eq!(env.expand(template, &mut Budget::new()).unwrap(), expected.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_binary_value_is_refused_in_a_command_or_a_path() {
+        let env = Environment([("KEY".into(), b"a\xff".into())].into());
+        let in_command = env.expand_all(&["$(KEY)".into()], &mut Budget::new());
+        for error in [in_command.unwrap_err(), env.expand_sub_path("$(KEY)").unwrap_err()] {
+            assert!(error.to_string().ends_with("is not UTF-8"), "{error}");
         }
     }
 
