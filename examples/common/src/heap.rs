@@ -17,13 +17,17 @@ pub fn use_one_arena() {
 
 /// A burst of pods leaves freed pages between live ones, which glibc keeps unless it is asked.
 #[allow(unsafe_code)]
-pub async fn trim_periodically() {
+pub fn trim() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` has no preconditions, and releases only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+pub(crate) async fn trim_periodically() {
     loop {
         tokio::time::sleep(TRIM_PERIOD).await;
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: `malloc_trim` has no preconditions, and releases only memory that is free.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        trim();
     }
 }

@@ -160,24 +160,6 @@ fn mask_child_signal(how: libc::c_int) -> libc::sigset_t {
     }
 }
 
-/// Makes all threads allocate from one heap. glibc otherwise gives each its own, and keeps them.
-pub fn share_one_heap() {
-    // SAFETY: `mallopt` only changes a setting.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
-}
-
-/// Gives the heap's free pages back to the kernel.
-pub fn trim_heap() {
-    // SAFETY: `malloc_trim` touches only free memory.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
-
 /// Lets the executor wait for `fd`.
 pub fn watch(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open and the same for as long as its owner holds it.

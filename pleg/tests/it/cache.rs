@@ -34,6 +34,7 @@ async fn fresh_finds_what_nothing_announced_without_waiting() {
 async fn a_new_pod_is_found_by_its_label_with_no_relist() {
     let world = World::polling();
     let (pleg, mut events) = settled(&world).await;
+    pass(100).await;
     let relists = pleg.stats().relists;
     assert!(pleg.cache().fresh_by_label("p").await.unwrap().is_absent());
     assert!(pleg.cache().get("p").is_none());

@@ -4,16 +4,16 @@
 //! is read. On cgroup v2 the pod's counter includes the kills of removed cgroups. The container's
 //! count is then the pod's, less the kills in the pod's other containers.
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use examples_common::lock;
+use weak_table::WeakValueHashMap;
 
 pub struct OomCounters {
     hierarchy: Hierarchy,
-    pods: Mutex<HashMap<PathBuf, Weak<Mutex<PodKills>>>>,
+    pods: Mutex<WeakValueHashMap<PathBuf, Weak<Mutex<PodKills>>>>,
 }
 
 /// The kills in a pod's cgroup that are known not to be those of a running container.
@@ -37,13 +37,11 @@ impl OomCounters {
         let Ok(cgroup) = self.hierarchy.cgroup(cgroup) else { return OomWatch(None) };
         let Some(pod) = cgroup.parent() else { return OomWatch(None) };
         let mut pods = lock(&self.pods);
-        pods.retain(|_, kills| kills.strong_count() > 0);
-        let kills = pods.get(pod.path()).and_then(Weak::upgrade).unwrap_or_else(|| {
+        let kills = pods.entry(pod.path().to_owned()).or_insert_with(|| {
             let mut kills = PodKills { pod: pod.clone(), removed: 0, ended: Vec::new() };
             kills.removed = kills.unexplained();
             Arc::new(Mutex::new(kills))
         });
-        pods.insert(pod.path().to_owned(), Arc::downgrade(&kills));
         OomWatch(Some((cgroup, kills)))
     }
 }

@@ -1,6 +1,5 @@
 //! The keeper's process: its start, its socket and its end.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,10 +10,11 @@ use std::time::Duration;
 use cri_api::{Error, Result};
 use cri_server_kit::backend::ExecSpec;
 use cri_server_kit::cgroup::Hierarchy;
-use examples_common::lock;
+use examples_common::{heap, lock};
 use serde::Serialize;
 use tokio::net::UnixListener;
 use tokio::sync::{OwnedMutexGuard, mpsc};
+use weak_table::WeakValueHashMap;
 
 use super::channel::Channel;
 use super::container::{self, Context, Running, Supervision};
@@ -25,7 +25,6 @@ use super::oom::OomCounters;
 use super::protocol::{LOG, Launch, Request, Started, Status, VERSION};
 use super::record::Record;
 use crate::error::{Cannot, catch_panic};
-use crate::sys;
 
 /// How long a new keeper waits for the shim that started it.
 const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,7 +41,7 @@ pub fn main(dir: &Path) -> ExitCode {
     // them.
     let _ = rustix::process::setsid();
     let _ = rustix::thread::set_name(c"oci-guardian");
-    sys::share_one_heap();
+    heap::use_one_arena();
     match guardian::fork_keepers(dir) {
         Ok(Some((guardian, listener))) => keep(dir, guardian, listener),
         Ok(None) => ExitCode::SUCCESS,
@@ -62,7 +61,7 @@ fn keep(dir: &Path, guardian: Guardian, listener: std::os::unix::net::UnixListen
         .enable_all()
         .thread_keep_alive(THREAD_KEEP_ALIVE)
         // A thread ends when a burst of work is over, which is the time to give its memory back.
-        .on_thread_stop(sys::trim_heap)
+        .on_thread_stop(heap::trim)
         .build();
     let serve = serve(dir, guardian, listener);
     match runtime.cannot("start the async runtime").and_then(|runtime| runtime.block_on(serve)) {
@@ -134,7 +133,7 @@ struct Server {
     context: Context,
     /// By bundle. A slot lives while a request or a supervising task holds it. After that, `find`
     /// loads the container's record again.
-    slots: Mutex<HashMap<PathBuf, Weak<Slot>>>,
+    slots: Mutex<WeakValueHashMap<PathBuf, Weak<Slot>>>,
     _busy: mpsc::Sender<()>,
 }
 
@@ -270,15 +269,7 @@ impl Server {
 
     /// Locks a container's slot, and fills it from the record if there is one.
     async fn find(self: &Arc<Self>, bundle: &Path) -> Result<OwnedMutexGuard<Option<Known>>> {
-        let slot = {
-            let mut slots = lock(&self.slots);
-            slots.get(bundle).and_then(Weak::upgrade).unwrap_or_else(|| {
-                let slot = Arc::default();
-                slots.retain(|_, slot| slot.strong_count() > 0);
-                slots.insert(bundle.to_owned(), Arc::downgrade(&slot));
-                slot
-            })
-        };
+        let slot = { lock(&self.slots).entry(bundle.to_owned()).or_insert_with(Arc::default) };
         let mut slot = slot.lock_owned().await;
         if slot.is_none()
             && let Some(mut record) = Record::load(bundle).await?
