@@ -6,7 +6,7 @@ use cri_api::v1::{
     CgroupDriver, RuntimeCondition, RuntimeFeatures, UpdateContainerResourcesRequest,
     UpdatePodSandboxResourcesRequest,
 };
-use cri_api::{Result, async_trait, conditions};
+use cri_api::{Result, async_trait};
 use cri_images::ImageStore;
 use cri_server_kit::backend::{
     Adopted, AttachSpec, Connection, Container, ContainerInfo, ExecSpec, Images, RuntimeInfo,
@@ -84,9 +84,7 @@ impl Backend for Oci {
     }
 
     async fn conditions(&self) -> Vec<RuntimeCondition> {
-        let Err(error) = self.sandboxes.cni.status().await else { return Vec::new() };
-        let not_ready = RuntimeCondition::new().with_type(conditions::NETWORK_READY);
-        vec![not_ready.with_reason("NetworkPluginNotReady").with_message(error.message())]
+        self.sandboxes.cni.condition().await.into_iter().collect()
     }
 
     async fn cgroup_driver(&self) -> Result<Option<CgroupDriver>> {

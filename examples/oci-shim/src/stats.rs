@@ -1,36 +1,20 @@
 //! Stats: from the cgroups, the pod's network namespace and the writable layer.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use cri_api::v1::{
-    ContainerStats, FilesystemIdentifier, FilesystemUsage, LinuxPodSandboxStats, Metric,
-    MetricDescriptor, NetworkUsage, UInt64Value,
-};
+use cri_api::v1::{ContainerStats, LinuxPodSandboxStats, Metric, MetricDescriptor, NetworkUsage};
 use cri_api::{Result, async_trait};
 use cri_server_kit::backend::{Container, Sandbox, Stats};
 use cri_server_kit::cgroup::{Cgroup, Hierarchy};
 use cri_server_kit::netns;
 use examples_common::unblock;
 
-use crate::bundle::Bundle;
 use crate::container::Containers;
-use crate::error::Cannot;
 use crate::metrics;
-
-/// Walking a writable layer can take long, so it is done this often at most.
-const LAYER_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct StatsCollector {
     containers: Arc<Containers>,
     cgroups: Hierarchy,
-}
-
-/// The last measure of a writable layer, and when the next may begin.
-#[derive(Clone)]
-struct LayerSample {
-    usage: Option<FilesystemUsage>,
-    next: Option<Instant>,
 }
 
 #[async_trait]
@@ -44,7 +28,12 @@ impl Stats for StatsCollector {
             Ok(stats)
         })
         .await?;
-        stats.writable_layer = self.writable_layer(container).await;
+        let bundle = self.containers.bundle(container.id());
+        // The image's volumes count too: they are the container's own disk space, which eviction
+        // should see.
+        let written = vec![bundle.writable_layer(), bundle.volumes()];
+        let filesystem = self.containers.images.usage().fs_id;
+        stats.writable_layer = container.writable_layer_usage(written, filesystem).await;
         Ok(stats)
     }
 
@@ -97,47 +86,4 @@ impl StatsCollector {
         }
         netns::usage(&self.containers.pod(sandbox).namespace("net")).await.map(Some)
     }
-
-    /// The last measured size. If a new walk is due it is started, and waited for only briefly: a
-    /// slow one serves a later call.
-    async fn writable_layer(&self, container: &Container) -> Option<FilesystemUsage> {
-        const WALK_WAIT: Duration = Duration::from_millis(100);
-        let last = container.local::<LayerSample>();
-        if last.as_ref().is_none_or(|last| last.next.is_some_and(|next| next <= Instant::now())) {
-            container.set_local(LayerSample {
-                usage: last.and_then(|last| last.usage.clone()),
-                next: None,
-            });
-            let bundle = self.containers.bundle(container.id());
-            let container = container.clone();
-            let filesystem = self.containers.images.usage().fs_id;
-            let walk = tokio::task::spawn_blocking(move || {
-                let usage = measure(&bundle, filesystem)
-                    .inspect_err(|error| tracing::warn!(container = %container.id(), %error))
-                    .ok();
-                container
-                    .set_local(LayerSample { usage, next: Some(Instant::now() + LAYER_PERIOD) });
-            });
-            let _ = tokio::time::timeout(WALK_WAIT, walk).await;
-        }
-        container.local::<LayerSample>()?.usage.clone()
-    }
-}
-
-/// The image's volumes count too: they are the container's own disk space, which eviction should
-/// see.
-fn measure(bundle: &Bundle, filesystem: Option<FilesystemIdentifier>) -> Result<FilesystemUsage> {
-    let mut bytes = 0;
-    let mut inodes = 0;
-    for tree in [bundle.writable_layer(), bundle.volumes()] {
-        let used = cri_fs::usage(&tree).cannot_at("measure", &tree)?;
-        bytes += used.bytes;
-        inodes += used.inodes;
-    }
-    let mut usage = FilesystemUsage::new()
-        .with_timestamp(cri_api::time::now_nanos())
-        .with_used_bytes(UInt64Value::new().with_value(bytes))
-        .with_inodes_used(UInt64Value::new().with_value(inodes));
-    usage.fs_id = filesystem;
-    Ok(usage)
 }

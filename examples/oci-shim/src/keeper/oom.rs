@@ -4,6 +4,7 @@
 //! is read. On cgroup v2 the pod's counter includes the kills of removed cgroups. The container's
 //! count is then the pod's, less the kills in the pod's other containers.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, Weak};
 

@@ -2,7 +2,6 @@
 //! share.
 
 pub mod namespaces;
-pub mod sysctl;
 
 use std::fs;
 use std::os::unix::fs::{chown, symlink};

@@ -10,11 +10,10 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use cri_api::{Error, Result};
-use cri_server_kit::oci::{PodNamespaces, UserMapping};
+use cri_server_kit::oci::{PodNamespaces, Sysctl, UserMapping};
 use rustix::fs::Uid;
 use rustix::thread::{UnshareFlags, move_into_link_name_space, set_thread_res_uid};
 
-use super::sysctl::Sysctl;
 use crate::error::Cannot;
 use crate::sys;
 
@@ -59,7 +58,7 @@ pub fn apply_sysctls(dir: &Path, own: &PodNamespaces, mut sysctls: Vec<Sysctl>) 
     sysctls.sort_by_key(|sysctl| sysctl.of_ipc);
     on_own_thread(|| {
         enter(dir, own)?;
-        for Sysctl { file, value, of_ipc } in sysctls {
+        for Sysctl { file, value, of_ipc, .. } in sysctls {
             // IPC sysctls can be written only by the root of the user namespace that owns them. The
             // thread keeps that uid, so they are sorted last.
             if let (true, Some(users)) = (of_ipc, own.user) {

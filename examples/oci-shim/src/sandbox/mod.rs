@@ -9,11 +9,11 @@ use cri_api::v1::NamespaceMode;
 use cri_api::{Error, Result};
 use cri_server_kit::backend::{Adopted, Sandbox, SandboxInfo};
 use cri_server_kit::cni::Cni;
-use cri_server_kit::oci::PodNamespaces;
+use cri_server_kit::oci::{PodNamespaces, Sysctl};
 use examples_common::unblock;
 
 use crate::container::Containers;
-use crate::pod::{namespaces, sysctl};
+use crate::pod::namespaces;
 
 pub struct Sandboxes {
     pub containers: Arc<Containers>,
@@ -25,7 +25,7 @@ impl Sandboxes {
     pub async fn run(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {
         let config = sandbox.config();
         let own = PodNamespaces::of(config)?;
-        let sysctls = sysctl::sysctls(config, &own)?;
+        let sysctls = Sysctl::of(config)?;
         self.containers.host.cgroups_path(config, sandbox.id())?;
         if own.user.is_some() && !self.containers.handlers.of(sandbox)?.features.user_namespaces {
             return Err(Error::failed_precondition(
