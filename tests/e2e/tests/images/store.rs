@@ -86,7 +86,9 @@ async fn the_shim_imports_what_containerd_and_docker_save() {
     let containerd = Daemon::containerd(Containerd::V2).await;
     let id = Client::connect(containerd.socket()).await.unwrap().pull(BUSYBOX).await.unwrap();
     let ctr = ctr(&containerd);
-    sh(&format!("cd {SCRATCH}; mkdir saved; {ctr} images export saved/ctr.tar {BUSYBOX}")).await;
+    // Without `--local`, ctr 2.1 sometimes exits before the end of the archive has reached it.
+    sh(&format!("cd {SCRATCH}; mkdir saved; {ctr} images export --local saved/ctr.tar {BUSYBOX}"))
+        .await;
     containerd.terminate().await;
     let _docker = Daemon::docker().await;
     sh(&format!(
