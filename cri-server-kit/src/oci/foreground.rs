@@ -77,7 +77,14 @@ impl Runtime {
         tokio::fs::write(&file, text).await.map_err(cannot("write", &file))?;
         let mut command = start.command();
         command.args(exec.tty.then_some("--tty")).arg("--process").arg(file).arg(&**container.id());
-        start.spawn(command, SpawnOptions::for_exec(container, exec), None).await
+        let spawned = start.spawn(command, SpawnOptions::for_exec(container, exec), None).await?;
+        // crun ignores an exec's OOM score. With the shim's, a command that takes too much memory
+        // would get the container's first process killed in its place.
+        if let Some((pid, score)) = spawned.process.pid().zip(process.oom_score_adj()) {
+            // This fails if the command has ended already.
+            let _ = tokio::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string()).await;
+        }
+        Ok(spawned)
     }
 }
 

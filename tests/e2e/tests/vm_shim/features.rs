@@ -61,6 +61,10 @@ async fn streams_work(pod: &Pod) {
     let script = "echo served >/tmp/page; httpd -p 127.0.0.1:80 -h /tmp; exec sh";
     let shell = pod.start(container("shell", script).with_stdin(true).with_tty(true)).await;
     assert_eq!(pod.exec(&shell, "hostname; cat /proc/sys/net/core/somaxconn").await, "web\n77");
+    let has_the_containers_oom_score = "for _ in $(seq 600); do
+        [ $(cat /proc/$$/oom_score_adj) != $(cat /proc/1/oom_score_adj) ] || exit 0; sleep 0.1
+    done; exit 1";
+    pod.exec(&shell, has_the_containers_oom_score).await;
 
     // More than every buffer on the way holds.
     let input: Vec<u8> = std::iter::repeat_with(|| fastrand::u8(..)).take(2 << 20).collect();
