@@ -29,7 +29,7 @@ pub async fn oci_shim_leftovers() -> String {
         find /run/netns -name 'cni-*' | kind namespace
         grep -v ' - nsfs ' /proc/self/mountinfo | grep $root/ | kind mount
         ip -oneline link show type veth | kind veth
-        for tree in /sys/fs/cgroup/{{,*/}}{{kubepods,k8s.io,oci-shim}}; do
+        for tree in /sys/fs/cgroup/{{,*/}}{{kubepods,node_agent,k8s.io,oci-shim}}; do
             find $tree ! -fstype tmpfs -regextype egrep -regex '.*/[0-9a-f]{{64}}'
         done | kind cgroup
         find /sys/fs/cgroup -name 'oci-shim-*.scope' | kind cgroup
