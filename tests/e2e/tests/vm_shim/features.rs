@@ -61,8 +61,9 @@ async fn streams_work(pod: &Pod) {
     let script = "echo served >/tmp/page; httpd -p 127.0.0.1:80 -h /tmp; exec sh";
     let shell = pod.start(container("shell", script).with_stdin(true).with_tty(true)).await;
     assert_eq!(pod.exec(&shell, "hostname; cat /proc/sys/net/core/somaxconn").await, "web\n77");
-    let has_the_containers_oom_score = "for _ in $(seq 600); do
-        [ $(cat /proc/$$/oom_score_adj) != $(cat /proc/1/oom_score_adj) ] || exit 0; sleep 0.1
+    // The container's is 1. The score is set just after the command has started.
+    let has_the_containers_oom_score = "for _ in $(seq 100); do
+        grep -qx 1 /proc/$$/oom_score_adj && exit; sleep 0.2
     done; exit 1";
     pod.exec(&shell, has_the_containers_oom_score).await;
 
