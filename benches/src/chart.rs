@@ -29,7 +29,7 @@ pub fn text(x: f64, y: f64, anchor: &str, content: &str) -> String {
     format!("<text x='{x:.0}' y='{y}' text-anchor='{anchor}'>{content}</text>\n")
 }
 
-fn upright(x: f64, top: f64, height: f64, colour: &str) -> String {
+fn vertical_line(x: f64, top: f64, height: f64, colour: &str) -> String {
     format!("<path d='M{x:.0} {top}v{height}' stroke='{colour}' stroke-width='2'/>\n")
 }
 
@@ -42,12 +42,13 @@ pub fn svg(rows: &[Row]) -> String {
     let key = "Medians, log scale. The black mark is the target; orange misses it.";
     svg += &text(WIDTH / 2.0, 42.0, "middle", key);
     for tick in TICKS {
-        svg += &upright(x(tick), TOP, plot_height, if tick == 1.0 { "#888" } else { "#eee" });
+        svg += &vertical_line(x(tick), TOP, plot_height, if tick == 1.0 { "#888" } else { "#eee" });
         svg += &text(x(tick), TOP - 8.0, "middle", &format!("{tick}×"));
     }
     for (index, (row, (gain, wanted))) in bars.into_iter().enumerate() {
         let y = TOP + index as f64 * ROW_HEIGHT;
-        let (left, width) = (x(gain).min(PARITY), (x(gain) - PARITY).abs());
+        let left = x(gain).min(PARITY);
+        let width = (x(gain) - PARITY).abs();
         let colour = if row.is_met_by(&row.ours) == Some(true) { "#3b78b5" } else { "#e08a2e" };
         svg +=
             &text(x(TICKS[0]) - 8.0, y + 15.0, "end", &format!("{} ({})", row.work, row.peer_name));
@@ -55,7 +56,7 @@ pub fn svg(rows: &[Row]) -> String {
             "<rect x='{left:.0}' y='{}' width='{width:.0}' height='14' fill='{colour}'/>\n",
             y + 4.0
         );
-        svg += &upright(x(wanted), y + 2.0, 18.0, "black");
+        svg += &vertical_line(x(wanted), y + 2.0, 18.0, "black");
         svg += &text(WIDTH - 8.0, y + 15.0, "end", &format!("{}×", rounded(gain)));
     }
     document(TOP + plot_height + 12.0, &svg)

@@ -76,7 +76,7 @@ impl Node {
         };
         let mut node = Self { client, agent, others, pods: 0 };
         node.add(1).await?;
-        // The lab's CPU time is then the node's alone.
+        // The registry is no longer needed, and its CPU time would count in `cpu_rate`.
         sh("kill $(cat /run/lab/registry.pid)").await;
         Ok(node)
     }

@@ -87,7 +87,8 @@ async fn unary(trial: Trial) -> Result<Vec<f64>> {
     };
     let round_trip = median_seconds(call.clone(), trial.size(20_000, 50)).await?;
 
-    let (each, started) = (trial.size(3_000, 10), Instant::now());
+    let each = trial.size(3_000, 10);
+    let started = Instant::now();
     let callers = (0..CALLERS).map(|_| {
         let call = call.clone();
         tokio::spawn(async move {
@@ -104,7 +105,8 @@ async fn unary(trial: Trial) -> Result<Vec<f64>> {
 async fn lists(trial: Trial) -> Result<Vec<f64>> {
     let mut milliseconds = Vec::new();
     for (count, calls) in trial.size([(1_000, 200), (10_000, 20)], [(10, 5), (100, 5)]) {
-        let (fake, servers) = (node(count).await, Servers::new()?);
+        let fake = node(count).await;
+        let servers = Servers::new()?;
         let call = match trial.side {
             Side::Ours => caller((servers.kit(fake).await?, count), |(cri, count)| async move {
                 ensure!(cri.containers().await?.len() == count);
@@ -149,8 +151,8 @@ async fn node(containers: usize) -> FakeRuntime {
         let pod_name = format!("storefront-7d4b9c8f6d-{pod:05}");
         let sandbox = fake.add_pod(&pod_name).await;
         for index in 0..(containers - pod * 5).min(5) {
-            let (name, uid) =
-                (format!("app-{index}"), format!("6f1c2a9e-3b7d-4e58-9a40-{pod:012}"));
+            let name = format!("app-{index}");
+            let uid = format!("6f1c2a9e-3b7d-4e58-9a40-{pod:012}");
             let config = v1::ContainerConfig::new()
                 .with_metadata(v1::ContainerMetadata::new().with_name(&name))
                 .with_labels([
@@ -199,7 +201,8 @@ struct Servers {
 
 impl Servers {
     fn new() -> Result<Self> {
-        // A runtime cannot be dropped inside another, and the process ends with the trial.
+        // The tokio runtime is leaked, because dropping it inside another panics. The process ends
+        // with the trial.
         Ok(Self {
             directory: tempfile::tempdir()?,
             runtime: Box::leak(Box::new(tokio::runtime::Runtime::new()?)),

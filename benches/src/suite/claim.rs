@@ -64,6 +64,7 @@ async fn first_output(trial: Trial) -> Result<Vec<f64>> {
     let mut times = Vec::new();
     for index in 0..=trial.size(7, 1) {
         times.push(run_pod(&format!("pod-{index}")).await?);
+        // The driver has its one volume, staged and published at no path.
         eventually("the unstaging", async || driver.record() == Some([1, 0, 0])).await;
     }
     Ok(vec![median(&times[1..])])

@@ -81,7 +81,8 @@ async fn print_lines(trial: Trial, writer: Side) -> Result<(Daemon, ContainerSta
 async fn write(trial: Trial) -> Result<Vec<f64>> {
     let (_runtime, status) = print_lines(trial, trial.side).await?;
     let mut log = Logs::from_file(status.log_path.context("no log")?).await?;
-    let (mut span, mut count) = (None, 0);
+    let mut span = None;
+    let mut count = 0;
     while let Some(batch) = log.next_batch().await? {
         span.get_or_insert((batch[0].time, batch[0].time)).1 = batch[batch.len() - 1].time;
         count += batch.len();

@@ -143,7 +143,7 @@ fn tool(side: Side, socket: &str) -> Command {
     for variable in ["CONTAINER_RUNTIME_ENDPOINT", "IMAGE_SERVICE_ENDPOINT"] {
         command.env(variable, format!("unix://{socket}"));
     }
-    // crictl warns there that it has no config file.
+    // crictl warns on stderr that it has no config file.
     command.stderr(Stdio::null());
     command
 }
@@ -172,7 +172,7 @@ async fn follow(trial: Trial) -> Result<Vec<f64>> {
     let began = Instant::now();
     let mut follower = catch_up(tool(trial.side, runtime.socket()), target, bytes)?;
     let rate = bytes as f64 / f64::from(1 << 20) / began.elapsed().as_secs_f64();
-    // A follower may make its instance only once it has reached the end.
+    // A follower may create its inotify instance only once it has reached the end of the log.
     tokio::time::sleep(Duration::from_millis(500)).await;
     let instances = inotify_instances(follower.id())?;
     let peak = peak_rss_mib(follower.id())?;

@@ -106,7 +106,8 @@ async fn deaths(side: Side, client: &Client) -> Result<BoxStream<'static, String
 }
 
 async fn idle(trial: Trial) -> Result<Vec<f64>> {
-    let (small, rounds) = (trial.size(1000, 100), trial.size(300, 10));
+    let small = trial.size(1000, 100);
+    let rounds = trial.size(300, 10);
     let one = idle_relist(trial.side, small, rounds).await?;
     let ten = idle_relist(trial.side, small * 10, rounds / 5).await?;
     Ok(vec![one, ten, ten / one / 10.0])

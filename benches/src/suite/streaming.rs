@@ -80,7 +80,8 @@ async fn receive(from: impl AsyncBufRead + Unpin, len: usize) -> Result<()> {
 }
 
 async fn upload(forwarder: &PortForwarder, mebibytes: usize) -> Result<()> {
-    let (mut stream, block) = (forwarder.connect(SINK_PORT).await?, vec![0; MIB]);
+    let mut stream = forwarder.connect(SINK_PORT).await?;
+    let block = vec![0; MIB];
     for _ in 0..mebibytes {
         stream.write_all(&block).await?;
     }

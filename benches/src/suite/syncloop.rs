@@ -51,7 +51,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
         name: "syncloop-hung",
         peer: "our loop with no hung handler",
         needs_lab: false,
-        // "Unchanged", with a tenth allowed for noise.
+        // The latency should not change. The target allows 10% for noise.
         figures: &[Figure {
             work: "Latency beside 1,000 hung handlers",
             unit: "µs",
@@ -69,7 +69,7 @@ const DISPATCH: &[Figure] = &[
     },
 ];
 
-/// As [`start_ours`], each has every key handled once.
+/// Starts one side's loop. Like [`start_ours`], it handles every key once at the start.
 type Start = fn(&[Name], UnboundedReceiver<Name>, Arc<Countdown>);
 
 fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
@@ -107,8 +107,10 @@ async fn latencies(
 }
 
 async fn dispatch(trial: Trial) -> Result<Vec<f64>> {
-    let (names, rounds) = (names(trial.size(10_000, 500)), trial.size(50, 3));
-    let (countdown, (triggers, receiver)) = (Arc::<Countdown>::default(), unbounded());
+    let names = names(trial.size(10_000, 500));
+    let rounds = trial.size(50, 3);
+    let countdown = Arc::<Countdown>::default();
+    let (triggers, receiver) = unbounded();
     let start: Start = match trial.side {
         Side::Ours => |names, triggers, countdown| {
             start_ours(names.iter().map(|name| (name.clone(), false)), triggers, countdown);
@@ -128,13 +130,14 @@ async fn dispatch(trial: Trial) -> Result<Vec<f64>> {
 }
 
 async fn beside_hung_handlers(trial: Trial) -> Result<Vec<f64>> {
-    let quick = trial.size(2000, 50);
-    let names = names(quick + 1000);
-    let (countdown, (triggers, receiver)) = (Arc::<Countdown>::default(), unbounded());
-    let hangs = |place| place >= quick && trial.side == Side::Ours;
+    let responsive = trial.size(2000, 50);
+    let names = names(responsive + 1000);
+    let countdown = Arc::<Countdown>::default();
+    let (triggers, receiver) = unbounded();
+    let hangs = |place| place >= responsive && trial.side == Side::Ours;
     let keys = names.iter().enumerate().map(|(place, name)| (name.clone(), hangs(place)));
     countdown.time(names.len(), || start_ours(keys, receiver, countdown.clone())).await;
-    Ok(vec![median(&latencies(&names[..quick], &triggers, &countdown).await)])
+    Ok(vec![median(&latencies(&names[..responsive], &triggers, &countdown).await)])
 }
 
 async fn memory(trial: Trial) -> Result<Vec<f64>> {

@@ -40,7 +40,8 @@ impl Node {
                 ])
         };
         let container = |n: usize| {
-            let (name, image) = (format!("app-{}", n % 4), format!("sha256:{}", hex(3, n % 4)));
+            let name = format!("app-{}", n % 4);
+            let image = format!("sha256:{}", hex(3, n % 4));
             let name_label = (labels::CONTAINER_NAME, name.clone());
             Container::new()
                 .with_id(hex(2, n))

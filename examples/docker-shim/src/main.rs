@@ -50,7 +50,7 @@ struct Args {
     /// The socket to serve on: a path or a unix:// URL.
     #[arg(long, value_name = "SOCK")]
     listen: Endpoint,
-    /// The folder for records. Its path also marks the Docker containers that are this shim's.
+    /// The directory for records. Its path also marks the Docker containers that are this shim's.
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
     /// Docker's socket.
@@ -62,10 +62,10 @@ struct Args {
     /// The image of the container that holds a pod's namespaces.
     #[arg(long, value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10")]
     pause_image: ImageRef,
-    /// The folder of CNI network configurations.
+    /// The directory of CNI network configurations.
     #[arg(long, value_name = "DIR", default_value = "/etc/cni/net.d")]
     cni_conf_dir: PathBuf,
-    /// The folder of CNI plugins.
+    /// The directory of CNI plugins.
     #[arg(long, value_name = "DIR", default_value = "/opt/cni/bin")]
     cni_bin_dir: PathBuf,
 }
@@ -78,7 +78,8 @@ async fn serve(args: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     // bollard logs whole requests, which hold environment values.
     log::set_max_level(log::LevelFilter::Off);
 
-    // The path is the owner label, so every spelling of it must give the same one.
+    // The root's path is the label that marks this shim's Docker containers. It is made canonical,
+    // so that every spelling of `--root` gives the same label.
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&args.root);
     let root = made.and_then(|()| args.root.canonicalize());
     let root = root.with_context(|| format!("cannot use {} as the root", args.root.display()))?;

@@ -15,7 +15,7 @@ struct Args {
     /// The socket to serve on: a path or a unix:// URL.
     #[arg(long, value_name = "SOCK")]
     listen: Endpoint,
-    /// The folder for records and the containers' working directories.
+    /// The directory for records and the containers' working directories.
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
 }

@@ -19,7 +19,7 @@ pub const DOORBELL_SOCKET: &str = "doorbell.sock";
 /// What the host sends on the doorbell.
 pub type Marker = [u8; 16];
 
-/// The host's side. It waits for as long as the guest takes to boot.
+/// The host's side of the greeting. It waits for as long as the guest takes to boot.
 ///
 /// # Errors
 ///

@@ -18,9 +18,9 @@ pub const STREAM: &str = "/vm.Guest/Stream";
 /// Waits for the next records of a container's log, in the CRI log format. The reply is empty once
 /// the log has ended.
 ///
-/// No two records have the same time: one that repeats the time of the record before it stands for
-/// a nanosecond later. So a time names an exact place in the log, and a new shim finds its place by
-/// reading the end of the log file.
+/// Each record has a distinct time: if its timestamp repeats that of the record before it, it
+/// counts as one nanosecond later than that record. A time thus identifies a position in the log,
+/// and a restarted shim resumes from the last record in the log file.
 pub const LOG: &str = "/vm.Guest/Log";
 /// The header with the guest's id of the container.
 pub const CONTAINER: &str = "container";

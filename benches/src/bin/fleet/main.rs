@@ -24,7 +24,7 @@ use tokio::time::sleep;
 use crate::audit::Window;
 
 const PATIENCE: Duration = Duration::from_secs(3600);
-/// For the last statuses and Events to be sent.
+/// How long to wait after a rollout, for the last pod statuses and Events to be sent.
 const SETTLE: Duration = Duration::from_secs(20);
 
 /// Counts the requests of agents and of a kubelet, and fails if an agent makes more.

@@ -83,7 +83,8 @@ async fn soak(args: &Args) -> Result<Vec<String>> {
 
     pods.extend(churn("rewarm", share(15), rng.fork()).await?);
     let mut baseline = node.rest(RESIDENTS, rest, |_| false).await?;
-    // The keeper is never killed, so it also answers for what the kills made it leak.
+    // The keeper is never killed, so its baseline is from before the kills. Anything that they made
+    // it leak then counts as growth.
     baseline.keeper = before_kills.keeper;
 
     pods.extend(churn("calm", share(35), rng.fork()).await?);
@@ -129,9 +130,10 @@ async fn churn(stretch: &str, length: Duration, mut rng: Rng) -> Result<Vec<Pod>
 async fn kill(node: &mut Node, length: Duration, mut rng: Rng) -> Result<()> {
     let began = Instant::now();
     let mut turns = Vec::new();
-    let (mut of_shim, mut of_agent) = (0, 0);
+    let mut shim_kills = 0;
+    let mut agent_kills = 0;
     // However short the run, each is killed.
-    while began.elapsed() < length || of_shim == 0 || of_agent == 0 {
+    while began.elapsed() < length || shim_kills == 0 || agent_kills == 0 {
         sleep(Duration::from_millis(rng.u64(100..4000))).await;
         if turns.is_empty() {
             turns = vec![(true, false), (false, true), (true, true)];
@@ -139,9 +141,9 @@ async fn kill(node: &mut Node, length: Duration, mut rng: Rng) -> Result<()> {
         }
         let (shim, agent) = turns.remove(0);
         node.crash(shim, agent, Duration::from_millis(rng.u64(..1000))).await?;
-        of_shim += u32::from(shim);
-        of_agent += u32::from(agent);
+        shim_kills += u32::from(shim);
+        agent_kills += u32::from(agent);
     }
-    eprintln!("kills: {of_shim} of the shim, {of_agent} of the agent");
+    eprintln!("kills: {shim_kills} of the shim, {agent_kills} of the agent");
     Ok(())
 }

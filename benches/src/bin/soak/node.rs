@@ -90,7 +90,8 @@ impl Node {
         Ok(lowest)
     }
 
-    /// While pods run, the search for leftovers must find every kind, or its silence means nothing.
+    /// Checks, while pods run, that `traces` finds every kind of resource. Otherwise an empty
+    /// result at the end would not prove that nothing is left.
     pub async fn check_that_traces_are_seen(&self) -> Result<()> {
         let traces = traces().await;
         let of_shim = ["process", "namespace", "mount", "veth", "cgroup", "lease", "state"];
@@ -101,7 +102,8 @@ impl Node {
         Ok(())
     }
 
-    /// Once the last manifest is gone: checks that nothing is left, before and after both end.
+    /// Call it once the last manifest is removed. Checks that no pod's resources are left, stops
+    /// the agent and the shim, and checks that no process is left.
     pub async fn stop(self) -> Result<()> {
         until_empty(async || Ok(traces().await)).await?;
         self.check_alive()?;
@@ -144,12 +146,12 @@ impl Node {
     }
 }
 
-/// Copies the logs out of the lab, to a folder beside this program.
+/// Copies the logs out of the lab, to a directory beside this program.
 pub async fn save_logs() -> Result<PathBuf> {
-    let folder = std::env::current_exe()?.with_file_name("soak-logs");
-    fs::create_dir_all(&folder)?;
-    run("bash", &["-c", &format!(r#"cp {LOGS} "$0""#), &folder.to_string_lossy()], b"").await;
-    Ok(folder)
+    let directory = std::env::current_exe()?.with_file_name("soak-logs");
+    fs::create_dir_all(&directory)?;
+    run("bash", &["-c", &format!(r#"cp {LOGS} "$0""#), &directory.to_string_lossy()], b"").await;
+    Ok(directory)
 }
 
 async fn metrics() -> Result<String> {

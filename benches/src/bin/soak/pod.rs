@@ -48,7 +48,8 @@ impl Role {
         }
     }
 
-    /// A second run adds a start too many, and two live instances put two starts in a row.
+    /// Whether `ledger` is a prefix of the expected one. A container that ran twice has an extra
+    /// `start`, and two instances at once write two in a row.
     fn allows(self, ledger: &str) -> bool {
         self.whole_ledger().starts_with(ledger)
     }
@@ -89,7 +90,8 @@ impl Pod {
         }
     }
 
-    /// Comes and goes. One pod in four is removed without waiting for it to start.
+    /// Adds the pod, removes it, and waits until it is gone. One pod in four is removed without
+    /// waiting for it to start.
     pub async fn live(&self, rng: &mut Rng) -> Result<()> {
         if rng.u8(..4) == 0 {
             self.add()?;

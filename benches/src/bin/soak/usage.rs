@@ -70,7 +70,8 @@ impl Usage {
 
     pub fn table(&self, baseline: &Self) -> String {
         let rows = self.readings().zip(baseline.readings()).map(|((process, now), (_, then))| {
-            let (what, limit) = (now.what, then.limit());
+            let what = now.what;
+            let limit = then.limit();
             format!("| {process} | {what} | {} | {} | {limit} |\n", then.value, now.value)
         });
         let head = "| Process | Figure | Baseline | End | Limit |\n|---|---|--:|--:|--:|\n";

@@ -18,6 +18,7 @@ use tokio::net::UnixStream;
 
 /// Above the largest exec command that a CRI request can carry.
 const MAX_MESSAGE: usize = 32 << 20;
+/// Room for the five descriptors of a container that the guardian holds.
 const FD_SPACE: usize = rustix::cmsg_space!(ScmRights(5));
 
 /// Each message is a big-endian `u32` length and then that many bytes of JSON. Descriptors travel
@@ -134,7 +135,8 @@ mod tests {
     #[tokio::test]
     async fn descriptors_stay_with_their_message() {
         let (near, far) = UnixStream::pair().unwrap();
-        let (mut near, mut far) = (Channel(near), Channel(far));
+        let mut near = Channel(near);
+        let mut far = Channel(far);
         let (mut reader, writer) = io::pipe().unwrap();
         let long = "x".repeat(1 << 20);
         let send = async {

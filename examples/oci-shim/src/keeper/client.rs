@@ -67,7 +67,8 @@ impl Keeper {
         }
     }
 
-    /// The OCI runtime that started a container, which need not be its handler's any more.
+    /// The OCI runtime that started a container. Its runtime handler may since have been configured
+    /// with another.
     pub async fn runtime_of(bundle: &Path) -> Result<Runtime> {
         let record = Record::load(bundle).await?;
         let record = record.ok_or_else(|| Error::internal("the container's record is missing"))?;
@@ -221,7 +222,7 @@ struct Container {
 #[async_trait]
 impl Process for Container {
     async fn wait(&self) -> Result<Exit> {
-        // Most containers that end are restarted.
+        // Most containers that exit are restarted, so the cgroup lock is warmed up for that start.
         self.keeper.wait(&self.bundle).await.inspect(|_| cgroup_lock::warm_up())
     }
 
@@ -320,7 +321,8 @@ mod tests {
             let dir = tempfile::tempdir().unwrap();
             let listener = tokio::net::UnixListener::bind(dir.path().join("keeper.sock")).unwrap();
             let keeper = async {
-                let (mut socket, mut request) = (listener.accept().await.unwrap().0, [0; 10]);
+                let (mut socket, _) = listener.accept().await.unwrap();
+                let mut request = [0; 10];
                 socket.read_exact(&mut request).await.unwrap();
                 assert_eq!(&request, b"\0\0\0\x06\"Hold\"");
                 socket.write_all(reply).await.unwrap();

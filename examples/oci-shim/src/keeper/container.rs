@@ -36,7 +36,7 @@ pub struct Context {
 }
 
 pub struct Running {
-    /// As it was at the start.
+    /// The record as it was when the container was started or adopted.
     pub record: Record,
     pub started: Started,
     pub output: Output,
@@ -69,7 +69,7 @@ struct Parts {
     pipes: [Option<OwnedFd>; 3],
 }
 
-/// Starts a container. If that fails, it is on record as ended.
+/// Starts a container. If that fails, its record says that it exited with `START_ERROR`.
 pub async fn start(context: &Context, launch: Launch) -> Result<(Running, Supervision)> {
     let mut record = Record::new(launch.clone());
     record.save().await?;
@@ -135,7 +135,7 @@ pub async fn adopt(
     assemble(context, record.clone(), parts).map(Some)
 }
 
-/// Also gives the guardian its copies of the descriptors.
+/// Builds the running container from `parts`, and gives the guardian copies of its descriptors.
 fn assemble(context: &Context, record: Record, parts: Parts) -> Result<(Running, Supervision)> {
     let Parts { started, pidfd, code, oom, output, pipes } = parts;
     let [stdout_spool, stderr_spool] = output.spools();
@@ -215,8 +215,9 @@ impl Running {
             if let Some(ended) = &mut record.ended {
                 ended.oom_killed = oom.oom_killed();
             }
-            // In a shared PID namespace it takes the runtime to kill the other processes. Otherwise
-            // the exit is reported first.
+            // In a shared PID namespace the container's other processes outlive its first, so the
+            // OCI runtime must kill them now. Otherwise the delete waits until the exit is
+            // reported.
             if !owns_pid_namespace {
                 warn(&launch.id, release(context, &mut record).await);
             }

@@ -17,7 +17,7 @@ use crate::sys;
 const REAP_POLL: Duration = Duration::from_millis(2);
 const REAP_POLLS: u32 = 500;
 
-/// A directory in memory, with a file for each container whose end is not on record yet.
+/// A directory in memory, with a file for each container whose exit is not in its `Record` yet.
 pub struct ExitNotes(PathBuf);
 
 pub struct ExitNote(PathBuf);
@@ -62,7 +62,7 @@ impl ExitNote {
     }
 }
 
-/// Reaps every child that has ended. `ended` gets each pid and exit code first.
+/// Reaps every child that has exited, calling `ended` with its pid and exit code just before.
 pub fn reap(mut ended: impl FnMut(u32, i32)) {
     while let Some((pid, code)) = sys::peek_ended_child() {
         ended(pid.as_raw_pid().cast_unsigned(), code);

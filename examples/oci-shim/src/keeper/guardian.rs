@@ -92,7 +92,8 @@ pub fn fork_keepers(dir: &Path) -> Result<Option<(Guardian, UnixListener)>> {
         let code = guard(keeper, &ours, &signals, &exits, &mut held).cannot("watch the keeper")?;
         match code {
             0 => return Ok(None),
-            // It failed by itself, and was not killed. The shim reports that.
+            // The keeper exited with an error, not by a signal, and no container needs it. It is
+            // not restarted, and the shim reports the failure.
             ..SIGNALLED if held.is_empty() => {
                 return Err(Error::internal(format!("the keeper ended with code {code}")));
             }
@@ -122,7 +123,7 @@ fn guard(
         connected = apply_messages(socket, held);
         let mut keeper_code = None;
         exits::reap(|pid, code| {
-            // The keeper may have told of this very process just before it died.
+            // The keeper may have sent `Hold` for this pid just before it died.
             apply_messages(socket, held);
             if pid == keeper {
                 keeper_code = Some(code);
@@ -136,7 +137,7 @@ fn guard(
     }
 }
 
-/// Applies the messages that wait. Returns whether more can come.
+/// Applies the queued messages. Returns whether the socket is still open.
 fn apply_messages(socket: &OwnedFd, held: &mut Held) -> bool {
     let mut buffer = [0; MAX_MESSAGE];
     loop {
@@ -179,14 +180,14 @@ impl Guardian {
         self.send(&Message::CloseStdin(bundle.into()), &[]);
     }
 
-    /// Forgets a container whose end is on record.
+    /// Forgets a container whose exit has been saved in its record.
     pub fn release(&self, bundle: &Path) {
         self.take_inherited(bundle);
         self.send(&Message::Release(bundle.into()), &[]);
         self.exits.of(bundle).remove();
     }
 
-    /// A failure is only logged: containers run as well without a guardian.
+    /// A failure is only logged, since containers keep running without a guardian.
     fn send(&self, message: &Message, fds: &[BorrowedFd<'_>]) {
         let text = serde_json::to_vec(message).map_err(io::Error::from);
         if let Err(error) = text.and_then(|text| send_with_fds(self.socket.as_fd(), &text, fds)) {

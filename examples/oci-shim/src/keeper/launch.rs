@@ -77,7 +77,7 @@ struct Call<'a> {
     kind: Option<RuntimeKind>,
     /// crun on a read-only mount.
     program: Option<Arc<OwnedFd>>,
-    /// The score that the runtime starts with, if not the keeper's.
+    /// The `oom_score_adj` that the runtime starts with, if not the keeper's.
     oom_score_adj: Option<i32>,
     /// The files' path, less the extension.
     stem: PathBuf,
@@ -116,12 +116,13 @@ impl Launcher {
         process: &Process,
         stdio: StdioOptions,
     ) -> Result<Launched> {
-        // With the keeper's pid, because a call of an earlier keeper may still write its files.
+        // The name includes the keeper's pid, because a runtime that an earlier keeper called may
+        // still be writing its own files.
         let name =
             format!("exec-{}-{}", std::process::id(), self.execs.fetch_add(1, Ordering::Relaxed));
         let mut call = self.call(launch, &name);
-        // crun ignores an exec's score, so the command would inherit the keeper's, which shields it
-        // from the OOM killer.
+        // crun ignores an exec's `oomScoreAdj`, so the command would inherit the keeper's, which
+        // shields it from the OOM killer. The score is set on the runtime's process instead.
         call.oom_score_adj =
             process.oom_score_adj().filter(|_| call.kind != Some(RuntimeKind::Runc));
         let file = call.file(PROCESS);
@@ -144,13 +145,13 @@ impl Launcher {
         call.run_verb(&["delete", "--force"]).await
     }
 
-    /// Waits for the runtime that an earlier keeper called to start a container. If that were
-    /// deleted first, the runtime could still start it afterwards.
+    /// Waits for the runtime that an earlier keeper called to start a container. If the container
+    /// were deleted first, that call could still start it afterwards.
     pub async fn wait_for_orphaned_call(&self, launch: &Launch) {
         let log = self.scratch.join(&launch.id).with_added_extension(LOG);
         for _ in 0..ORPHAN_POLLS {
             let log = log.clone();
-            if !unblock(move || Ok(is_called_with(&log)?)).await.unwrap_or(false) {
+            if !unblock(move || Ok(runtime_is_running_with(&log)?)).await.unwrap_or(false) {
                 return;
             }
             tokio::time::sleep(ORPHAN_POLL).await;
@@ -261,9 +262,9 @@ impl Drop for Call<'_> {
     }
 }
 
-/// Whether a runtime runs with `argument`. A container that crun has only created still has crun's
-/// arguments, but leads a session.
-fn is_called_with(argument: &Path) -> io::Result<bool> {
+/// Whether an OCI runtime is running with `argument` on its command line. Session leaders are
+/// skipped: a container that crun has created but not started is one, and has crun's command line.
+fn runtime_is_running_with(argument: &Path) -> io::Result<bool> {
     let has_argument = |pid: &Pid| {
         let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         line.split(|byte| *byte == 0).any(|word| word == argument.as_os_str().as_bytes())
@@ -289,7 +290,8 @@ fn connect_pipes(command: &mut Command, stdio: StdioOptions) -> io::Result<Strea
         // reader, so if the keeper dies, writes block and do not raise `SIGPIPE`.
         Ok((reader, File::options().read(true).write(true).open(path_of(&writer))?.into()))
     };
-    let ((stdout, their_stdout), (stderr, their_stderr)) = (output()?, output()?);
+    let (stdout, their_stdout) = output()?;
+    let (stderr, their_stderr) = output()?;
     command.stdout(their_stdout).stderr(their_stderr);
     let stdin = stdio.stdin.then(pipe).transpose()?.map(|(theirs, ours)| {
         command.stdin(theirs);

@@ -82,7 +82,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_kill_is_laid_to_the_right_container_after_systemd_has_removed_its_scope() {
+    fn a_kill_is_attributed_to_the_right_container_after_systemd_has_removed_its_scope() {
         let root = tempfile::tempdir().unwrap();
         fs::write(root.path().join("cgroup.controllers"), "").unwrap();
         let pod = root.path().join("pod.slice");

@@ -51,12 +51,13 @@ struct LogFile {
 enum Chunk {
     /// This many bytes at the end of the stream's spool.
     Spooled(usize),
-    /// Of a container that has no log.
+    /// The bytes themselves, for a container that has no log and so no spool.
     Read(Vec<u8>),
 }
 
 impl Output {
-    /// `spools` are those of an earlier keeper, if there was one. What it left in them is written.
+    /// `spools` are those of an earlier keeper, if there was one. Output left in them is written to
+    /// the log.
     pub async fn open(path: Option<PathBuf>, spools: [Option<OwnedFd>; 2]) -> Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
         let log = unblock(move || {
@@ -65,7 +66,8 @@ impl Output {
             let spool = |stream, inherited| Spool::open(stream, inherited).cannot("make a spool");
             let spools = [spool(Stream::Stdout, stdout)?, spool(Stream::Stderr, stderr)?];
             let log = Log { spools, file: Mutex::new(LogFile { writer, failing: false }) };
-            // An interrupted write comes first, because it tells its progress by the log's size.
+            // An interrupted write is finished first: its progress is worked out from the log's
+            // size, which a write of the other stream would change.
             let mut streams = [Stream::Stdout, Stream::Stderr];
             streams.sort_by_key(|stream| !log.spools[index(*stream)].was_interrupted());
             for stream in streams {

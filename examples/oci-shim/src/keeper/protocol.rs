@@ -15,8 +15,8 @@ pub const SOCKET: &str = "keeper.sock";
 pub const LOCK: &str = "keeper.lock";
 pub const LOG: &str = "keeper.log";
 
-/// A keeper outlives upgrades of the shim, so change this with any change that an old one would
-/// misread.
+/// A keeper outlives upgrades of the shim, so raise this whenever a message changes in a way that
+/// an older keeper would misread.
 pub const VERSION: u32 = 1;
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -74,7 +74,7 @@ pub struct Started {
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Ended {
-    /// Absent if the keeper was not the process's parent when it ended.
+    /// Absent if the exit code was lost, as when a keeper died and nothing else collected it.
     pub code: Option<i32>,
     pub oom_killed: bool,
     pub started_at: Option<SystemTime>,

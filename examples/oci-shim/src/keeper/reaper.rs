@@ -1,4 +1,4 @@
-//! Collects the exit of every child, and of every orphan that falls to the keeper.
+//! Collects the exit of every child, and of every orphan that is reparented to the keeper.
 //!
 //! The keeper has one executor thread, so no process is reaped between two awaits. A pid that has
 //! not been reaped cannot be reused, so it is safe to signal until the next await.

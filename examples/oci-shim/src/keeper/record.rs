@@ -43,7 +43,7 @@ impl Record {
         Self { format: FORMAT, launch, process: None, ended: None, released: false }
     }
 
-    /// Notes an end that the keeper did not see as the process's parent.
+    /// Marks the container as ended now, and not OOM-killed. It does not save the record.
     pub fn end(&mut self, code: Option<i32>, message: &str) {
         self.ended = Some(Ended {
             code,

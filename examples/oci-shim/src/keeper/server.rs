@@ -46,7 +46,7 @@ pub fn main(dir: &Path) -> ExitCode {
         Ok(Some((guardian, listener))) => keep(dir, guardian, listener),
         Ok(None) => ExitCode::SUCCESS,
         Err(error) => {
-            // Not through `tracing`, whose writer is a thread.
+            // `tracing` writes from a thread, and the guardian must have only one in order to fork.
             let _ = writeln!(std::io::stderr(), "{error}");
             ExitCode::FAILURE
         }
@@ -142,7 +142,8 @@ impl Server {
     async fn adopt_inherited(self: Arc<Self>) {
         for bundle in self.context.guardian.inherited() {
             let slot = self.find(&bundle).await;
-            // Still there only if the container's record is damaged, or already tells of its end.
+            // `find` takes the inherited descriptors when it adopts the container. They are left
+            // only if the record is damaged or says that the container has ended.
             if self.context.guardian.take_inherited(&bundle).is_some() {
                 self.context.guardian.release(&bundle);
             }
@@ -150,7 +151,8 @@ impl Server {
         }
     }
 
-    /// The shim keeps a `Wait` open for each container, so that request gets a small task.
+    /// The shim keeps a `Wait` open for each container. The other requests' futures are boxed, so
+    /// that those long-lived tasks stay small.
     async fn answer(self: Arc<Self>, mut channel: Channel) {
         let channel = &mut channel;
         match Box::pin(channel.receive()).await {

@@ -28,7 +28,8 @@ pub struct Spool {
     stream: Stream,
 }
 
-/// It needs no version, because a keeper and its successors are forks of one program.
+/// The first bytes of a spool. It has no version, since all keepers that read it are forks of one
+/// guardian.
 #[derive(Clone, Copy)]
 struct Header {
     /// The offset of the first byte that is not known to be in the log.
@@ -109,7 +110,8 @@ impl Spool {
         Ok(if write.last { 0 } else { unfinished(output) as u64 })
     }
 
-    /// Drops all but the last `count` bytes. One system call decides, and ends the noted write.
+    /// Drops all but the last `count` bytes, and clears the header's `write`. One system call
+    /// commits both, so a keeper that is killed here leaves either the old state or the new.
     fn keep(&self, count: u64) -> io::Result<()> {
         if count == 0 {
             return self.file.set_len(0);

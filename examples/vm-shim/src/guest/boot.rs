@@ -10,9 +10,10 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount, mount_bind, mount_move};
 use vm_shim::{SHARE, SHARE_TAG};
 
-/// Blocks, and runs before anything else does.
+/// Loads the drivers and mounts the file systems. It blocks, so call it before starting any task.
 pub fn prepare() -> anyhow::Result<()> {
-    // First, since it also fails on any system but the guest image, before anything is mounted.
+    // This fails anywhere but in the guest image. It comes first, so that running the program on a
+    // host by mistake mounts nothing.
     load_modules("boot").context("cannot load the guest image's kernel modules")?;
     leave_initial_root().context("cannot change the root")?;
     for (source, target, kind) in [

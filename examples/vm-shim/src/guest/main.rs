@@ -22,8 +22,8 @@ use tower::util::MapResponseLayer;
 use self::backend::Crun;
 use self::service::GuestService;
 
-/// The server's HTTP/2 window grows with this number. A wide one keeps streams whose input is not
-/// being read from holding up the other calls.
+/// The server's HTTP/2 connection window grows with this limit. It is set high so that streams
+/// whose input is not being read cannot fill the window and block other calls.
 const MAX_CALLS: usize = 1 << 16;
 
 /// Serves one pod inside a virtual machine. vm-shim starts it; it is of no use elsewhere.
@@ -43,7 +43,7 @@ async fn serve(_: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     let shim = shim.sync_records(false).streaming(streaming).open().await?;
     let server = Server::new(shim.clone())
         .max_concurrent_calls(MAX_CALLS)
-        .layer(MapResponseLayer::new(without_echo))
+        .layer(MapResponseLayer::new(strip_mounts_and_annotations))
         .add_service(GuestService { shim, streams });
 
     let (connections, incoming) = mpsc::unbounded();
@@ -53,8 +53,9 @@ async fn serve(_: Args, shutdown: Shutdown) -> anyhow::Result<()> {
     }
 }
 
-/// Leaves out of a status what the host sent itself, because the host accepts only small replies.
-fn without_echo(mut response: Response) -> Response {
+/// The host limits the size of replies, so a container's status omits the mounts and annotations,
+/// which the host sent itself.
+fn strip_mounts_and_annotations(mut response: Response) -> Response {
     if let Response::ContainerStatus(reply) = &mut response
         && let Some(status) = &mut reply.status
     {

@@ -19,7 +19,8 @@ const BUFFER: usize = 32 << 10;
 const DEVICE_POLL: Duration = Duration::from_millis(2);
 const HOST_POLL: Duration = Duration::from_millis(20);
 
-/// Sends a new connection each time that a shim rings, and ends the one before.
+/// Each time a shim writes to the doorbell, ends the current connection and sends a new one to
+/// `connections`.
 pub async fn accept(connections: UnboundedSender<DuplexStream>) -> io::Result<()> {
     let mut data = BufReader::new(open(DATA).await?);
     let mut doorbell = open(DOORBELL).await?;
@@ -49,8 +50,9 @@ pub async fn accept(connections: UnboundedSender<DuplexStream>) -> io::Result<()
 
 /// Opens a port as a stream that never ends.
 ///
-/// While no shim is connected, a port reads as ended and polls as hung up, which tokio takes to be
-/// final. So two threads copy between the port and a socket.
+/// While no shim is connected, a port reads EOF and polls `POLLHUP`, which tokio treats as
+/// permanent. So tokio gets one end of a socket pair, and two threads copy between the port and the
+/// other end.
 async fn open(device: &str) -> io::Result<UnixStream> {
     // The driver adds its devices a moment after it has loaded.
     while !std::fs::exists(device)? {
@@ -58,14 +60,15 @@ async fn open(device: &str) -> io::Result<UnixStream> {
     }
     let port = File::options().read(true).write(true).open(device)?;
     let (near, far) = net::UnixStream::pair()?;
-    let (input, output) = (port.try_clone()?, far.try_clone()?);
-    thread::spawn(move || copy_for_ever(input, output));
-    thread::spawn(move || copy_for_ever(far, port));
+    let input = port.try_clone()?;
+    let output = far.try_clone()?;
+    thread::spawn(move || copy_forever(input, output));
+    thread::spawn(move || copy_forever(far, port));
     near.set_nonblocking(true)?;
     UnixStream::from_std(near)
 }
 
-fn copy_for_ever(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+fn copy_forever(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; BUFFER];
     loop {
         match from.read(&mut buffer) {

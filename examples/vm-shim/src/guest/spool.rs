@@ -13,7 +13,8 @@ use vm_shim::service::MAX_LOG_REPLY;
 
 /// With this many bytes waiting, as while no shim runs, the container's writes block.
 const CAPACITY: usize = 1 << 20;
-/// Even if it is all newlines, this much output makes less than half of [`MAX_LOG_REPLY`].
+/// Small enough that one read, even if it is all newlines, encodes to less than half of
+/// [`MAX_LOG_REPLY`].
 const READ_SIZE: usize = 4 << 10;
 
 pub struct Spool {
@@ -24,15 +25,15 @@ pub struct Spool {
 struct State {
     chunks: VecDeque<Chunk>,
     bytes: usize,
-    /// The time that the newest record stands for.
+    /// The time of the newest record, made distinct as [`LOG`](vm_shim::service::LOG) describes.
     newest: SystemTime,
     open_streams: usize,
 }
 
-/// Records that were written with one time.
+/// Records that were encoded with the same timestamp.
 struct Chunk {
     records: Vec<u8>,
-    /// The time that the last of them stands for.
+    /// The distinct time of the last record: that timestamp, plus 1 ns for each record before it.
     until: SystemTime,
 }
 
@@ -95,7 +96,7 @@ async fn copy(
 ) {
     let mut encoder = Encoder::new(stream);
     let mut buffer = vec![0; READ_SIZE];
-    // A terminal reports its end as an error.
+    // A terminal reports EOF as `EIO`, so an error ends the stream too.
     while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
         let output = &buffer[..length];
         state.send_modify(|state| state.push(|time, out| encoder.push(time, output, out)));

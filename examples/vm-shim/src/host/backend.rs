@@ -17,7 +17,7 @@ use cri_server_kit::cni::Cni;
 use cri_server_kit::oci::{Host, Sysctl};
 
 use crate::args::Args;
-use crate::container::{self, Twin};
+use crate::container::{self, GuestContainer};
 use crate::machine::{self, Machine, Machines};
 use crate::qemu::Qemu;
 use crate::stats::StatsCollector;
@@ -133,7 +133,7 @@ impl Backend for Vms {
         container: &Container,
         request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
-        let Twin { machine, guest_id, .. } = Twin::of(container)?;
+        let GuestContainer { machine, guest_id, .. } = GuestContainer::of(container)?;
         let limits = config::resources(request.linux().clone());
         let grows = limits.memory_limit_in_bytes > container.resources().memory_limit_in_bytes;
         if grows && !machine.saved.size.holds(&limits) {
@@ -143,13 +143,13 @@ impl Backend for Vms {
     }
 
     async fn exec(&self, container: &Container, spec: &ExecSpec) -> Result<Spawned> {
-        let twin = Twin::of(container)?;
-        streams::exec(&twin.machine.link, &twin.guest_id, spec).await
+        let guest = GuestContainer::of(container)?;
+        streams::exec(&guest.machine.link, &guest.guest_id, spec).await
     }
 
     async fn attach(&self, container: &Container, spec: &AttachSpec) -> Result<Stdio> {
-        let twin = Twin::of(container)?;
-        streams::attach(&twin.machine.link, &twin.guest_id, container, spec).await
+        let guest = GuestContainer::of(container)?;
+        streams::attach(&guest.machine.link, &guest.guest_id, container, spec).await
     }
 
     async fn dial(&self, sandbox: &Sandbox, port: u16) -> Result<Box<dyn Connection>> {

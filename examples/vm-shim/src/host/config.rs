@@ -8,7 +8,7 @@ use cri_api::{Result, time};
 use cri_server_kit::backend::{Container, Sandbox, Setting};
 use vm_shim::setup::{self, Interface};
 
-/// What is missing here is of the node: its namespaces, devices, mounts and security modules. A
+/// The settings left out refer to the node: its namespaces, devices, mounts and security modules. A
 /// privileged container is privileged in its machine only.
 pub const HONOURED: &[Setting] = &[
     Setting::Hostname,
@@ -57,8 +57,8 @@ pub fn sandbox(sandbox: &Sandbox, interface: Interface) -> Result<PodSandboxConf
         .with_linux(linux))
 }
 
-/// The image's defaults are merged in, since the guest has only the image's files. The caller adds
-/// all that names a file or another container.
+/// The guest has the image's files but not its config, so the image's defaults are merged in here.
+/// The caller adds the fields that name a file or another container.
 pub fn container(container: &Container) -> ContainerConfig {
     let asked = container.config();
     let env = container.env().into_iter();
@@ -75,7 +75,7 @@ pub fn container(container: &Container) -> ContainerConfig {
         .with_linux(linux)
 }
 
-/// Leaves out what describes the node's hardware: its CPUs' numbers and its sizes of huge pages.
+/// Drops the cpuset and the hugepage limits, which refer to the node's hardware, not the machine's.
 pub fn resources(mut limits: LinuxContainerResources) -> LinuxContainerResources {
     limits.cpuset_cpus.clear();
     limits.cpuset_mems.clear();

@@ -1,4 +1,4 @@
-//! A container: its files on the node, and its twin in the guest.
+//! A container: its files on the node, and its counterpart in the guest.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,7 +23,8 @@ use crate::machine::{self, Machine};
 use crate::share::{self, Access};
 use crate::{config, log, streams};
 
-/// The guest never ends a grace period: the kit on the host does, by sending `SIGKILL`.
+/// The timeout for `StopContainer` in the guest. It never expires, because the kit on the host
+/// times the grace period and then sends `SIGKILL`.
 const ENDLESS_GRACE: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// Where an image volume is mounted until the share has its own mount of it.
 const IMAGE_MOUNT: &str = "image";
@@ -31,19 +32,19 @@ const IMAGE_MOUNT: &str = "image";
 #[derive(Deserialize, Serialize)]
 struct Saved {
     guest_id: String,
-    /// The directories that hold what it has written.
+    /// The host directories that the container writes to: its writable layer and its `VOLUME`s.
     written: Vec<PathBuf>,
 }
 
-/// A container that the guest has.
+/// The counterpart of a host container in the guest's runtime.
 #[derive(Clone)]
-pub struct Twin {
+pub struct GuestContainer {
     pub machine: Arc<Machine>,
     pub guest_id: String,
     pub written: Vec<PathBuf>,
 }
 
-impl Twin {
+impl GuestContainer {
     pub fn of(container: &Container) -> Result<Self> {
         let saved = container.saved()?.ok_or_else(|| Error::internal("the guest never had it"))?;
         let Saved { guest_id, written } = saved;
@@ -102,7 +103,8 @@ impl Sharing<'_> {
         unblock(move || machine.share.add(&id, &source, access)).await
     }
 
-    /// The guest's form of a mount.
+    /// Shares a mount's source with the machine, and returns the mount with the guest's path for
+    /// it.
     async fn mount(&self, asked: &Mount) -> Result<Mount> {
         let source = Path::new(&asked.host_path);
         let is_image = !asked.image().image.is_empty();
@@ -146,7 +148,8 @@ impl Sharing<'_> {
         .await
     }
 
-    /// Puts in the guest's names for a seccomp profile and for a container to share processes with.
+    /// Replaces the path of a `Localhost` seccomp profile and the id of the PID namespace's target
+    /// container with the guest's path and id.
     async fn translate_security(&self, config: &mut ContainerConfig) -> Result<()> {
         let security =
             config.linux.get_or_insert_default().security_context.get_or_insert_default();
@@ -164,16 +167,16 @@ impl Sharing<'_> {
         }
         if let Some(target) = self.container.pid_target() {
             security.namespace_options.get_or_insert_default().target_id =
-                Twin::of(&target)?.guest_id;
+                GuestContainer::of(&target)?.guest_id;
         }
         Ok(())
     }
 }
 
 pub async fn start(container: &Container) -> Result<Spawned> {
-    let twin = Twin::of(container)?;
-    twin.machine.link.call(|cri| cri.start_container(twin.guest_id.as_str())).await?;
-    Ok(Spawned::new(Running { twin, container: container.clone(), logged: None }))
+    let guest = GuestContainer::of(container)?;
+    guest.machine.link.call(|cri| cri.start_container(guest.guest_id.as_str())).await?;
+    Ok(Spawned::new(Running { guest, container: container.clone(), logged: None }))
 }
 
 pub async fn adopt(container: &Container) -> Result<Adopted> {
@@ -181,12 +184,13 @@ pub async fn adopt(container: &Container) -> Result<Adopted> {
         machine::kill(container.sandbox()).await?;
         return Ok(Adopted::Exited(machine_ended()));
     }
-    let twin = Twin::of(container)?;
-    let link = &twin.machine.link;
-    let id = twin.guest_id.as_str();
+    let guest = GuestContainer::of(container)?;
+    let link = &guest.machine.link;
+    let id = guest.guest_id.as_str();
     if container.state() == ContainerState::Created {
-        // The last shim may have left a start under way. An update that changes nothing waits for
-        // it. It fails if the container has exited since, which the status then shows.
+        // The previous shim may have left a `StartContainer` in progress. The guest runs an update
+        // only after that call, so an empty update waits for it. The update fails if the container
+        // has exited since, which the status then shows.
         let _ = link
             .call(|cri| cri.update_container_resources(id, LinuxContainerResources::new()))
             .await;
@@ -196,11 +200,11 @@ pub async fn adopt(container: &Container) -> Result<Adopted> {
     }
     // Even if it has exited, the end of its log is still to be copied.
     let logged = container.last_logged().await;
-    Ok(Adopted::Running(Spawned::new(Running { twin, container: container.clone(), logged })))
+    Ok(Adopted::Running(Spawned::new(Running { guest, container: container.clone(), logged })))
 }
 
 pub async fn remove(images: &ImageStore, container: &Container) -> Result<()> {
-    if let Ok(Twin { machine, guest_id, .. }) = Twin::of(container)
+    if let Ok(GuestContainer { machine, guest_id, .. }) = GuestContainer::of(container)
         && let Err(error) = machine.link.call(|cri| cri.remove_container(guest_id.as_str())).await
         && !machine.link.is_closed()
     {
@@ -208,7 +212,8 @@ pub async fn remove(images: &ImageStore, container: &Container) -> Result<()> {
     }
     let owner = container.clone();
     unblock(move || {
-        // With no machine nobody reads the share, and stopping the sandbox unmounts it whole.
+        // If the machine is gone, nothing reads the share, and stopping the sandbox unmounts it
+        // all.
         if let Ok(machine) = Machine::of(owner.sandbox()) {
             machine.share.release(owner.id())?;
         }
@@ -219,7 +224,7 @@ pub async fn remove(images: &ImageStore, container: &Container) -> Result<()> {
 }
 
 struct Running {
-    twin: Twin,
+    guest: GuestContainer,
     container: Container,
     /// The time of the last record that an earlier shim wrote to the log.
     logged: Option<SystemTime>,
@@ -227,8 +232,8 @@ struct Running {
 
 impl Running {
     async fn follow(&self) -> Result<Exit> {
-        let link = &self.twin.machine.link;
-        let id = self.twin.guest_id.as_str();
+        let link = &self.guest.machine.link;
+        let id = self.guest.guest_id.as_str();
         log::copy(link, id, &self.container, self.logged.unwrap_or(SystemTime::UNIX_EPOCH)).await?;
         let status = link.call(|cri| cri.wait_for_exit(id)).await?;
         let now = SystemTime::now();
@@ -248,16 +253,17 @@ impl Process for Running {
             Ok(exit) => return Ok(exit),
             Err(error) => error,
         };
-        // The guest has died, or cannot be believed. The container is about to be reported as
-        // exited, and only the end of the machine makes sure of that.
+        // The guest has died or sent an invalid reply. The container is about to be reported as
+        // exited, and only killing the machine guarantees that it no longer runs.
         tracing::warn!(container = %self.container.id(), %error, "ending its machine");
-        self.twin.machine.kill().await?;
+        self.guest.machine.kill().await?;
         Ok(machine_ended())
     }
 
-    /// The CRI has no call for a signal, but a stop sends the same one that the kit asks for here.
+    /// The CRI has no call that sends a signal. The kit asks only for the container's stop signal
+    /// or `SIGKILL`, and `StopContainer` sends either, depending on its timeout.
     async fn signal(&self, signal: Signal) -> Result<()> {
-        let Twin { machine, guest_id, .. } = self.twin.clone();
+        let GuestContainer { machine, guest_id, .. } = self.guest.clone();
         let grace = if signal == Signal::Sigkill { Duration::ZERO } else { ENDLESS_GRACE };
         let stop = async move {
             let stopped =

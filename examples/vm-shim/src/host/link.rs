@@ -30,9 +30,11 @@ use crate::qemu::socket_in;
 const MAX_REPLY: usize = 32 << 10;
 /// The most of a guest's error message that is passed on.
 const MAX_MESSAGE: usize = 1024;
-/// The most that waits in the shim for each call or stream, all of which the shim opens itself.
+/// The HTTP/2 stream window, which bounds what the shim buffers for each call or stream. Only the
+/// shim opens streams, so a guest cannot multiply it.
 const STREAM_WINDOW: u32 = 256 << 10;
-/// Wide enough that streams that nobody reads never hold up the others.
+/// The HTTP/2 connection window. It is large so that unread streams cannot fill it and block
+/// others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 const PING_PERIOD: Duration = Duration::from_secs(5);
 const SOCKET_POLL: Duration = Duration::from_millis(5);
@@ -48,8 +50,8 @@ impl Link {
     /// Connects to the machine whose sockets are in `dir`, and waits until its guest answers.
     pub async fn connect(dir: &Path, hang_timeout: Duration) -> Result<Self> {
         let dir = tokio::fs::File::open(dir).await?.into_std().await;
-        let data = connect_when_there(&dir, DATA_SOCKET).await?;
-        let mut doorbell = connect_when_there(&dir, DOORBELL_SOCKET).await?;
+        let data = connect_when_listening(&dir, DATA_SOCKET).await?;
+        let mut doorbell = connect_when_listening(&dir, DOORBELL_SOCKET).await?;
         let socket = data.as_fd().try_clone_to_owned()?;
         let mut data = BufReader::new(data);
         greeting::ring(&mut doorbell, &mut data).await?;
@@ -100,8 +102,8 @@ impl Link {
         .await
     }
 
-    /// Leads a streaming session to the guest's server, whatever address the guest's URL names. The
-    /// session is cut off when `hang_up` is cancelled.
+    /// Options that connect a streaming session to the guest's server over this link, whatever
+    /// address the guest's URL names. The session is cut off when `hang_up` is cancelled.
     pub fn streaming(&self, hang_up: CancellationToken) -> ConnectOptions {
         let sender = self.sender.clone();
         ConnectOptions::new().connector(move || {
@@ -133,7 +135,7 @@ impl Link {
 }
 
 /// QEMU makes its sockets a moment after it has started.
-async fn connect_when_there(dir: &File, name: &str) -> io::Result<UnixStream> {
+async fn connect_when_listening(dir: &File, name: &str) -> io::Result<UnixStream> {
     loop {
         match UnixStream::connect(socket_in(dir, name)).await {
             Err(error)
@@ -159,15 +161,15 @@ async fn post(
     let request = request.header(CONTENT_TYPE, "application/grpc").body(body);
     let reply = sender.send_request(request.map_err(io::Error::other)?).await;
     let reply = reply.map_err(io::Error::other)?;
-    // A status among the headers stands in place of a body.
+    // `grpc-status` in the headers marks a gRPC Trailers-Only response, which has no body.
     if !reply.status().is_success() || reply.headers().contains_key("grpc-status") {
         return Err(io::Error::other(format!("{path} was refused")));
     }
     Ok(Body::new(reply.into_body()))
 }
 
-/// A guest's error reaches the node's logs and the kubelet, so its text is cut short and escaped.
-/// It also loses any kind that would make the kit or the kubelet ask again.
+/// A guest's error reaches the node's logs and the kubelet, so its text is truncated and escaped.
+/// Most kinds become `Internal`, so that a guest cannot make the kit or the kubelet retry.
 fn sanitize(error: Error) -> Error {
     use ErrorKind::{FailedPrecondition, Internal, InvalidArgument};
     let kept = [InvalidArgument, FailedPrecondition].into_iter().find(|kind| *kind == error.kind());

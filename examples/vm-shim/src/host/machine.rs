@@ -24,7 +24,8 @@ use crate::share::Share;
 use crate::size::Size;
 use crate::{config, network};
 
-/// Half of what the kubelet allows for `RunPodSandbox`.
+/// Half of the kubelet's default timeout for `RunPodSandbox`, which is 4 minutes (twice
+/// `runtimeRequestTimeout`).
 const BOOT_TIMEOUT: Duration = Duration::from_secs(120);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The file with the name of the machine's cgroup. It is kept apart from the sandbox's record, so
@@ -72,12 +73,13 @@ impl Machine {
         killed
     }
 
-    /// A guest that has lost its files would hang at its next read, and still answer pings.
+    /// Completes when virtiofsd exits. The guest would then hang at its next file access but still
+    /// answer pings, so the link does not detect it.
     async fn virtiofsd_exit(&self) -> Result<()> {
         let pid = self.saved.virtiofsd_pid;
         let Some(process) = Pid::from_raw(pid.cast_signed()) else { return Ok(()) };
         let pidfd = pidfd_open(process, PidfdFlags::NONBLOCK).map_err(std::io::Error::from)?;
-        // While no shim ran, the id may have passed to another process.
+        // The pid may have been reused while no shim ran, so it counts only if it is in the cgroup.
         let cgroup = self.cgroup.clone();
         if unblock(move || cgroup.process_ids()).await?.contains(&pid) {
             pipe::Receiver::from_owned_fd_unchecked(pidfd)?.readable().await?;
@@ -213,7 +215,7 @@ async fn kill_processes(cgroup: Cgroup) -> Result<()> {
 
 async fn cgroup_of(sandbox: &Sandbox) -> Result<Option<Cgroup>> {
     let name = if_present(tokio::fs::read_to_string(sandbox.dir().join(CGROUP_FILE)).await)?;
-    // A file that was cut short would name a cgroup further up, with other processes in it.
+    // A truncated file would name an ancestor cgroup, whose other processes must not be killed.
     let name = name.filter(|name| name.ends_with(sandbox.id().as_str()));
     name.map(|name| Hierarchy::detect().cgroup(&name)).transpose()
 }

@@ -1,6 +1,6 @@
 //! A machine's network. CNI makes `eth0` in a network namespace as for any pod. QEMU runs in that
 //! namespace, `tc` passes every frame between `eth0` and QEMU's tap device, and the guest takes on
-//! the addresses and routes of `eth0`.
+//! the addresses and routes of `eth0`. Kata Containers calls this the `tcfilter` model.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
@@ -17,7 +17,8 @@ use vm_shim::setup::{Interface, Route};
 
 pub const TAP: &str = "tap0";
 
-/// The namespace is where CNI plugins that run in a pod, such as Multus, look for it.
+/// The path of the pod's network namespace. It is in `/var/run/netns`, where CNI plugins that run
+/// in a pod, such as Multus, look for it.
 pub fn namespace(sandbox: &Sandbox) -> PathBuf {
     format!("/var/run/netns/cni-{}", sandbox.id()).into()
 }

@@ -25,11 +25,13 @@ use crate::size::Size;
 
 const FILES_SOCKET: &str = "files.sock";
 /// With `panic=-1` and `-no-reboot`, QEMU ends when the guest's kernel or program does.
-/// `no_timer_check` keeps a machine that is short of CPU from taking its timer for broken.
+/// `no_timer_check` keeps a kernel that is starved of CPU from deciding that its timer is broken.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 reboot=t no_timer_check cryptomgr.notests \
     RUST_LOG=warn -- /bin/vm-guest";
-/// Waits for a line of input before it becomes the program, so that no process outlives a shim that
-/// is killed before it has put the process into its cgroup. Standard output becomes descriptor 3.
+/// A shell wrapper that executes the program only after `start` has put it in its cgroup and
+/// written a line. If the shim is killed before that, the wrapper reads EOF and exits, so no
+/// process is left outside the cgroup. Standard output becomes descriptor 3, for virtiofsd's
+/// `--fd=3`.
 const GATE: &str = r#"read -r _ && exec "$@" 3>&1 >&2"#;
 const CONSOLE_TAIL: usize = 2048;
 
@@ -79,8 +81,9 @@ impl Qemu {
             Ok(UnixListener::bind(socket_in(&dir, FILES_SOCKET))?)
         });
 
-        // virtiofsd creates a file as the guest's user, but without that user's supplemental groups,
-        // such as the pod's `fsGroup`. The guest has checked the access, so it keeps its capabilities.
+        // virtiofsd creates a file as the guest's user, but without that user's supplemental
+        // groups, such as the pod's `fsGroup`. The guest has already checked the access, so
+        // `no_setuid_fixup` lets virtiofsd keep its capabilities when it switches user.
         let mut virtiofsd = gated("setpriv".as_ref());
         virtiofsd.args(["--securebits", "+no_setuid_fixup", "--"]).arg(&self.virtiofsd);
         virtiofsd.stdout(OwnedFd::from(listener.await?)).stderr(input.try_clone()?);
@@ -128,19 +131,22 @@ impl Qemu {
     }
 }
 
-/// A path of a socket in `dir` that fits the limit of 107 bytes.
+/// A path to the socket `name` in `dir` that fits in `sun_path` (107 bytes), however long `dir`'s
+/// is.
 pub fn socket_in(dir: &File, name: &str) -> String {
     format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())
 }
 
-/// A node that is itself a virtual machine can have the device without the processor's support.
+/// A node that is itself a virtual machine can have `/dev/kvm` without nested virtualization, so
+/// the CPU flags are checked too.
 fn has_kvm() -> bool {
     let processor = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     processor.split_whitespace().any(|flag| flag == "vmx" || flag == "svm")
         && Path::new("/dev/kvm").exists()
 }
 
-/// Checks that `program` runs, and returns a name that holds in another working directory.
+/// Checks that `program` runs. A relative path is made absolute, since it is started in the
+/// sandbox's directory.
 async fn runnable(program: &Path) -> Result<PathBuf> {
     if let Err(error) = Command::new(program).arg("--version").output().await {
         return Err(Error::failed_precondition(format!("cannot run {program:?}: {error}")));

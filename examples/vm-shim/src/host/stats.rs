@@ -7,7 +7,7 @@ use cri_server_kit::backend::{Container, Sandbox, Stats};
 use cri_server_kit::netns;
 use examples_common::unblock;
 
-use crate::container::Twin;
+use crate::container::GuestContainer;
 use crate::machine::Machine;
 use crate::network;
 
@@ -18,7 +18,7 @@ pub struct StatsCollector {
 #[async_trait]
 impl Stats for StatsCollector {
     async fn container_stats(&self, container: &Container) -> Result<ContainerStats> {
-        let Twin { machine, guest_id, written } = Twin::of(container)?;
+        let GuestContainer { machine, guest_id, written } = GuestContainer::of(container)?;
         let reported = machine.link.call(|cri| cri.container_stats(guest_id.as_str())).await?;
         let mut stats = numbers_of(&reported);
         stats.writable_layer =
@@ -26,7 +26,7 @@ impl Stats for StatsCollector {
         Ok(stats)
     }
 
-    /// What the whole machine costs the node, which no guest can understate.
+    /// Measures the whole machine from the node, so a guest cannot understate its usage.
     async fn sandbox_stats(&self, sandbox: &Sandbox) -> Result<LinuxPodSandboxStats> {
         let cgroup = Machine::of(sandbox)?.cgroup.clone();
         let mut stats = LinuxPodSandboxStats::new();
@@ -40,8 +40,8 @@ impl Stats for StatsCollector {
     }
 }
 
-/// Only numbers are taken from the guest. The kubelet would act on a path in its reply, and on
-/// fields that our schema lacks.
+/// The guest is not trusted, so only known numeric fields are copied. The kubelet would act on a
+/// path in the reply, and on fields that our schema lacks.
 fn numbers_of(reported: &ContainerStats) -> ContainerStats {
     let number =
         |it: &Option<UInt64Value>| it.as_ref().map(|it| UInt64Value::new().with_value(it.value));

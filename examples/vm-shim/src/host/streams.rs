@@ -40,8 +40,8 @@ pub async fn exec(link: &Link, guest_id: &str, spec: &ExecSpec) -> Result<Spawne
     };
     let exit = exit.boxed().shared();
 
-    // The guest tells only at the end that it could not run the command. By then the one way left
-    // to tell the client is the command's output.
+    // If the guest cannot run the command, it says so only in the session's final status. By then
+    // the client can be told only through the output, so the message is appended there.
     let failure = exit.clone().map(|exit| std::io::Result::Ok(Bytes::from(exit.message)));
     let failure = StreamReader::new(failure.into_stream());
     let errors = if spec.tty { &mut stdio.stdout } else { &mut stdio.stderr };
@@ -61,7 +61,8 @@ impl Process for Exec {
         Ok(self.exit.clone().await)
     }
 
-    /// The kit sends an exec only `SIGKILL`, and the guest's kit kills one whose client has left.
+    /// The kit sends only `SIGKILL` to an exec. Hanging up has that effect, because the guest kills
+    /// an exec whose client has disconnected.
     async fn signal(&self, _: Signal) -> Result<()> {
         self.hang_up.cancel();
         Ok(())
@@ -91,7 +92,8 @@ pub async fn attach(
         && let Some(output) = stdio.stdout.take()
     {
         container.set_local(Attached(Arc::downgrade(&terminal)));
-        // A terminal keeps its session open, so the output owns it and both end together.
+        // A `Terminal` keeps its session open. The closure owns it, so that it is dropped with
+        // stdout.
         stdio = stdio.with_stdout(InspectReader::new(output, move |_| _ = &terminal));
     }
     Ok(stdio)
