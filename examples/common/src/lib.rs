@@ -1,6 +1,8 @@
 //! What the example programs share: flags, logging, signals, the exit status and a few helpers.
 
 pub mod heap;
+#[cfg(target_os = "linux")]
+mod mount;
 mod util;
 
 use std::fmt;
@@ -19,6 +21,8 @@ use futures::future::{BoxFuture, Shared};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
+#[cfg(target_os = "linux")]
+pub use self::mount::mount_setattr;
 pub use self::util::{if_present, lock, unblock};
 
 /// How long the exit waits for blocking tasks that are still running.

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. All of the program's `unsafe` is here.
+//! The system calls that have no safe wrapper. All of this crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 
+use examples_common::mount_setattr;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
@@ -39,29 +40,17 @@ pub fn loopback_up() -> io::Result<()> {
 /// Makes a detached mount show its files' owners as `userns` maps them.
 pub fn map_ids(mount: BorrowedFd<'_>, userns: BorrowedFd<'_>) -> io::Result<()> {
     let attr_set = libc::MOUNT_ATTR_IDMAP | libc::MOUNT_ATTR_RDONLY;
-    mount_setattr(mount, attr_set, userns.as_raw_fd() as u64)
+    set_attributes(mount, attr_set, userns.as_raw_fd() as u64)
 }
 
 /// Makes a detached mount read-only.
 pub fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
-    mount_setattr(mount, libc::MOUNT_ATTR_RDONLY, 0)
+    set_attributes(mount, libc::MOUNT_ATTR_RDONLY, 0)
 }
 
-fn mount_setattr(mount: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> io::Result<()> {
+fn set_attributes(mount: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> io::Result<()> {
     let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
-    let fd = mount.as_raw_fd();
-    let size = size_of_val(&attributes);
-    // SAFETY: the call reads an empty C string and `size` bytes of `attributes`, which outlive it.
-    check(unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            fd,
-            c"".as_ptr(),
-            libc::AT_EMPTY_PATH,
-            &raw const attributes,
-            size,
-        )
-    })
+    mount_setattr(mount, &attributes, false)
 }
 
 /// Sends any signal, real-time ones included, to the process behind a pidfd.

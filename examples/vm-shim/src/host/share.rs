@@ -11,13 +11,13 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use cri_api::{Error, Result};
 use cri_server_kit::backend::Sandbox;
-use examples_common::{if_present, lock};
+use examples_common::{if_present, lock, mount_setattr};
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, statx};
 use rustix::io::Errno;
 use rustix::mount::{
@@ -153,7 +153,6 @@ fn attach(tree: &OwnedFd, at: &Path) -> io::Result<()> {
 }
 
 /// Sets `attributes` on a mount, and makes it private so that unmounting it leaves its source alone.
-#[allow(unsafe_code, reason = "rustix has no `mount_setattr`")]
 fn restrict(tree: &OwnedFd, attributes: u64, recursive: bool) -> io::Result<()> {
     let change = libc::mount_attr {
         attr_set: attributes,
@@ -161,18 +160,5 @@ fn restrict(tree: &OwnedFd, attributes: u64, recursive: bool) -> io::Result<()> 
         propagation: libc::MS_PRIVATE,
         userns_fd: 0,
     };
-    let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let size = size_of_val(&change);
-    // SAFETY: the call reads an empty C string and `size` bytes of `change`, which outlive it.
-    let result = unsafe {
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            tree.as_raw_fd(),
-            c"".as_ptr(),
-            flags,
-            &raw const change,
-            size,
-        )
-    };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    mount_setattr(tree, &change, recursive)
 }
