@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::config::{INTERFACE, Network, Object};
+use super::result::AddResult;
 use crate::boot::boot_id;
 use crate::util::unblock;
 
@@ -125,7 +126,7 @@ impl Attachment {
     pub fn addresses(&self) -> Result<Vec<IpAddr>> {
         let addresses = addresses_in(self.result.as_ref().unwrap_or(&Value::Null));
         let addresses = addresses.map_err(|error| {
-            Error::internal(format!("the result of CNI network {:?}: {error}", self.network.name))
+            Error::internal(format!("CNI network {:?}: {}", self.network.name, error.message()))
         })?;
         if addresses.is_empty() {
             return Err(Error::internal(format!(
@@ -137,42 +138,10 @@ impl Attachment {
     }
 }
 
-/// What the runtime needs of a plugin's result.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct AddResult {
-    interfaces: Vec<Interface>,
-    ips: Vec<Ip>,
-    /// Before CNI 0.3 a result has these two in place of `ips`.
-    ip4: Ip,
-    ip6: Ip,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Interface {
-    name: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Ip {
-    /// An index into `interfaces`. A negative one names none.
-    interface: Option<i64>,
-    #[serde(alias = "ip")]
-    address: String,
-}
-
-fn addresses_in(result: &Value) -> serde_json::Result<Vec<IpAddr>> {
-    let result: AddResult = cri_json::from_slice(result.to_string().as_bytes())?;
-    let on_pod_interface = |ip: &&Ip| match ip.interface.map(usize::try_from) {
-        Some(Ok(index)) => result.interfaces.get(index).is_some_and(|it| it.name == INTERFACE),
-        _ => true,
-    };
-    let mut addresses: Vec<IpAddr> = (result.ips.iter().chain([&result.ip4, &result.ip6]))
-        .filter(on_pod_interface)
-        .filter_map(|ip| ip.address.split('/').next()?.parse().ok())
-        .collect();
+fn addresses_in(result: &Value) -> Result<Vec<IpAddr>> {
+    let mut addresses: Vec<_> =
+        AddResult::parse(result)?.pod_ips().map(|ip| ip.address.0).collect();
+    // Like containerd, make the first IPv4 address the pod's primary one.
     if let Some(first_v4) = addresses.iter().position(IpAddr::is_ipv4) {
         addresses[..=first_v4].rotate_right(1);
     }
@@ -206,7 +175,7 @@ mod tests {
         assert_eq!(texts(dual_stack), ["10.0.0.2", "fd00::2"]);
         assert_eq!(texts(json!({"ip4": {"ip": "10.1.0.5/16"}})), ["10.1.0.5"]);
         assert_eq!(texts(json!({"IPs": [{"Address": "10.1.0.6/16"}], "ip4": null})), ["10.1.0.6"]);
-        assert!(texts(json!({"ips": [{"address": "nonsense"}]})).is_empty());
+        assert!(texts(Value::Null).is_empty());
         assert!(addresses_in(&json!({"ips": [4]})).is_err());
     }
 }

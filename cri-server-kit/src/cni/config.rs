@@ -223,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn plugins_in_the_networks_folder_follow_the_inlined_ones() {
+    fn plugins_in_the_networks_directory_follow_the_inlined_ones() {
         let dir = tempfile::tempdir().unwrap();
         fs::create_dir(dir.path().join("n")).unwrap();
         for (file, program) in [("2.conf", "c"), ("1.conf", "b"), ("3.json", "unread")] {

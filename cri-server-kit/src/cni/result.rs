@@ -47,6 +47,7 @@ pub struct IpConfig {
     #[serde(alias = "ip", deserialize_with = "cidr")]
     pub address: (IpAddr, u8),
     /// The default gateway of its subnet.
+    #[serde(default, deserialize_with = "optional_ip")]
     pub gateway: Option<IpAddr>,
     /// An index into [`AddResult::interfaces`]. A negative one names none.
     pub interface: Option<i64>,
@@ -60,6 +61,7 @@ pub struct Route {
     #[serde(deserialize_with = "cidr")]
     pub dst: (IpAddr, u8),
     /// The next hop. If there is none, the subnet's gateway may serve.
+    #[serde(default, deserialize_with = "optional_ip")]
     pub gw: Option<IpAddr>,
 }
 
@@ -111,6 +113,14 @@ fn cidr<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<(IpAddr, u8
     parsed.ok_or_else(|| serde::de::Error::custom(format!("{text:?} is not in CIDR notation")))
 }
 
+/// Go's `net.IP` reads an empty string as no address, and plugins that are scripts print one.
+fn optional_ip<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<IpAddr>, D::Error> {
+    let text = Some(String::deserialize(deserializer)?).filter(|text| !text.is_empty());
+    text.map(|text| text.parse().map_err(serde::de::Error::custom)).transpose()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -146,6 +156,17 @@ mod tests {
         let old = json!({"ip4": {"ip": "10.1.0.5/16", "routes": [{"dst": "0.0.0.0/0"}]}});
         let new = json!({"ips": [{"address": "10.1.0.5/16"}], "routes": [{"dst": "0.0.0.0/0"}]});
         assert_eq!(AddResult::parse(&old).unwrap(), AddResult::parse(&new).unwrap());
+    }
+
+    #[test]
+    fn an_empty_gateway_is_none() {
+        let result = AddResult::parse(&json!({
+            "ips": [{"address": "10.1.0.5/16", "gateway": ""}],
+            "routes": [{"dst": "0.0.0.0/0", "gw": ""}, {"dst": "::/0", "gw": null}],
+        }))
+        .unwrap();
+        assert_eq!(result.ips[0].gateway, None);
+        assert_eq!(Vec::from_iter(result.routes.iter().map(|route| route.gw)), [None, None]);
     }
 
     #[test]
