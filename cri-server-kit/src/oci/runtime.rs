@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use super::error::cannot;
 use super::host::Host;
 use super::resources::resources;
+use crate::backend::Container;
 
 /// The first kernel with `mount_setattr`, which recursively read-only mounts need.
 const RECURSIVE_READ_ONLY_SINCE: [u32; 2] = [5, 12];
@@ -162,7 +163,7 @@ impl Runtime {
             .with_user_namespaces(id_mapped && kernel() >= ID_MAPPED_OVERLAY_SINCE)
     }
 
-    /// Changes the limits of the running container `id` from `old` to `new`, all or nothing.
+    /// Changes the limits of the running `container` to `new`, all or nothing.
     ///
     /// # Errors
     ///
@@ -170,10 +171,10 @@ impl Runtime {
     pub async fn update(
         &self,
         host: &Host,
-        id: &str,
-        old: &LinuxContainerResources,
+        container: &Container,
         new: &LinuxContainerResources,
     ) -> Result<()> {
+        let id = container.id().as_str();
         let apply = async |limits: &LinuxContainerResources| {
             let input =
                 serde_json::to_vec(&resources(host, limits)?).map_err(std::io::Error::from)?;
@@ -182,7 +183,7 @@ impl Runtime {
         let Err(error) = apply(new).await else { return Ok(()) };
         // The runtime writes one controller after another and may leave the earlier ones changed
         // when one fails, so the old limits are applied again.
-        if let Err(error) = apply(&rollback_limits(new, old.clone())).await {
+        if let Err(error) = apply(&rollback_limits(new, container.resources())).await {
             tracing::warn!(container = id, %error, "cannot restore the resources");
         }
         Err(error)

@@ -159,9 +159,7 @@ impl Containers {
     ) -> Result<()> {
         if container.state() == ContainerState::Running {
             let runtime = Keeper::runtime_of(self.bundle(container.id()).dir()).await?;
-            return runtime
-                .update(&self.host, container.id(), &container.resources(), limits)
-                .await;
+            return runtime.update(&self.host, container, limits).await;
         }
         let bundle = self.bundle(container.id());
         let mut spec = oci::read_spec(bundle.dir()).await?;

@@ -48,8 +48,8 @@ impl Crun {
         lock(&self.spools).get(container).cloned()
     }
 
-    /// crun removes a container's cgroup when the container exits. The one above it stays, and
-    /// still tells the kit whether there was an OOM kill.
+    /// The cgroup that crun runs the container in. crun removes it when the container exits, so it
+    /// is nested in `outer_cgroup`, which stays and tells the kit whether there was an OOM kill.
     fn cgroup(&self, container: &Container) -> Result<String> {
         Ok(self.outer_cgroup(container)? + "/container")
     }
@@ -95,8 +95,8 @@ impl Backend for Crun {
         if let Some(linux) = spec.linux_mut() {
             linux.set_cgroups_path(Some(self.cgroup(container)?.into()));
         }
-        // crun 1.8 takes a score of 0 for none. The container would inherit ours, and be immune to
-        // the OOM killer.
+        // crun 1.8 treats an `oom_score_adj` of 0 as unset. The container would then inherit this
+        // program's -1000 and be immune to the OOM killer, so it gets 1 instead.
         if let Some(process) = spec.process_mut() {
             process.set_oom_score_adj(process.oom_score_adj().filter(|it| *it != 0).or(Some(1)));
         }
@@ -115,8 +115,8 @@ impl Backend for Crun {
         lock(&self.spools).remove(container.id().as_str());
         let cgroup = Hierarchy::detect().cgroup(&self.outer_cgroup(container)?)?;
         let setup: setup::Container = setup::from_annotations(&container.config().annotations)?;
-        // The kernel has mounted each shared directory on first use. While it stays mounted, the
-        // host cannot free the files that the container wrote.
+        // The kernel automounts each shared directory as a virtiofs submount on first use. While it
+        // stays mounted, the host cannot free the files that the container wrote.
         let shared = [container.image_id().as_str(), &setup.volumes_dir].map(PathBuf::from);
         let overlay = container.dir().join("rootfs");
         unblock(move || {
@@ -135,8 +135,7 @@ impl Backend for Crun {
         request: &UpdateContainerResourcesRequest,
     ) -> Result<()> {
         if container.state() == ContainerState::Running {
-            let old = container.resources();
-            return self.crun.update(&self.host, container.id(), &old, request.linux()).await;
+            return self.crun.update(&self.host, container, request.linux()).await;
         }
         let mut spec = oci::read_spec(&container.dir()).await?;
         let mut limits = oci::resources(&self.host, request.linux())?;
@@ -201,17 +200,18 @@ fn start_pause() -> io::Result<u32> {
         let mut pause = process::Command::new("/init").arg("-P").spawn()?;
         let _ = started.send(pause.id());
         pause.wait()?;
-        // No container can start without it, so the machine ends and the pod is made anew.
+        // Once the pause process has exited, no container can join its PID namespace. Exiting ends
+        // the machine, so that the kubelet creates a new sandbox.
         process::exit(1)
     });
     pid.recv().map_err(|_| io::Error::other("cannot start the pause process"))
 }
 
-/// The host refuses every write to a read-only root file system, but crun has to make mount points
-/// in it. They go to an overlay in memory.
+/// Returns the path of the container's root file system. The host refuses every write to a
+/// read-only one, but crun has to create mount points in it, so that gets an overlay in memory.
 fn mount_rootfs(container: &Container) -> io::Result<PathBuf> {
     let shared = Path::new(container.image_id().as_str()).to_owned();
-    // Opening it makes the kernel mount it, which an overlay does not do for its layers.
+    // Opening the directory triggers its automount, which overlayfs does not do for its layers.
     fs::read_dir(&shared)?;
     if !container.config().linux().security_context().readonly_rootfs {
         return Ok(shared);
