@@ -1,4 +1,4 @@
-//! Keeps the programs named in a directory running: `supervise FOLDER`.
+//! Keeps the programs named in a directory running: `supervise DIRECTORY`.
 //!
 //! Each file is one service and holds its shell command, such as `exec python3 -m http.server`.
 //! Add a file to start a service, edit it to replace the service, and delete it to stop it. A
@@ -105,7 +105,7 @@ pub(crate) async fn supervise(dir: PathBuf, shutdown: impl Future) -> io::Result
     read_services(&dir).await.map_err(unreadable)?;
 
     let mut services = SyncLoop::new().name("services");
-    let feed = services.feed("folder");
+    let feed = services.feed("directory");
     // A scan that fails sends nothing, so the services stay as they are.
     let scan = Manager::periodic(Duration::from_millis(500), move || {
         let dir = dir.clone();
@@ -125,7 +125,7 @@ async fn main() -> io::Result<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match &arguments[..] {
         [dir] if dir != "--help" => supervise(dir.into(), shutdown).await,
-        _ => Err(io::Error::other("usage: supervise FOLDER (each file holds a shell command)")),
+        _ => Err(io::Error::other("usage: supervise DIRECTORY (each file holds a shell command)")),
     };
     let result = result.inspect_err(|error| eprintln!("{error}"));
     Ok(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

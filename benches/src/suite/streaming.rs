@@ -1,4 +1,4 @@
-//! Exec and port-forward throughput: `oci-shim` against containerd, both on runc, with one client.
+//! Exec and port-forward throughput: `oci-shim` against containerd, with one client.
 //!
 //! The client is `cri-client` over SPDY. In a busybox container with its own network, `dd` writes
 //! zeros to the exec's stdout, or to a TCP socket that `nc` hands it, or reads them from that

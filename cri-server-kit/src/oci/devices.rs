@@ -34,7 +34,7 @@ impl Devices {
             let destination = Path::new("/").join(&device.container_path);
             let found = find(device.host_path.as_str().into(), file, destination);
             if found.is_empty() {
-                return Err(bad("it is neither a device nor a folder with devices"));
+                return Err(bad("it is neither a device nor a directory with devices"));
             }
             for node in found {
                 rules.push(allow(&node, &device.permissions).map_err(bad)?);

@@ -95,8 +95,8 @@ mod tests {
     fn a_volume_is_a_copy_and_hides_no_other_mount() {
         let dir = tempfile::tempdir().unwrap();
         let rootfs = dir.path().join("rootfs");
-        for folder in ["run", "var/lib/db", "srv/www"] {
-            fs::create_dir_all(rootfs.join(folder)).unwrap();
+        for directory in ["run", "var/lib/db", "srv/www"] {
+            fs::create_dir_all(rootfs.join(directory)).unwrap();
         }
         fs::write(rootfs.join("srv/www/index"), "hello").unwrap();
         symlink("/run", rootfs.join("var/run")).unwrap();

@@ -72,7 +72,7 @@ pub(super) struct Found {
 
 impl Store {
     pub(super) async fn open(root: PathBuf, sync: bool) -> Result<Arc<Self>> {
-        let what = format!("cannot use the root folder {}", root.display());
+        let what = format!("cannot use the root directory {}", root.display());
         let opened = unblock_io(move || {
             fs::create_dir_all(&root)?;
             let root = root.canonicalize()?;

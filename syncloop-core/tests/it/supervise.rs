@@ -10,14 +10,14 @@ use tokio::time::{sleep, timeout};
 mod example;
 
 #[tokio::test]
-async fn services_follow_the_folder() {
-    let (folder, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+async fn services_follow_the_directory() {
+    let (directory, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let log = scratch.path().join("log");
     let save = |name: &str, script: &str| {
-        let draft = folder.path().join(".draft");
+        let draft = directory.path().join(".draft");
         fs::write(&draft, format!("exec >>'{}' 2>/dev/null\r\n{script}\r\n", log.display()))
             .unwrap();
-        fs::rename(draft, folder.path().join(name)).unwrap();
+        fs::rename(draft, directory.path().join(name)).unwrap();
     };
     let daemon = |name| {
         format!("trap 'sleep 0.2; echo {name} down; exit' TERM; echo {name} up; sleep 100 & wait")
@@ -39,12 +39,12 @@ async fn services_follow_the_folder() {
         until("web", 1).await;
         until("db", 1).await;
         save("web", &daemon("web 2"));
-        fs::remove_file(folder.path().join("db")).unwrap();
+        fs::remove_file(directory.path().join("db")).unwrap();
         until("web", 3).await;
         until("db", 2).await;
         until("crash", 2).await;
     };
-    let run = example::supervise(folder.path().to_owned(), scenario);
+    let run = example::supervise(directory.path().to_owned(), scenario);
     timeout(Duration::from_secs(60), run).await.unwrap().unwrap();
     assert_eq!(lines("web"), ["web 1 up", "web 1 down", "web 2 up", "web 2 down"]);
     assert_eq!(lines("db"), ["db up", "db down"]);

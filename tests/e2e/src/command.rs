@@ -97,7 +97,7 @@ fn program_in(variable: &str, name: &str) -> PathBuf {
 /// Whether `tool` is on PATH. If not, the test is reported as skipped and should return.
 pub fn have(tool: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(tool).is_file());
+    let found = std::env::split_paths(&path).any(|directory| directory.join(tool).is_file());
     if !found {
         println!("SKIPPED: {tool} is not on PATH");
     }

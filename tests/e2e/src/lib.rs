@@ -35,7 +35,7 @@ pub const NODE_IP: &str = "192.0.2.1";
 pub const KUBECONFIG: &str = "/run/lab/kubeconfig";
 /// The CA that signed the certificate with which the API server calls nodes.
 pub const CLIENT_CA: &str = "/run/lab/ca.crt";
-/// The kubelet's folder of static pods.
+/// The kubelet's directory of static pods.
 pub const MANIFESTS: &str = "/run/lab/manifests";
 /// Scratch space that supports overlayfs.
 pub const SCRATCH: &str = "/var/lib/lab";

@@ -12,8 +12,8 @@ const INDEX: &str = include_str!("samples/index-1.json");
 /// An image of layers 0 and 1, and a lease on layer 2.
 fn version_one() -> tempfile::TempDir {
     let dir = scratch();
-    for folder in ["layers/0", "layers/1", "layers/2", "leases"] {
-        fs::create_dir_all(dir.path().join(folder)).unwrap();
+    for directory in ["layers/0", "layers/1", "layers/2", "leases"] {
+        fs::create_dir_all(dir.path().join(directory)).unwrap();
     }
     fs::write(dir.path().join("index.json"), INDEX).unwrap();
     fs::write(dir.path().join("leases/old"), r#"{"version":1,"layers":[2]}"#).unwrap();

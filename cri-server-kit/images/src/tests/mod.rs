@@ -52,7 +52,7 @@ impl Tar {
         self.entry(EntryType::Regular, path, content.as_bytes(), |_| {})
     }
 
-    fn folder(self, path: &str) -> Self {
+    fn directory(self, path: &str) -> Self {
         self.entry(EntryType::Directory, path, &[], |_| {})
     }
 

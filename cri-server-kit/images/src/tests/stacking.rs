@@ -20,7 +20,7 @@ async fn a_left_out_parent_is_what_it_was_below_in_each_image() {
     let node = Node::mirroring(&registry).await;
     let base = |mode| Tar::default().entry(EntryType::Directory, "tmp", &[], |h| h.set_mode(mode));
     let implied = Tar::default().file("tmp/new/file", "");
-    let late = Tar::default().file("late/file", "").folder("late");
+    let late = Tar::default().file("late/file", "").directory("late");
     let mut tops = Vec::new();
     for mode in [0o1777, 0o700] {
         let top = top_of(&registry, &node, &[&base(mode), &late, &implied]).await.unwrap();

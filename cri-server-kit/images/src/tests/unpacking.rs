@@ -89,7 +89,7 @@ fn owners_capabilities_and_devices_are_kept() {
         .pax("uid", b"3000000")
         .entry(EntryType::Regular, "ping", b"", |h| (h.set_gid(7), h.set_mode(0o2755)).1)
         .pax("SCHILY.xattr.trusted.overlay.redirect", b"/x")
-        .folder("folder")
+        .directory("directory")
         .entry(EntryType::Char, "null", &[], |h| {
             h.set_device_major(1).and(h.set_device_minor(3)).unwrap();
         });
@@ -98,7 +98,7 @@ fn owners_capabilities_and_devices_are_kept() {
     let ping = fs::metadata(root.join("ping")).unwrap();
     assert_eq!((ping.uid(), ping.gid(), ping.mode() & 0o7777), (3_000_000, 7, 0o2755));
     assert_eq!(xattr(&root.join("ping"), "security.capability"), Some(capability));
-    assert_eq!(xattr(&root.join("folder"), "trusted.overlay.redirect"), None);
+    assert_eq!(xattr(&root.join("directory"), "trusted.overlay.redirect"), None);
     assert_eq!(fs::metadata(root.join("null")).unwrap().rdev(), rustix::fs::makedev(1, 3));
 }
 
@@ -123,14 +123,14 @@ fn whiteouts_hide_lower_layers_only() {
     for kept in ["before", "after/child", "opaque/child"] {
         assert_eq!(fs::read_to_string(root.join(kept)).unwrap(), "kept");
     }
-    let is_opaque = |folder| xattr(&root.join(folder), "trusted.overlay.opaque").is_some();
+    let is_opaque = |directory| xattr(&root.join(directory), "trusted.overlay.opaque").is_some();
     assert_eq!(["a", "after", "opaque"].map(is_opaque), [false, true, true]);
 }
 
 #[test]
 fn links_resolve_as_if_the_layer_were_the_root() {
     let tar = Tar::default()
-        .folder("usr/lib")
+        .directory("usr/lib")
         .link(EntryType::Symlink, "lib", "/usr/lib")
         .link(EntryType::Symlink, "up", "../..")
         .file("lib/a", "")
@@ -141,9 +141,9 @@ fn links_resolve_as_if_the_layer_were_the_root() {
     assert_eq!(names_in(&root.unwrap().join("usr/lib")), ["a", "b", "c"]);
 }
 
-/// Random archives of names and links that all point at a neighbouring folder.
+/// Random archives of names and links that all point at a neighbouring directory.
 #[test]
-fn no_archive_touches_anything_outside_its_folder() {
+fn no_archive_touches_anything_outside_its_directory() {
     let mut random = fastrand::Rng::with_seed(8);
     let mut unpacked = 0;
     for _ in 0..1500 {
@@ -187,7 +187,7 @@ fn no_archive_touches_anything_outside_its_folder() {
             let (name, target) = (random.choice(names).unwrap(), random.choice(targets).unwrap());
             tar = match random.u8(..5) {
                 0 => tar.file(name, "changed"),
-                1 => tar.folder(name),
+                1 => tar.directory(name),
                 2 => tar.link(EntryType::Link, name, target),
                 _ => tar.link(EntryType::Symlink, name, target),
             };
@@ -206,7 +206,7 @@ fn bad_archives_name_the_cause() {
         (tar().file("a/../../x", ""), "leads outside the layer"),
         (tar().file("a/.wh...", ""), "names no entry"),
         (tar().link(EntryType::Symlink, ".", "x"), "root must be a directory"),
-        (tar().folder("d").link(EntryType::Link, "a", "d"), "not a file"),
+        (tar().directory("d").link(EntryType::Link, "a", "d"), "not a file"),
         (tar().file("a", "").file("a/b", ""), "not a directory"),
         (tar().link(EntryType::Symlink, "a", "a").file("a/b", ""), "loop"),
         (tar().pax("GNU.sparse.size", b"1").pax("GNU.sparse.map", b"0,2").file("a", "xy"), "map"),

@@ -40,7 +40,7 @@ async fn of_servers_racing_for_a_stale_socket_one_wins() {
 #[tokio::test]
 async fn only_our_own_socket_is_ever_removed() {
     let dir = tempfile::tempdir().unwrap();
-    let path = dir.path().join("new/folder/cri.sock");
+    let path = dir.path().join("new/directory/cri.sock");
     let server = bind(&path).await.unwrap();
     std::fs::remove_file(&path).unwrap();
     std::fs::write(&path, "precious").unwrap();

@@ -82,7 +82,7 @@ impl Backend for Store {
     }
 }
 
-struct Node(Shim<Store>, #[expect(dead_code, reason = "the root folder")] tempfile::TempDir);
+struct Node(Shim<Store>, #[expect(dead_code, reason = "the root directory")] tempfile::TempDir);
 
 impl Node {
     async fn new() -> Self {

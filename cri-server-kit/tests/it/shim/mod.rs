@@ -20,7 +20,7 @@ use tempfile::TempDir;
 pub(crate) use self::calls::{Calls, app, pod};
 use self::world::World;
 
-/// A shim on a temporary root folder, and the world that outlives it.
+/// A shim on a temporary root directory, and the world that outlives it.
 struct Node {
     shim: Shim<World>,
     world: World,
@@ -61,8 +61,8 @@ impl Node {
         self.dir.path().join(pod).join("app/0.log")
     }
 
-    fn files(&self, folder: &str) -> Vec<PathBuf> {
-        let entries = std::fs::read_dir(self.shim.root().join(folder)).unwrap();
+    fn files(&self, directory: &str) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(self.shim.root().join(directory)).unwrap();
         entries.map(|entry| entry.unwrap().path()).collect()
     }
 
@@ -74,8 +74,8 @@ impl Node {
     #[track_caller]
     fn assert_nothing_is_left(&self) {
         assert_eq!(self.world.resources(), Vec::<String>::new());
-        for folder in ["records", "sandboxes", "containers"] {
-            assert_eq!(self.files(folder), Vec::<PathBuf>::new());
+        for directory in ["records", "sandboxes", "containers"] {
+            assert_eq!(self.files(directory), Vec::<PathBuf>::new());
         }
     }
 }

@@ -211,7 +211,7 @@ async fn a_full_disk_refuses_an_update_but_not_a_stop_or_a_removal() {
 }
 
 #[tokio::test]
-async fn a_root_folder_serves_one_shim_at_a_time() {
+async fn a_root_directory_serves_one_shim_at_a_time() {
     let Node { shim, world, dir: _dir, .. } = Node::new().await;
     let root = shim.root().to_owned();
     let refused = Shim::open(world.clone(), &root).await.unwrap_err();
@@ -236,9 +236,9 @@ async fn a_short_cancel_grace_does_not_cost_a_slow_adoption_its_pod() {
     }
 }
 
-/// Root may empty any folder, so only other users can see this fail.
+/// Root may empty any directory, so only other users can see this fail.
 #[tokio::test]
-async fn read_only_folders_do_not_block_a_removal() {
+async fn read_only_directories_do_not_block_a_removal() {
     let node = Node::new().await;
     let (sandbox, id) = node.running("web").await;
     let cache = node.world.state().containers[&id].dir().join("cache");

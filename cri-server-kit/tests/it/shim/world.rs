@@ -173,7 +173,7 @@ impl Backend for World {
     }
 
     async fn run_sandbox(&self, sandbox: &Sandbox) -> Result<SandboxInfo> {
-        self.promise(sandbox.dir().is_dir(), "the folder exists first");
+        self.promise(sandbox.dir().is_dir(), "the directory exists first");
         sandbox.save(&"leased").await?;
         self.make("dir", sandbox.id());
         self.make("net", sandbox.id());

@@ -27,7 +27,7 @@ struct Proxy {
 }
 
 impl Proxy {
-    /// Runs in a folder of its own, where relative paths in `flags` end up.
+    /// Runs in a directory of its own, where relative paths in `flags` end up.
     async fn start(backends: &[(&str, &Endpoint)], flags: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let socket: PathBuf = dir.path().join("proxy.sock");

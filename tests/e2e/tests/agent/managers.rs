@@ -37,13 +37,14 @@ async fn on_crio() {
 async fn exercise(name: &str, socket: &str) {
     let client = Client::connect(socket).await.unwrap();
     client.pull(FOREIGN).await.unwrap();
-    let [root, folder, logs] = ["root", "pods", "logs"].map(|it| format!("{SCRATCH}/{name}/{it}"));
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(format!("{folder}/pods.yaml"), PODS).unwrap();
-    fs::write(format!("{folder}/spare.yaml"), SPARE).unwrap();
+    let [root, directory, logs] =
+        ["root", "pods", "logs"].map(|it| format!("{SCRATCH}/{name}/{it}"));
+    fs::create_dir_all(&directory).unwrap();
+    fs::write(format!("{directory}/pods.yaml"), PODS).unwrap();
+    fs::write(format!("{directory}/spare.yaml"), SPARE).unwrap();
     #[rustfmt::skip]
     let flags = [
-        "--runtime-endpoint", socket, "--manifests", &folder, "--root", &root,
+        "--runtime-endpoint", socket, "--manifests", &directory, "--root", &root,
         "--pod-logs-dir", &logs, "--container-log-max-size", "1000",
     ];
     let agent = Daemon::start("node-agent", &flags).await;
@@ -55,7 +56,7 @@ async fn exercise(name: &str, socket: &str) {
 
     eventually("a pull with a secret", async || status("spare", ".phase").await == "Succeeded")
         .await;
-    fs::remove_file(format!("{folder}/spare.yaml")).unwrap();
+    fs::remove_file(format!("{directory}/spare.yaml")).unwrap();
     eventually("a refused pull", async || {
         let reason = status("no-secret", ".containerStatuses[0].state.waiting.reason").await;
         matches!(&*reason, "ErrImagePull" | "ImagePullBackOff")

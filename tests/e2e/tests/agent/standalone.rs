@@ -1,4 +1,4 @@
-//! The agent with a manifest folder and no API server.
+//! The agent with a manifest directory and no API server.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use cri_e2e::{Containerd, Daemon, REGISTRY, SCRATCH, eventually, program, run, s
 use serde_json::Value;
 
 const WEB_SERVER: &str = include_str!("../../../../examples/pods/busybox.yaml");
-/// Leaves mounts in the agent's folder, one of them of the node's own files.
+/// Leaves mounts in the agent's directory, one of them of the node's own files.
 const JOB: &str = "{apiVersion: v1, kind: Pod, metadata: {name: job}, spec: {
   volumes: [{name: host, hostPath: {path: /var/lib/lab}}, {name: memory, emptyDir: {medium: Memory}}],
   containers: [{name: app, image: 'busybox:1.36', command: [sh, -c, 'echo hi | tee /out/kept; exit 3'],
@@ -48,10 +48,10 @@ async fn on_cri_dockerd() {
 async fn exercise(runtime: &mut Daemon) {
     let socket = &runtime.socket().to_owned();
     let client = Client::connect(socket.as_str()).await.unwrap();
-    let (root, folder) = (format!("{SCRATCH}/agent"), format!("{SCRATCH}/manifests"));
-    fs::create_dir(&folder).unwrap();
-    fs::write(format!("{folder}/web.yaml"), WEB_SERVER).unwrap();
-    let flags = ["--runtime-endpoint", socket, "--manifests", &folder, "--root", &root];
+    let (root, directory) = (format!("{SCRATCH}/agent"), format!("{SCRATCH}/manifests"));
+    fs::create_dir(&directory).unwrap();
+    fs::write(format!("{directory}/web.yaml"), WEB_SERVER).unwrap();
+    let flags = ["--runtime-endpoint", socket, "--manifests", &directory, "--root", &root];
     let mut agent = Daemon::start("node-agent", &flags).await;
 
     let first = serving(&client, &root, 0).await;
@@ -79,11 +79,12 @@ async fn exercise(runtime: &mut Daemon) {
     assert_eq!(serving(&client, &root, 1).await.id, second.id);
 
     // A pod whose manifest went while no agent ran is an orphan.
-    fs::remove_file(format!("{folder}/web.yaml")).unwrap();
+    fs::remove_file(format!("{directory}/web.yaml")).unwrap();
     agent.start_again().await;
     eventually("the pod's removal", async || {
-        let folders = [format!("{root}/pods"), format!("{root}/status"), "/var/log/pods".into()];
-        let no_files = folders.iter().all(|path| fs::read_dir(path).unwrap().count() == 0);
+        let directories =
+            [format!("{root}/pods"), format!("{root}/status"), "/var/log/pods".into()];
+        let no_files = directories.iter().all(|path| fs::read_dir(path).unwrap().count() == 0);
         client.sandboxes().await.unwrap().is_empty() && no_files
     })
     .await;

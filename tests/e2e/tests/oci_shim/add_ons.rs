@@ -7,13 +7,13 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::node::{BUSYBOX, Node, container, pod, secured, separate_pids};
 
-/// Installs a wrapper round runc, a chained plugin in the network's folder, and a CDI device.
+/// Installs a wrapper round runc, a chained plugin in the network's directory, and a CDI device.
 const INSTALL: &str = r#"
     printf '#!/bin/sh\necho "$*" >>/run/lab/calls\nexec runc "$@"\n' >wrapper
     printf '#!/bin/sh\n[ $CNI_COMMAND != ADD ] || { echo $CNI_NETNS >/run/lab/netns; jq .prevResult; }\n' >witness
     chmod +x wrapper witness
-    folder=/etc/cni/net.d/$(jq -r .name /etc/cni/net.d/10-lab.conflist)
-    mkdir -p $folder /var/run/cdi && echo '{"type": "witness"}' >$folder/witness.conf
+    directory=/etc/cni/net.d/$(jq -r .name /etc/cni/net.d/10-lab.conflist)
+    mkdir -p $directory /var/run/cdi && echo '{"type": "witness"}' >$directory/witness.conf
     echo driver >library
     echo "{cdiVersion: 0.6.0, kind: example.com/gpu, devices: [{name: '0', containerEdits: {
         env: [GPU=zero], deviceNodes: [{path: /dev/gpu0, hostPath: /dev/full}],

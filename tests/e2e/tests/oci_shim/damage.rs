@@ -5,7 +5,7 @@ use cri_e2e::{SCRATCH, eventually, sh};
 
 use crate::node::{Node, container, kill_keeper_and_guardian, pod, separate_pids};
 
-/// Nests 15,000 folders. No path may be that long, so the tree is moved into each new part.
+/// Nests 15,000 directories. No path may be that long, so the tree is moved into each new part.
 const NEST: &str = "p=$(yes d/ | head -n 1000 | tr -d '\n'); mkdir /tree
     for i in $(seq 15); do mkdir -p /new/$p && mv /tree /new/$p && mv /new /tree || exit; done
     echo nested; exec sleep 600";
@@ -16,8 +16,8 @@ async fn every_container_can_be_removed() {
     let mut node = Node::start().await;
     let pod = node.run(pod("damaged", separate_pids()), "").await.unwrap();
     let deep = pod.start(container("deep", NEST)).await;
-    eventually("the folders", async || pod.log("deep") == ["nested"]).await;
-    eventually("the folders to be counted", async || {
+    eventually("the directories", async || pod.log("deep") == ["nested"]).await;
+    eventually("the directories to be counted", async || {
         let stats = node.cri.container_stats(&deep).await.unwrap();
         stats.writable_layer().inodes_used().value > 15_000
     })

@@ -1,4 +1,4 @@
-//! The folders that an image declares as `VOLUME`.
+//! The directories that an image declares as `VOLUME`.
 
 use cri_api::v1::{LinuxContainerSecurityContext as Security, Mount};
 use cri_e2e::{SCRATCH, eventually, sh, try_sh};
@@ -54,7 +54,7 @@ async fn an_images_volume_is_a_copy_on_the_nodes_disk() {
     assert_eq!(pod.exec(&id, script).await, "33\nfrom-the-image");
     assert_ne!(pod.exec(&id, "busybox stat -f -c %t /plain").await, OVERLAYFS_MAGIC);
 
-    // The volume `/linked` lies in this mount, whose own `inner` is a link to a folder of the node.
+    // The volume `/linked` lies in this mount, whose own `inner` is a link to a directory of the node.
     let shared = Mount::new().with_host_path(format!("{dir}/shared")).with_container_path("/data");
     let id = pod.start(config("covered").with_mounts([shared])).await;
     assert_eq!(pod.exec(&id, "busybox ls /plain; busybox ls /linked/ || true").await, "");

@@ -1,4 +1,4 @@
-# Command, arguments, working folder and both streams.
+# Command, arguments, working directory and both streams.
 apiVersion: v1
 kind: Pod
 metadata:
