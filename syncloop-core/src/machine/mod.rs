@@ -6,6 +6,7 @@
 mod instance;
 mod lanes;
 mod lifecycle;
+mod resync;
 #[cfg(test)]
 mod simulation;
 mod sources;
@@ -19,6 +20,7 @@ use tokio::time::Instant;
 pub(crate) use self::instance::Id;
 use self::instance::{Instance, Table};
 use self::lanes::{Lane, Lanes, lane_of};
+use self::resync::Resyncs;
 use crate::backoff::{Backoff, jittered, later};
 use crate::desired::{Desired, Key};
 use crate::outcome::{Cause, Next, Reason};
@@ -102,6 +104,7 @@ pub(crate) struct Machine<K, S> {
     counted_syncs: VecDeque<(Instant, Id)>,
     by_phase: [usize; 5],
     timers: BTreeSet<(Instant, Id)>,
+    resyncs: Resyncs,
     effects: Vec<Effect>,
     rng: fastrand::Rng,
 }
@@ -122,6 +125,7 @@ impl<K: Key, S> Machine<K, S> {
             counted_syncs: VecDeque::new(),
             by_phase: [0; 5],
             timers: BTreeSet::new(),
+            resyncs: Resyncs::default(),
             effects: Vec::new(),
             rng: fastrand::Rng::with_seed(seed),
         }
@@ -180,7 +184,9 @@ impl<K: Key, S> Machine<K, S> {
             Report::Rejected(reason) => return self.end(id, Cause::Rejected(reason), None, now),
             Report::Synced(Next::Finish) => return self.end(id, Cause::Finished, None, now),
             Report::Synced(Next::After(delay)) => later(now, delay),
-            Report::Synced(Next::Resync) => later(now, jittered(self.config.resync, &mut self.rng)),
+            Report::Synced(Next::Resync) => {
+                self.resyncs.next(now, self.config.resync, &mut self.rng)
+            }
             Report::Cancelled => now,
             Report::Failed(error) => {
                 let backoff = self.config.backoff;
