@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use cri_api::ContainerId;
+use cri_api::v1::ContainerState;
 use cri_client::Client;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
@@ -53,6 +54,14 @@ pub(crate) struct ObserverState {
     pub is_ending: bool,
 }
 
+/// Which lines of a log go to the sinks.
+#[derive(Clone, Copy)]
+pub(crate) enum Lines {
+    All,
+    /// Those from now on. An earlier agent has shown the older ones.
+    New,
+}
+
 impl Observer {
     /// Asks the runtime about the pod, and [processes](Self::process) the answer.
     pub(crate) async fn observe(
@@ -93,14 +102,23 @@ impl Observer {
                 record.event(event.with_container(&run.name));
             }
         }
-        // An earlier agent may have been killed after it started a container and before it linked
-        // the log.
-        for run in runtime_status.containers.iter().filter(|_| !watch.has_observed) {
-            let pod = record.desired().pod;
-            logs::link(&record.host, &pod, run.name(), run.id.as_str(), run.attempt()).await;
+        if !watch.has_observed {
+            for run in &runtime_status.containers {
+                self.adopt(record, watch, run).await;
+            }
+            watch.has_observed = true;
         }
-        watch.has_observed = true;
         Ok(runtime_status)
+    }
+
+    /// Takes over a run that an earlier agent began.
+    async fn adopt(&self, record: &Arc<Record>, watch: &mut ObserverState, run: &pleg::Container) {
+        // That agent may have been killed after it started the container and before it linked the log.
+        let pod = record.desired().pod;
+        logs::link(&record.host, &pod, run.name(), run.id.as_str(), run.attempt()).await;
+        if run.state() == ContainerState::Running {
+            self.follow(record, watch, run.name(), &run.id, Lines::New);
+        }
     }
 
     /// Starts passing a run's output to the sinks that want it.
@@ -110,12 +128,16 @@ impl Observer {
         watch: &mut ObserverState,
         name: &str,
         id: &ContainerId,
+        lines: Lines,
     ) {
         if !record.sinks.iter().any(|sink| sink.wants_output()) || watch.followers.contains_key(id)
         {
             return;
         }
-        let logs = self.client.logs(id).follow();
+        let logs = match lines {
+            Lines::All => self.client.logs(id).follow(),
+            Lines::New => self.client.logs(id).follow().tail(0),
+        };
         let has_room = self.followers.len() < MAX_FOLLOWERS;
         let record = record.clone();
         let name = name.to_owned();

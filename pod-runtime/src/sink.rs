@@ -44,6 +44,8 @@ pub trait StatusSink: Send + Sync {
     }
 
     /// A container printed these lines. Waiting here loses none, and does not stop the pod.
+    ///
+    /// For a container that an earlier agent started, the lines begin when this one adopts it.
     async fn output(&self, _pod: &ParsedPod, _container: &str, _lines: &[LogRecord]) {}
 
     /// The pod has been removed from the node. This is the last call for it.

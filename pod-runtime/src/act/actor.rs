@@ -17,7 +17,7 @@ use crate::event::PodEvent;
 use crate::logs;
 use crate::manager::RunningPod;
 use crate::observe::Observed;
-use crate::observer::{Observer, ObserverState};
+use crate::observer::{Lines, Observer, ObserverState};
 use crate::plan::{self, Action, Plan, StopCause};
 use crate::probes::Target;
 use crate::reason::{Failure, Reason};
@@ -256,7 +256,7 @@ impl Actor<'_> {
             .event(PodEvent::normal(Reason::Started, "started").with_container(container.name()));
         logs::link(self.context.host, self.context.pod, container.name(), id.as_str(), attempt)
             .await;
-        self.observer.follow(self.record, self.watch, container.name(), id);
+        self.observer.follow(self.record, self.watch, container.name(), id, Lines::All);
         self.post_start(container, id, attempt).await
     }
 
