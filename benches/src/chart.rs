@@ -7,9 +7,9 @@ const WIDTH: f64 = 960.0;
 const TOP: f64 = 76.0;
 const ROW_HEIGHT: f64 = 22.0;
 /// Where the scale has 1, and how wide a doubling is.
-const PARITY: f64 = 590.0;
-const DOUBLING: f64 = 60.0;
-const TICKS: [f64; 7] = [0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0];
+const PARITY: f64 = 610.0;
+const DOUBLING: f64 = 40.0;
+const TICKS: [f64; 10] = [0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0];
 
 fn x(gain: f64) -> f64 {
     PARITY + DOUBLING * gain.clamp(TICKS[0], TICKS[TICKS.len() - 1]).log2()

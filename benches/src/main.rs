@@ -81,6 +81,7 @@ fn answer(work: impl Future<Output = anyhow::Result<impl Serialize>>) -> anyhow:
 }
 
 fn show_trace(pods: usize, args: &Args) -> anyhow::Result<()> {
+    ensure!(pods <= 1000, "--trace takes at most 1000 pods, because a bridge has 1023 ports");
     let mut command = child(true, args)?;
     command.args(["--trial", "ours", "--trace", &pods.to_string()]);
     let traces: Vec<_> = ask_child(command.env("RUST_LOG", trace::LOG_FILTER))?;

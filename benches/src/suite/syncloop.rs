@@ -7,7 +7,7 @@
 //! - Throughput: trigger each of 10,000 keys, wait until all were handled, and repeat 50 times.
 //! - Latency: from one trigger on an idle loop to the start of its handler.
 //! - Memory: the growth of the resident set for 100,000 idle keys that each wait for a resync, with
-//!   36-byte ids and empty specs. The peer's scheduler holds only the keys and their timers.
+//!   36-byte ids and empty specs. The peer's store of objects is not counted.
 //! - Hung handlers: our latency with 1,000 syncs that never return, against ours with none.
 
 use std::convert::Infallible;
@@ -18,13 +18,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use cri_benches::dispatch::{Countdown, Name, names, start_ours};
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::controller::{Action, Config};
-use kube::runtime::reflector;
-use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use kube::runtime::reflector::{self, Store};
 use kube::runtime::{applier, watcher};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::benchmark::{Benchmark, Figure, Side, Target, Trial, median};
 
@@ -38,7 +37,7 @@ pub const BENCHMARKS: &[Benchmark] = &[
     },
     Benchmark {
         name: "syncloop-memory",
-        peer: "kube-runtime's scheduler alone",
+        peer: "kube-runtime's applier",
         needs_lab: false,
         figures: &[Figure {
             work: "Memory for each of 100,000 keys",
@@ -72,7 +71,7 @@ const DISPATCH: &[Figure] = &[
 /// Starts one side's loop. Like [`start_ours`], it handles every key once at the start.
 type Start = fn(&[Name], UnboundedReceiver<Name>, Arc<Countdown>);
 
-fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: Arc<Countdown>) {
+fn store_of(names: &[Name]) -> Store<ConfigMap> {
     let (store, mut writer) = reflector::store();
     writer.apply_watcher_event(&watcher::Event::Init);
     for name in names {
@@ -81,12 +80,22 @@ fn start_applier(names: &[Name], triggers: UnboundedReceiver<Name>, countdown: A
         writer.apply_watcher_event(&watcher::Event::InitApply(object));
     }
     writer.apply_watcher_event(&watcher::Event::InitDone);
-    let reconcile = |_, countdown: Arc<Countdown>| {
+    store
+}
+
+/// Every reconcile ends with `action`.
+fn start_applier(
+    store: Store<ConfigMap>,
+    queue: impl Stream<Item = Name> + Send + 'static,
+    action: Action,
+    countdown: Arc<Countdown>,
+) {
+    let reconcile = move |_, countdown: Arc<Countdown>| {
         countdown.count();
-        ready(Ok::<_, Infallible>(Action::await_change()))
+        ready(Ok::<_, Infallible>(action.clone()))
     };
     let on_error = |_, _: &Infallible, _| Action::await_change();
-    let queue = stream::iter(names.to_vec()).chain(triggers).map(Ok::<_, Infallible>);
+    let queue = queue.map(Ok::<_, Infallible>);
     let results = applier(reconcile, on_error, countdown, store, queue, Config::default());
     tokio::spawn(results.for_each(|_| ready(())));
 }
@@ -115,7 +124,10 @@ async fn dispatch(trial: Trial) -> Result<Vec<f64>> {
         Side::Ours => |names, triggers, countdown| {
             start_ours(names.iter().map(|name| (name.clone(), false)), triggers, countdown);
         },
-        Side::Peer => start_applier,
+        Side::Peer => |names, triggers, countdown| {
+            let queue = stream::iter(names.to_vec()).chain(triggers);
+            start_applier(store_of(names), queue, Action::await_change(), countdown);
+        },
     };
     countdown.time(names.len(), || start(&names, receiver, countdown.clone())).await;
     let mut seconds = 0.0;
@@ -142,25 +154,27 @@ async fn beside_hung_handlers(trial: Trial) -> Result<Vec<f64>> {
 
 async fn memory(trial: Trial) -> Result<Vec<f64>> {
     let count = trial.size(100_000, 20_000);
-    let keys = (0..count).map(|number| Arc::<str>::from(format!("{number:036}")));
-    let before = resident_bytes()?;
-    let after = if trial.side == Side::Ours {
-        let countdown = Arc::<Countdown>::default();
-        let start = || start_ours(keys.map(|key| (key, false)), unbounded().1, countdown.clone());
-        countdown.time(count, start).await;
-        resident_bytes()?
-    } else {
-        let run_at = Instant::now() + Duration::from_secs(60);
-        let requests = stream::iter(keys.map(|message| ScheduleRequest { message, run_at }));
-        let mut due = Box::pin(scheduler(requests.chain(stream::pending())));
-        anyhow::ensure!(due.next().now_or_never().is_none(), "a key came due early");
-        resident_bytes()?
+    let ids = (0..count).map(|number| format!("{number:036}"));
+    let names: Vec<_> = ids.clone().map(|id| Name::new(&id)).collect();
+    let store = store_of(&names);
+    let countdown = Arc::<Countdown>::default();
+    let start = || match trial.side {
+        Side::Ours => {
+            let keys = ids.map(|id| (Arc::<str>::from(id), false));
+            start_ours(keys, unbounded().1, countdown.clone());
+        }
+        Side::Peer => {
+            let queue = stream::iter(ids.map(|id| Name::new(&id))).chain(stream::pending());
+            let resync = Action::requeue(Duration::from_secs(60));
+            start_applier(store.clone(), queue, resync, countdown.clone());
+        }
     };
-    Ok(vec![(after - before) / count as f64])
+    let before = resident_bytes()?;
+    countdown.time(count, start).await;
+    Ok(vec![(resident_bytes()? - before) / count as f64])
 }
 
 fn resident_bytes() -> Result<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0)
+    let kibibytes = procfs::process::Process::myself()?.status()?.vmrss.context("no VmRSS")?;
+    Ok(kibibytes as f64 * 1024.0)
 }
